@@ -1,0 +1,480 @@
+/* leasedog: distributed locks on Redis, kept alive by a watchdog.
+ *
+ * This header is the C reference. Unless a declaration says otherwise:
+ *  - Threads: any thread may make the call, also from inside a callback.
+ *  - Ownership: arguments are copied; what a callback is shown lives until it returns.
+ *  - Outcome: a call that returns anything but LEASEDOG_OK has started nothing, fires no
+ *    callback, and leaves its reason in leasedog_last_error().
+ *  - Callbacks run on the engine's ev_loop if it was given one, else inside leasedog_dispatch();
+ *    never inside the call that caused them, and never under a lock of ours.
+ *  - An engine belongs to the process that opened it. In a child of fork(), calls give
+ *    LEASEDOG_INVALID, no lock is held, and nothing is released. */
+#ifndef LEASEDOG_H
+#define LEASEDOG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LEASEDOG_API __attribute__((visibility("default")))
+
+#define LEASEDOG_VERSION "0.1.0"
+
+/* ---- Limits -------------------------------------------------------------------------------- */
+
+#define LEASEDOG_MAX_NAME_BYTES 1024 /* also for an owner and a key prefix */
+#define LEASEDOG_MAX_LABEL_BYTES 1024
+#define LEASEDOG_MIN_LEASE_MS INT64_C(100)
+#define LEASEDOG_MAX_LEASE_MS (INT64_C(30) * 24 * 60 * 60 * 1000)
+#define LEASEDOG_MAX_POLICY_BYTES 262144
+#define LEASEDOG_MAX_GROUP_NAMES 1024
+#define LEASEDOG_DEFAULT_MAX_LOCKS 4000000
+
+#define LEASEDOG_FOREVER INT64_MAX  /* as a wait or a timeout: no limit */
+#define LEASEDOG_WATCHDOG INT64_MIN /* as a lease: the policy's, renewed until released */
+
+/* ---- Outcomes ------------------------------------------------------------------------------ */
+
+/* Constant, name, exit status of the `leasedog` program, text. */
+#define LEASEDOG_OUTCOMES(X)                                                                       \
+  X(OK, "ok", 0, "success")                                                                        \
+  X(BUSY, "busy", 1, "another owner holds the lock")                                               \
+  X(TIMEOUT, "timeout", 1, "the wait ran out")                                                     \
+  X(UNAVAILABLE, "unavailable", 69, "Redis is unavailable")                                        \
+  X(LOST, "lost", 75, "the lock was lost")                                                         \
+  X(NOT_HELD, "not_held", 1, "the lock is not held")                                               \
+  X(CANCELLED, "cancelled", 1, "the request was cancelled")                                        \
+  X(CLOSED, "closed", 69, "the engine is closed")                                                  \
+  X(CONFLICT, "conflict", 65, "the key holds something other than this kind of lock")              \
+  X(INVALID, "invalid", 64, "the request is not valid")                                            \
+  X(DENIED, "denied", 77, "Redis refused the credentials or the command")                          \
+  X(BAD_POLICY, "bad_policy", 78, "the policy cannot be used")                                     \
+  X(EXHAUSTED, "exhausted", 71, "out of memory, or past one of the engine's limits")
+
+typedef enum leasedog_outcome {
+#define LEASEDOG_OUTCOME_CONSTANT(constant, name, exit_status, text) LEASEDOG_##constant,
+  LEASEDOG_OUTCOMES(LEASEDOG_OUTCOME_CONSTANT)
+#undef LEASEDOG_OUTCOME_CONSTANT
+} leasedog_outcome;
+
+/* Why a lock is at risk or was lost. Constant, name, text. */
+#define LEASEDOG_REASONS(X)                                                                        \
+  X(NONE, "none", "")                                                                              \
+  X(UNREACHABLE, "unreachable", "Redis did not confirm the lease in time")                         \
+  X(EXPIRED, "expired", "the lease ran out")                                                       \
+  X(DELETED, "deleted", "the key is gone from Redis")                                              \
+  X(TAKEN, "taken", "the key now belongs to someone else")                                         \
+  X(FORCED, "forced", "the lock was released by force")                                            \
+  X(MAX_HOLD, "max_hold", "renewal stopped at the policy's max_hold")                              \
+  X(STALLED, "stalled", "renewal stopped: no progress within the policy's stall_limit")            \
+  X(CLOSED, "closed", "the engine was closed")
+
+typedef enum leasedog_reason {
+#define LEASEDOG_REASON_CONSTANT(constant, name, text) LEASEDOG_REASON_##constant,
+  LEASEDOG_REASONS(LEASEDOG_REASON_CONSTANT)
+#undef LEASEDOG_REASON_CONSTANT
+      LEASEDOG_REASON_COUNT
+} leasedog_reason;
+
+/* Constant, name. */
+#define LEASEDOG_KINDS(X)                                                                          \
+  X(EXCLUSIVE, "exclusive") /* one holder; Redisson's RLock */                                     \
+  X(FENCED, "fenced")       /* exclusive, with tokens from RFencedLock's counter */                \
+  X(FAIR, "fair")           /* exclusive, first come first served across processes */              \
+  X(READ, "read")           /* shared with other readers */                                        \
+  X(WRITE, "write")         /* excludes readers and writers */                                     \
+  X(PERMIT, "permit")       /* one of `permits` leased permits */                                  \
+  X(LEADER, "leader")       /* exclusive, and announces each grant to those who observe it */
+
+typedef enum leasedog_kind {
+#define LEASEDOG_KIND_CONSTANT(constant, name) LEASEDOG_KIND_##constant,
+  LEASEDOG_KINDS(LEASEDOG_KIND_CONSTANT)
+#undef LEASEDOG_KIND_CONSTANT
+      LEASEDOG_KIND_COUNT
+} leasedog_kind;
+
+/* Static strings; "unknown" for a value outside the enumeration. */
+LEASEDOG_API const char *leasedog_version(void);
+LEASEDOG_API const char *leasedog_outcome_name(leasedog_outcome outcome);
+LEASEDOG_API const char *leasedog_outcome_text(leasedog_outcome outcome);
+LEASEDOG_API const char *leasedog_reason_name(leasedog_reason reason);
+LEASEDOG_API const char *leasedog_reason_text(leasedog_reason reason);
+LEASEDOG_API const char *leasedog_kind_name(leasedog_kind kind);
+
+/* Why this thread's latest failing call failed. Valid until its next one. Never has a password. */
+LEASEDOG_API const char *leasedog_last_error(void);
+
+/* Reads a kind's name. OK or INVALID. */
+LEASEDOG_API leasedog_outcome leasedog_parse_kind(const char *name, leasedog_kind *kind);
+
+/* Reads "250ms", "1.5s", "2 min" or "1m30s". A bare number counts in `bare_unit_ms`: 1 for
+ * milliseconds, 1000 for seconds. OK or INVALID. */
+LEASEDOG_API leasedog_outcome leasedog_parse_duration(const char *text, size_t text_len,
+                                                      int64_t bare_unit_ms, int64_t *duration_ms);
+
+/* The clock that deadlines are on: CLOCK_BOOTTIME, in microseconds. */
+LEASEDOG_API int64_t leasedog_now_us(void);
+
+/* ---- The engine ---------------------------------------------------------------------------- */
+
+typedef struct leasedog_engine leasedog_engine;
+struct ev_loop;
+
+typedef enum leasedog_notice_type {
+  LEASEDOG_NOTICE_CONNECTED,
+  LEASEDOG_NOTICE_DISCONNECTED,
+  LEASEDOG_NOTICE_WARNING,         /* something an operator should look at */
+  LEASEDOG_NOTICE_POLICY_LOADED,   /* a new policy is in force */
+  LEASEDOG_NOTICE_POLICY_REJECTED, /* the watched file is broken; the last good policy stays */
+  LEASEDOG_NOTICE_POLICY_FAULT,    /* a policy function failed; its last good value serves */
+  LEASEDOG_NOTICE_POLICY_PRINT,    /* the policy called print() */
+} leasedog_notice_type;
+
+/* "connected", "policy_rejected" and so on. A static string. */
+LEASEDOG_API const char *leasedog_notice_name(leasedog_notice_type type);
+
+/* The engine's log. `message` is one line with control bytes escaped. If 1,024 notices are waiting
+ * for a dispatch, further ones are counted, and a warning gives the count. */
+typedef void leasedog_log_fn(leasedog_notice_type type, const char *message, void *data);
+
+typedef struct leasedog_credentials {
+  char username[256]; /* empty: Redis's default user */
+  char password[4096];
+} leasedog_credentials;
+
+/* Fills in `credentials` before each connect to a data node; false fails that attempt. Unlike other
+ * callbacks it runs on a short-lived thread of its own, so it may block. It must not call the
+ * engine, and may still be running for a moment after leasedog_close(). */
+typedef bool leasedog_credentials_fn(leasedog_credentials *credentials, void *data);
+
+/* Start from all zeroes: every zero or NULL means the default. */
+typedef struct leasedog_config {
+  /* redis://, rediss://, unix:// or redis+sentinel://. TLS files, min_replicas and the pub/sub
+   * family are query parameters: see docs/deployment.md.
+   * Default: $LEASEDOG_URL, else redis://127.0.0.1:6379. */
+  const char *url;
+  /* A policy file's path, or the bare name of a shipped policy. Default: the built-in one. */
+  const char *policy;
+  const char *policy_source; /* Lua text, in place of `policy` */
+  bool no_policy_watch;      /* do not reload `policy` when its file changes */
+  const char *prefix;        /* put before every name to make its key */
+  /* The libev loop to run on, which the engine keeps alive until it is closed. Open and close it on
+   * that loop's thread. Default: a thread of the engine's own, with every signal blocked. */
+  struct ev_loop *loop;
+  size_t max_locks;         /* held and waiting together; default LEASEDOG_DEFAULT_MAX_LOCKS */
+  int64_t close_timeout_ms; /* the longest leasedog_close() waits for Redis; default 2000 */
+  leasedog_log_fn *log;
+  leasedog_credentials_fn *credentials; /* in place of the URL's */
+  void *data;                           /* given to `log` and `credentials` */
+} leasedog_config;
+
+/* Creates an engine, which connects in the background and reconnects for ever. Requests may be made
+ * at once. `config` may be NULL. OK, INVALID, BAD_POLICY or EXHAUSTED. */
+LEASEDOG_API leasedog_outcome leasedog_open(const leasedog_config *config,
+                                            leasedog_engine **engine);
+
+/* Blocks until the engine is connected (OK), its latest attempt has failed (UNAVAILABLE, DENIED) or
+ * the time is up (UNAVAILABLE). Like every blocking call, INVALID for an engine on an ev_loop. */
+LEASEDOG_API leasedog_outcome leasedog_await_connection(leasedog_engine *engine,
+                                                        int64_t timeout_ms);
+
+/* Ends waits with CLOSED, releases what is held (holders get LOST with the reason CLOSED), blocks
+ * for at most close_timeout_ms until Redis confirms, runs the remaining callbacks and frees the
+ * engine. Other threads may be blocked in it, but must start no further call on `engine`. From a
+ * callback, all this happens once that callback returns. Lock handles stay valid until each is
+ * given to leasedog_release(). NULL is ignored. */
+LEASEDOG_API void leasedog_close(leasedog_engine *engine);
+
+/* For an engine on its own thread: a descriptor that is readable while callbacks are due. Poll it;
+ * do not close it. Reading it is harmless if a dispatch follows. -1 for an engine on an ev_loop. */
+LEASEDOG_API int leasedog_fd(leasedog_engine *engine);
+
+/* Runs at most `max_events` due callbacks on this thread and returns how many ran. The rest stay
+ * due; none is dropped. Never blocks. Returns 0 while another dispatch is under way, and for an
+ * engine on an ev_loop. */
+LEASEDOG_API size_t leasedog_dispatch(leasedog_engine *engine, size_t max_events);
+
+/* Blocks until a callback is due (OK), the time is up (TIMEOUT), or the engine closes (CLOSED).
+ * Faster than polling leasedog_fd(), because this thread does the engine's I/O meanwhile. */
+LEASEDOG_API leasedog_outcome leasedog_await_events(leasedog_engine *engine, int64_t timeout_ms);
+
+/* Says that the host is alive. After the first call, a lock whose policy has a stall_limit is not
+ * renewed while the latest call is older than that. One atomic store. */
+LEASEDOG_API void leasedog_progress(leasedog_engine *engine);
+
+/* ---- Locks --------------------------------------------------------------------------------- */
+
+/* One request for a lock, from the wait to the release. It belongs to no thread. Whatever becomes
+ * of it, give it back exactly once, with one of the leasedog_release calls. */
+typedef struct leasedog_lock leasedog_lock;
+
+/* A lock's callback sees ACQUIRED or REFUSED exactly once; after ACQUIRED, AT_RISK and RECOVERED by
+ * turns, and LOST at most once; and, once the handle is given back, RELEASED last of all. */
+typedef enum leasedog_event_type {
+  LEASEDOG_EVENT_ACQUIRED,  /* for the leasedog_watch calls: what was awaited has happened */
+  LEASEDOG_EVENT_REFUSED,   /* `outcome` says why */
+  LEASEDOG_EVENT_AT_RISK,   /* still held, but not being renewed; `reason` says why */
+  LEASEDOG_EVENT_RECOVERED, /* Redis has confirmed it again */
+  LEASEDOG_EVENT_LOST,      /* `reason` says why */
+  LEASEDOG_EVENT_RELEASED,  /* `outcome`: OK, LOST, NOT_HELD, UNAVAILABLE or DENIED */
+} leasedog_event_type;
+
+/* "acquired", "at_risk" and so on. A static string. */
+LEASEDOG_API const char *leasedog_event_name(leasedog_event_type type);
+
+typedef struct leasedog_event {
+  leasedog_event_type type;
+  leasedog_outcome outcome;
+  leasedog_reason reason;
+  const char *detail;  /* a sentence for a person; never NULL */
+  leasedog_lock *lock; /* may be read during the callback even if it has been given back */
+  void *data;
+} leasedog_event;
+
+typedef void leasedog_event_fn(const leasedog_event *event);
+
+/* Start from LEASEDOG_OPTIONS_INIT. */
+typedef struct leasedog_options {
+  int64_t wait_ms;  /* 0 tries once */
+  int64_t lease_ms; /* a fixed lease, never renewed; or LEASEDOG_WATCHDOG */
+  leasedog_kind kind;
+  uint32_t permits; /* for a permit: the total, used if the semaphore does not exist yet */
+  /* Requests of one engine that name the same owner re-enter each other's hold and share its token;
+   * the lock is free after the last release. A writer's owner may also read. NULL: no re-entry. */
+  const char *owner;
+  const char *label;           /* shown to anyone who inspects the lock; a leader's value */
+  leasedog_event_fn *on_event; /* may be NULL */
+  void *data;
+} leasedog_options;
+
+#define LEASEDOG_OPTIONS_INIT                                                                      \
+  { LEASEDOG_FOREVER, LEASEDOG_WATCHDOG, LEASEDOG_KIND_EXCLUSIVE, 0, NULL, NULL, NULL, NULL }
+
+/* Starts acquiring `name`, which is any bytes. Never blocks. `options` may be NULL. On OK, `*lock`
+ * is the caller's, and exactly one outcome follows: a grant, or BUSY (a try), TIMEOUT, UNAVAILABLE,
+ * CANCELLED, CLOSED, CONFLICT, INVALID, DENIED or EXHAUSTED. Else INVALID, CLOSED or EXHAUSTED, and
+ * `*lock` is NULL. */
+LEASEDOG_API leasedog_outcome leasedog_acquire(leasedog_engine *engine, const char *name,
+                                               size_t name_len, const leasedog_options *options,
+                                               leasedog_lock **lock);
+
+typedef struct leasedog_name {
+  const char *bytes;
+  size_t len;
+} leasedog_name;
+
+/* As leasedog_acquire(), for all of `names` or none, free of deadlock in any order. The one handle
+ * is lost when any member is. */
+LEASEDOG_API leasedog_outcome leasedog_acquire_all(leasedog_engine *engine,
+                                                   const leasedog_name *names, size_t count,
+                                                   const leasedog_options *options,
+                                                   leasedog_lock **lock);
+
+/* Blocks until the request has its outcome, and returns it. Runs no callbacks. The handle remains
+ * the caller's. */
+LEASEDOG_API leasedog_outcome leasedog_await(leasedog_lock *lock);
+
+/* leasedog_acquire(), then leasedog_await(). Unless the result is OK, `*lock` is NULL, there is
+ * nothing to give back, and no callback fires. */
+LEASEDOG_API leasedog_outcome leasedog_acquire_blocking(leasedog_engine *engine, const char *name,
+                                                        size_t name_len,
+                                                        const leasedog_options *options,
+                                                        leasedog_lock **lock);
+
+/* Ends a wait with CANCELLED; does nothing if the outcome is already decided. Never blocks. The
+ * handle remains the caller's. */
+LEASEDOG_API void leasedog_cancel(leasedog_lock *lock);
+
+/* Gives the handle back: releases the lock if it is held, and cancels the wait if not. Never
+ * blocks; the release is retried in the background. NULL is ignored. */
+LEASEDOG_API void leasedog_release(leasedog_lock *lock);
+
+/* As leasedog_release(), but the name stays taken for `cooldown_ms` more, even if this process
+ * exits. INVALID, with the handle still the caller's, for a cooldown that is negative or above
+ * LEASEDOG_MAX_LEASE_MS. */
+LEASEDOG_API leasedog_outcome leasedog_release_with_cooldown(leasedog_lock *lock,
+                                                             int64_t cooldown_ms);
+
+/* As leasedog_release(), then blocks for Redis's answer: OK, LOST, NOT_HELD, DENIED, or UNAVAILABLE
+ * if there is none in time. The handle is given back whatever the result. */
+LEASEDOG_API leasedog_outcome leasedog_release_blocking(leasedog_lock *lock, int64_t timeout_ms);
+
+/* Whether the lock is held at this instant. No I/O and no locking; it reads the clock, so it is
+ * right after any stall. False for NULL. */
+LEASEDOG_API bool leasedog_is_held(const leasedog_lock *lock);
+
+/* When leasedog_is_held() turns false unless the lock is renewed, on leasedog_now_us()'s clock.
+ * 0 if it is not held. */
+LEASEDOG_API int64_t leasedog_deadline_us(const leasedog_lock *lock);
+
+/* The lease of the latest grant or renewal; 0 before the grant. */
+LEASEDOG_API int64_t leasedog_lease_ms(const leasedog_lock *lock);
+
+/* The fencing token: greater than that of every earlier grant of the name, and below 2^53. 0 before
+ * the grant. For a group, its first name's. */
+LEASEDOG_API uint64_t leasedog_token(const leasedog_lock *lock);
+
+/* The token of one name of a group; 0 if it is not a member, or before the grant. */
+LEASEDOG_API uint64_t leasedog_token_of(const leasedog_lock *lock, const char *name,
+                                        size_t name_len);
+
+/* The name, with a NUL after it, valid as long as the handle. `name_len` may be NULL. */
+LEASEDOG_API const char *leasedog_lock_name(const leasedog_lock *lock, size_t *name_len);
+
+/* ---- Waiting without acquiring ------------------------------------------------------------- */
+
+/* Each starts a wait that takes nothing. Ownership and outcomes are those of leasedog_acquire();
+ * ACQUIRED means that the wait is over. Of `options`, wait_ms, on_event and data count. */
+
+/* Until nobody holds `name`. */
+LEASEDOG_API leasedog_outcome leasedog_watch_release(leasedog_engine *engine, const char *name,
+                                                     size_t name_len,
+                                                     const leasedog_options *options,
+                                                     leasedog_lock **watch);
+
+/* Until the token of `name`'s holder is not `known_token`, where 0 stands for nobody;
+ * leasedog_token() then gives the new one. This observes a leader: inspect, watch, repeat. */
+LEASEDOG_API leasedog_outcome leasedog_watch_holder(leasedog_engine *engine, const char *name,
+                                                    size_t name_len, uint64_t known_token,
+                                                    const leasedog_options *options,
+                                                    leasedog_lock **watch);
+
+/* Until the count-down latch `name` is at zero, or does not exist. */
+LEASEDOG_API leasedog_outcome leasedog_watch_latch(leasedog_engine *engine, const char *name,
+                                                   size_t name_len, const leasedog_options *options,
+                                                   leasedog_lock **watch);
+
+/* ---- Count-down latches -------------------------------------------------------------------- */
+
+typedef void leasedog_count_fn(leasedog_outcome outcome, const char *detail, int64_t count,
+                               void *data);
+
+typedef enum leasedog_latch_action {
+  LEASEDOG_LATCH_READ,
+  LEASEDOG_LATCH_SET,        /* to `count`; BUSY if it is still counting */
+  LEASEDOG_LATCH_COUNT_DOWN, /* by one, however often the request is resent */
+  LEASEDOG_LATCH_DELETE,     /* opens it; NOT_HELD if it does not exist */
+} leasedog_latch_action;
+
+/* Never blocks. On OK, `done` (which may be NULL) runs exactly once, with the count that is left,
+ * or with CONFLICT, UNAVAILABLE, DENIED or CLOSED. */
+LEASEDOG_API leasedog_outcome leasedog_latch(leasedog_engine *engine, const char *name,
+                                             size_t name_len, leasedog_latch_action action,
+                                             int64_t count, leasedog_count_fn *done, void *data);
+
+/* ---- Inspecting ---------------------------------------------------------------------------- */
+
+typedef struct leasedog_holder {
+  const char *client; /* "leasedog" or "redisson" */
+  const char *id;     /* its owner field in Redis; a permit's id in hex */
+  const char *host;   /* "" if unknown */
+  const char *label;  /* "" if none */
+  int64_t pid;        /* 0 if unknown */
+  uint64_t token;     /* 0 if unknown */
+  int64_t age_ms;     /* since the grant; -1 if unknown */
+  int64_t lease_left_ms;
+} leasedog_holder;
+
+typedef struct leasedog_status {
+  const char *name;
+  size_t name_len;
+  /* "free"; "held"; "cooldown"; "foreign", a key with a TTL that is no lock of ours or Redisson's
+   * but blocks an acquire; or "data", a key without a TTL. */
+  const char *state;
+  const char *kind;      /* a kind's name or "latch", as far as Redis shows it; else "" */
+  int64_t lease_left_ms; /* -1 if the key does not expire or exist */
+  int64_t waiting;       /* processes that wait, as far as this node sees; -1 if unknown */
+  int64_t count;         /* free permits, or a latch's count */
+  const leasedog_holder *holders;
+  size_t holder_count;
+} leasedog_status;
+
+/* `status` is NULL unless `outcome` is OK or BUSY. */
+typedef void leasedog_status_fn(leasedog_outcome outcome, const char *detail,
+                                const leasedog_status *status, void *data);
+
+/* The calls of this section never block. On OK their callback gets a final outcome exactly once:
+ * OK, UNAVAILABLE, DENIED, CLOSED, or one that the declaration names. */
+
+/* Who holds `name`. */
+LEASEDOG_API leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name,
+                                               size_t name_len, leasedog_status_fn *done,
+                                               void *data);
+
+/* Takes the lock from its holders, tells them, and wakes waiters; `status` is what was removed.
+ * With a `token` other than 0, only from the holder of that token. NOT_HELD if it is free, BUSY if
+ * the holder is another, CONFLICT if the key is not a lock. */
+LEASEDOG_API leasedog_outcome leasedog_force_release(leasedog_engine *engine, const char *name,
+                                                     size_t name_len, uint64_t token,
+                                                     leasedog_status_fn *done, void *data);
+
+/* One page of a listing. The last call has `is_last` set; before that, returning false ends the
+ * listing early, and the last call still follows. */
+typedef bool leasedog_list_fn(leasedog_outcome outcome, const char *detail,
+                              const leasedog_status *locks, size_t count, bool is_last, void *data);
+
+/* Streams the locks whose names match a Redis glob (NULL: all), by SCAN, over every primary. */
+LEASEDOG_API leasedog_outcome leasedog_list(leasedog_engine *engine, const char *glob,
+                                            size_t glob_len, leasedog_list_fn *on_page, void *data);
+
+typedef struct leasedog_finding {
+  const char *check;    /* "round_trip", "eviction" and so on */
+  const char *severity; /* "ok", "warning" or "problem" */
+  const char *summary;
+  const char *advice; /* what to do; "" if nothing */
+} leasedog_finding;
+
+typedef void leasedog_findings_fn(leasedog_outcome outcome, const char *detail,
+                                  const leasedog_finding *findings, size_t count, void *data);
+
+/* Checks whether this Redis is a safe place for locks. */
+LEASEDOG_API leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,
+                                                void *data);
+
+/* ---- Policies and metrics ------------------------------------------------------------------ */
+
+/* The calls of this section that take an engine wait for it to finish its current turn. For an
+ * engine on an ev_loop, make them on that loop's thread. */
+
+/* Each swaps the policy atomically, and held locks follow within 2 s. On BAD_POLICY the old one
+ * stays, and leasedog_last_error() gives file, line and cause. `policy` is a path or a shipped
+ * policy's name; a reload reads the current one again. */
+LEASEDOG_API leasedog_outcome leasedog_policy_load(leasedog_engine *engine, const char *policy);
+LEASEDOG_API leasedog_outcome leasedog_policy_load_source(leasedog_engine *engine,
+                                                          const char *source, size_t source_len);
+LEASEDOG_API leasedog_outcome leasedog_policy_reload(leasedog_engine *engine);
+
+/* Overrides one top-level field of the policy in force until the next load. `value` is a duration
+ * ("10s") or a Lua expression. OK or BAD_POLICY. */
+LEASEDOG_API leasedog_outcome leasedog_policy_set(leasedog_engine *engine, const char *field,
+                                                  const char *value);
+
+typedef enum leasedog_format {
+  LEASEDOG_FORMAT_TABLE,
+  LEASEDOG_FORMAT_JSON,
+  LEASEDOG_FORMAT_PROMETHEUS, /* for metrics only */
+} leasedog_format;
+
+/* The effective settings of the policy in force. The caller frees `*text` with free(). */
+LEASEDOG_API leasedog_outcome leasedog_policy_describe(leasedog_engine *engine,
+                                                       leasedog_format format, char **text);
+
+/* Loads `policy` without an engine and calls its functions over a range of situations. OK with its
+ * effective settings in `*text`, which the caller frees with free(); or BAD_POLICY. */
+LEASEDOG_API leasedog_outcome leasedog_policy_check(const char *policy, leasedog_format format,
+                                                    char **text);
+
+/* Counters, gauges and histograms since the engine opened; docs/operations.md lists them. The
+ * caller frees `*text` with free(). */
+LEASEDOG_API leasedog_outcome leasedog_metrics(leasedog_engine *engine, leasedog_format format,
+                                               char **text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,113 @@
+-- Compiles Lua files into C.
+--   embed.lua files OUT FILE...     OUT.c, with a table of embedded_file that is named after OUT
+--   embed.lua scripts OUT FILE...   OUT.c and OUT.h, with a redis_script for each file
+
+---@param path string
+---@return string
+local function read(path)
+  local file = assert(io.open(path, "rb"))
+  local text = file:read("*a")
+  file:close()
+  return text
+end
+
+---@param path string
+---@param lines string[]
+local function write(path, lines)
+  local file = assert(io.open(path, "wb"))
+  assert(file:write(table.concat(lines, "\n"), "\n"))
+  assert(file:close())
+end
+
+---@param text string
+---@return string
+local function c_string(text)
+  local escaped = text:gsub('[%c"\\?\128-\255]', function(character)
+    return character == "\n" and '\\n"\n"' or ("\\%03o"):format(character:byte())
+  end)
+  return '"' .. escaped .. '"'
+end
+
+---@param text string
+---@param scratch_path string
+---@return string
+local function sha1(text, scratch_path)
+  write(scratch_path, { text })
+  local pipe = assert(io.popen("sha1sum < '" .. scratch_path .. "'"))
+  local digest = assert(pipe:read("*a"):match("^%x+"), "sha1sum gave no digest")
+  pipe:close()
+  os.remove(scratch_path)
+  return digest
+end
+
+---Redis has no `require`, so each `local x = require "lib.x"` becomes that file, once, in a block.
+---@param path string
+---@param seen table<string, boolean>
+---@return string libraries
+---@return string body
+local function link_script(path, seen)
+  local libraries = {}
+  local text = ("\n" .. read(path)):gsub("\n%s*%-%-[^\n]*", "")
+  local body = text:gsub('\nlocal ([%w_]+) = require[ (]"lib%.([%w_]+)"%)?', function(name, file)
+    assert(name == file, path .. ": name the local after lib." .. file)
+    if not seen[name] then
+      seen[name] = true
+      local nested, library = link_script("scripts/redis/lib/" .. name .. ".lua", seen)
+      library = library:gsub("\nreturn ([%w_]+)%s*$", "\nlib_" .. name .. " = %1")
+      libraries[#libraries + 1] = ("%slocal lib_%s do%s\nend\n"):format(nested, name, library)
+    end
+    return ("\nlocal %s = lib_%s"):format(name, name)
+  end)
+  return table.concat(libraries), body
+end
+
+local modes = {}
+
+---@param out string
+---@param paths string[]
+function modes.files(out, paths)
+  local lines = {
+    '#include "base/embedded.h"',
+    ("const embedded_file %s[] = {"):format(out:match("[^/]+$")),
+  }
+  for _, path in ipairs(paths) do
+    local text = read(path)
+    lines[#lines + 1] = ("{%s, %s, %d},"):format(c_string(path), c_string(text), #text)
+  end
+  lines[#lines + 1] = "{NULL, NULL, 0}};"
+  write(out .. ".c", lines)
+end
+
+---@param out string
+---@param paths string[]
+function modes.scripts(out, paths)
+  local header = {
+    "#pragma once",
+    '#include "lock/store.h"',
+    ("enum { REDIS_SCRIPT_COUNT = %d };"):format(#paths),
+    "extern const redis_script *const redis_scripts[REDIS_SCRIPT_COUNT];",
+  }
+  local source, addresses = { '#include "redis_scripts.h"' }, {}
+  for index, path in ipairs(paths) do
+    local name, seen = path:match("([^/]+)%.lua$"), {}
+    local libraries, body = link_script(path, seen)
+    local text = ("-- leasedog %s\n%s%s"):format(name, libraries, body)
+    header[#header + 1] = ("extern const redis_script script_%s;"):format(name)
+    source[#source + 1] = ('const redis_script script_%s = {"%s", %s, "%s", %d, %s};'):format(
+      name,
+      name,
+      c_string(text .. "\n"),
+      sha1(text, out .. ".tmp"),
+      index - 1,
+      tostring(seen.tokens == true)
+    )
+    addresses[index] = "&script_" .. name
+  end
+  source[#source + 1] = ("const redis_script *const redis_scripts[] = {%s};"):format(
+    table.concat(addresses, ", ")
+  )
+  write(out .. ".h", header)
+  write(out .. ".c", source)
+end
+
+modes[arg[1]](arg[2], { select(3, ...) })

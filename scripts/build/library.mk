@@ -1,0 +1,36 @@
+# The C library, with the Redis scripts and shipped policies compiled in.
+
+SONAME := libleasedog.so.$(firstword $(subst ., ,$(VERSION)))
+REDIS_SCRIPTS := $(sort $(wildcard scripts/redis/*.lua))
+SHIPPED_POLICIES := $(sort $(wildcard scripts/policies/*.lua))
+GENERATED_HEADERS := $(GENERATED)/redis_scripts.h
+
+LIBRARY_SOURCES := $(wildcard $(patsubst %,core/%/*.c,base lock redis policy runtime)) \
+  $(GENERATED)/redis_scripts.c $(GENERATED)/shipped_policies.c
+LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
+
+# hiredis goes in statically and hidden, because its structs differ between versions and the host
+# may have another. libev and LuaJIT are opened at run time, for like reasons.
+HIREDIS_LIBS ?= -l:libhiredis.a
+LIBRARY_LIBS = $(HIREDIS_LIBS) -lssl -lcrypto -lutf8proc -lm
+
+all: $(BUILD)/libleasedog.so $(BUILD)/libleasedog.a
+
+$(GENERATED)/redis_scripts.c $(GENERATED)/redis_scripts.h &: scripts/build/embed.lua \
+    $(REDIS_SCRIPTS) $(wildcard scripts/redis/lib/*.lua)
+	@mkdir -p $(@D)
+	$(LUAJIT) $< scripts $(GENERATED)/redis_scripts $(REDIS_SCRIPTS)
+
+$(GENERATED)/shipped_policies.c: scripts/build/embed.lua $(SHIPPED_POLICIES)
+	@mkdir -p $(@D)
+	$(LUAJIT) $< files $(basename $@) $(SHIPPED_POLICIES)
+
+$(BUILD)/$(SONAME): $(LIBRARY_OBJECTS)
+	$(CC) -shared -Wl,-soname,$(SONAME) -Wl,--exclude-libs,ALL -Wl,-z,nodelete $(ALL_LDFLAGS) \
+	  $^ $(LIBRARY_LIBS) -o $@
+
+$(BUILD)/libleasedog.so: $(BUILD)/$(SONAME)
+	ln -sf $(SONAME) $@
+
+$(BUILD)/libleasedog.a: $(LIBRARY_OBJECTS)
+	rm -f $@ && $(AR) rcs $@ $^
