@@ -1,0 +1,32 @@
+/* What the commands of the `leasedog` program share. */
+#pragma once
+
+#include "leasedog.h"
+
+/* Each command gets its own name in argv[0], and returns the exit status. */
+int run_command(int argc, char **argv);
+int bench_command(int argc, char **argv);
+
+/* The options that every command takes. NULL stands for the library's default. */
+typedef struct shared_options {
+  const char *url;
+  const char *policy; /* --policy, else $LEASEDOG_POLICY */
+  const char *prefix;
+  bool json;
+} shared_options;
+
+int exit_status_of(leasedog_outcome outcome);
+
+/* One line on standard error, after the program's name. */
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
+/* Prints leasedog_last_error() and returns the exit status of `outcome`. For a Redis that cannot be
+ * reached, it also says how to name one. */
+int report_failure(leasedog_outcome outcome);
+
+/* An engine's configuration for these options. It logs warnings to standard error. */
+leasedog_config config_of(const shared_options *shared);
+
+/* Opens an engine on its own thread and waits for its first connection. On failure `*engine` is
+ * NULL and leasedog_last_error() says why. */
+leasedog_outcome connect_engine(const leasedog_config *config, leasedog_engine **engine);
