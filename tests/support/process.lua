@@ -48,8 +48,8 @@ function process.spawn(argv, options)
   options = options or {}
   local self = setmetatable({ is_group = options.group }, Process)
   self.dir = options.owned_dir or files.temp_dir()
-  local stdin, args = nil, {}
-  stdin, self.stdin_fd = open_stdin(self.dir, options.stdin)
+  local args, stdin, stdin_fd = {}, open_stdin(self.dir, options.stdin)
+  self.stdin_fd = stdin_fd
   local stdio = { stdin, open_output(self.dir .. "/stdout"), open_output(self.dir .. "/stderr") }
   for i = 2, #argv do
     args[i - 1] = tostring(argv[i])

@@ -13,7 +13,7 @@ local running, passed, failed, is_interrupted = {}, 0, 0, false
 
 -- Each file gets a process group and a TMPDIR, so even a crash leaves nothing behind.
 local function start(path)
-  local args = { "--helper=tests/support/busted_helper.lua", "--output=support.busted_output", path }
+  local args = { "--helper=support.busted_helper", "--output=support.busted_output", path }
   if filter ~= "" then
     table.insert(args, 1, "--filter=" .. filter)
   end

@@ -44,7 +44,8 @@ end
 function socket.connect(address)
   local family, rest = socket_address(address)
   local bytes = ffi.string(ffi.new("uint16_t[1]", family), 2) .. rest
-  local self = setmetatable({ fd = C.support_socket(family, SOCK_STREAM + SOCK_CLOEXEC, 0) }, Socket)
+  local self = setmetatable({}, Socket)
+  self.fd = C.support_socket(family, SOCK_STREAM + SOCK_CLOEXEC, 0)
   if C.support_connect(self.fd, bytes, #bytes) ~= 0 then
     local message = uv.translate_sys_error(ffi.errno())
     self:close()
@@ -66,7 +67,8 @@ end
 
 -- Returns some bytes, or nil and "timeout" or "closed".
 function Socket:receive(timeout_ms)
-  local watched, ready = ffi.new("support_pollfd[1]", { { self.fd, POLLIN, 0 } })
+  local watched = ffi.new("support_pollfd[1]", { { self.fd, POLLIN, 0 } })
+  local ready
   repeat
     ready = C.support_poll(watched, 1, timeout_ms)
   until ready >= 0

@@ -32,7 +32,8 @@ describe("the test support", function()
     local redis = support.start_redis { password = "secret" }
     redis:call("SET", "key", "value")
     redis:restart()
-    assert.is_false(support.connect_redis({ port = redis.port, password = "secret" }):call("GET", "key"))
+    local client = support.connect_redis { port = redis.port, password = "secret" }
+    assert.is_false(client:call("GET", "key"))
   end)
 
   it("shows monitored commands and published messages byte for byte", function()
