@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 
-enum { CONNECT_TIMEOUT_MS = 5000 };
-
 #define OUTCOME_EXIT_STATUS(constant, name, exit_status, text) exit_status,
 
 int exit_status_of(leasedog_outcome outcome) {

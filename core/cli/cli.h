@@ -27,6 +27,8 @@ int report_failure(leasedog_outcome outcome);
 /* An engine's configuration for these options. It logs warnings to standard error. */
 leasedog_config config_of(const shared_options *shared);
 
+enum { CONNECT_TIMEOUT_MS = 5000 };
+
 /* Opens an engine on its own thread and waits for its first connection. On failure `*engine` is
  * NULL and leasedog_last_error() says why. */
 leasedog_outcome connect_engine(const leasedog_config *config, leasedog_engine **engine);

@@ -1,9 +1,11 @@
 /* The `leasedog` program: finds the command and runs it. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "cli/options.h"
 
@@ -79,7 +81,17 @@ static int dispatch(int argc, char **argv) {
   return find_command(word)->run(argc - 1, argv + 1);
 }
 
+/* If one was closed, the socket to Redis could take its number and receive our messages. */
+static void reserve_standard_descriptors(void) {
+  int fd = 0;
+  do {
+    fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+  } while (fd >= 0 && fd <= STDERR_FILENO);
+  if (fd >= 0) close(fd);
+}
+
 int main(int argc, char **argv) {
+  reserve_standard_descriptors();
   int status = dispatch(argc, argv);
   if (fflush(stdout) == 0 && !ferror(stdout)) return status;
   complain("cannot write the output: %s", strerror(errno));
