@@ -1,0 +1,80 @@
+/* leasedog.core: the C API, call for call, for LuaJIT and Lua 5.4. It is private to lua/leasedog,
+ * which checks users' arguments and numbers each request.
+ *
+ * No user code runs under the library: its callbacks only append to a queue, a Lua table that
+ * lua/leasedog reads once the dispatch has returned. */
+#pragma once
+
+#include <lauxlib.h>
+#include <lua.h>
+
+#include "leasedog.h"
+
+#define HANDLE_TYPE "leasedog.handle"
+
+typedef struct request_slot {
+  leasedog_lock *lock; /* NULL once given back */
+  bool is_listing;     /* a listing whose further pages are wanted */
+} request_slot;
+
+typedef struct handle {
+  leasedog_engine *engine; /* NULL once closed */
+  request_slot *slots;     /* by request number */
+  size_t slot_count;
+  struct login *login;
+} handle;
+
+LEASEDOG_API int luaopen_leasedog_core(lua_State *L);
+
+/* ---- values.c ---- */
+
+static inline handle *check_handle(lua_State *L) { return luaL_checkudata(L, 1, HANDLE_TYPE); }
+
+/* The whole number at `index`, saturated, so that math.huge is LEASEDOG_FOREVER. */
+int64_t check_int64(lua_State *L, int index);
+void push_int64(lua_State *L, int64_t number);
+
+/* Each returns its count of results: nil, outcome and detail, or true for OK. */
+int push_failure(lua_State *L, leasedog_outcome outcome, const char *detail);
+int push_outcome(lua_State *L, leasedog_outcome outcome);
+int push_closed(lua_State *L);
+
+void push_status(lua_State *L, const leasedog_status *status);
+void push_finding(lua_State *L, const leasedog_finding *finding);
+
+/* ---- events.c ---- */
+
+typedef struct receiver {
+  lua_State *L; /* NULL: drop the events */
+  handle *owner;
+  struct receiver *outer;
+  bool has_failed;
+} receiver;
+
+/* Between these, the callbacks below append to the queue that is argument 2. The first replaces
+ * the arguments after it; the second raises if memory ran out. */
+void receiver_begin(receiver *events, lua_State *L, handle *owner);
+void receiver_end(receiver *events);
+
+leasedog_event_fn queue_lock_event;
+leasedog_log_fn queue_notice;
+leasedog_count_fn queue_count;
+leasedog_status_fn queue_status;
+leasedog_list_fn queue_page;
+leasedog_findings_fn queue_findings;
+
+/* ---- login.c ---- */
+
+/* Credentials that Lua can replace while another thread reads them. NULL if out of memory. */
+struct login *login_create(void);
+void login_free(struct login *login);
+bool login_set(struct login *login, const char *username, const char *password);
+
+/* The `data` for login_read(). It stays safe to use after login_free(). */
+void *login_key(const struct login *login);
+leasedog_credentials_fn login_read;
+
+/* ---- Methods of a handle ---- */
+
+extern const luaL_Reg request_methods[], policy_methods[], relay_methods[];
+int check_policy(lua_State *L);

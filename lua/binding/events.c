@@ -1,0 +1,131 @@
+/* The library's callbacks. Each appends five values to the queue: request number, type, failure
+ * (nil for OK), detail and value. queue[0] is the index of the last value. */
+#include "binding.h"
+
+enum { QUEUE_INDEX = 2, APPEND_INDEX = 3, VALUES_PER_EVENT = 5 };
+
+typedef struct entry {
+  void *request;
+  const char *type;
+  leasedog_outcome outcome;
+  const char *detail;
+  void (*push_value)(lua_State *L, const struct entry *event);
+  const void *value;
+  size_t count;
+} entry;
+
+/* Callbacks run only inside a dispatch or a close, on the thread that called it. */
+static _Thread_local receiver *current;
+
+static int append_unprotected(lua_State *L) {
+  const entry *event = lua_touserdata(L, 2);
+  lua_rawgeti(L, 1, 0);
+  int last = (int)lua_tointeger(L, -1) + VALUES_PER_EVENT;
+  lua_pushinteger(L, (lua_Integer)(uintptr_t)event->request);
+  lua_pushstring(L, event->type);
+  lua_pushstring(L, event->outcome == LEASEDOG_OK ? NULL : leasedog_outcome_name(event->outcome));
+  lua_pushstring(L, event->detail);
+  if (event->value != NULL) {
+    event->push_value(L, event);
+  } else {
+    lua_pushnil(L);
+  }
+  for (int i = 0; i < VALUES_PER_EVENT; i++) lua_rawseti(L, 1, last - i);
+  lua_pushinteger(L, last);
+  lua_rawseti(L, 1, 0);
+  return 0;
+}
+
+/* Protected, so that not even a memory error unwinds through the library. */
+static void append(entry event) {
+  if (current == NULL || current->L == NULL) return;
+  lua_State *L = current->L;
+  lua_pushvalue(L, APPEND_INDEX);
+  lua_pushvalue(L, QUEUE_INDEX);
+  lua_pushlightuserdata(L, &event);
+  if (lua_pcall(L, 2, 0, 0) == 0) return;
+  lua_settop(L, APPEND_INDEX + 1); /* keeps the first error */
+  current->has_failed = true;
+}
+
+void receiver_begin(receiver *events, lua_State *L, handle *owner) {
+  if (L != NULL) {
+    luaL_checktype(L, QUEUE_INDEX, LUA_TTABLE);
+    lua_settop(L, QUEUE_INDEX);
+    lua_pushcfunction(L, append_unprotected);
+  }
+  *events = (receiver){.L = L, .owner = owner, .outer = current};
+  current = events;
+}
+
+void receiver_end(receiver *events) {
+  current = events->outer;
+  if (events->has_failed) lua_error(events->L);
+}
+
+static void push_token(lua_State *L, const entry *event) {
+  push_int64(L, (int64_t)leasedog_token(event->value));
+}
+
+static void push_text(lua_State *L, const entry *event) { lua_pushstring(L, event->value); }
+
+void queue_lock_event(const leasedog_event *event) {
+  entry queued = {
+      .request = event->data, .type = leasedog_event_name(event->type), .outcome = event->outcome};
+  if (event->type == LEASEDOG_EVENT_ACQUIRED) {
+    queued.push_value = push_token;
+    queued.value = event->lock;
+  } else if (event->type != LEASEDOG_EVENT_RELEASED || event->outcome != LEASEDOG_OK) {
+    queued.detail = event->detail;
+    queued.push_value = push_text;
+    queued.value = leasedog_reason_name(event->reason);
+  }
+  append(queued);
+}
+
+void queue_notice(leasedog_notice_type type, const char *message, void *data) {
+  (void)data;
+  append((entry){NULL, "notice", LEASEDOG_OK, message, push_text, leasedog_notice_name(type), 0});
+}
+
+static void push_count(lua_State *L, const entry *event) {
+  push_int64(L, *(const int64_t *)event->value);
+}
+
+void queue_count(leasedog_outcome outcome, const char *detail, int64_t count, void *data) {
+  append((entry){data, "answered", outcome, detail, push_count, &count, 0});
+}
+
+static void push_one_status(lua_State *L, const entry *event) { push_status(L, event->value); }
+
+void queue_status(leasedog_outcome outcome, const char *detail, const leasedog_status *status,
+                  void *data) {
+  append((entry){data, "answered", outcome, detail, push_one_status, status, 0});
+}
+
+static void push_page(lua_State *L, const entry *event) {
+  lua_createtable(L, (int)event->count, 0);
+  for (size_t i = 0; i < event->count; i++) {
+    push_status(L, (const leasedog_status *)event->value + i);
+    lua_rawseti(L, -2, (int)i + 1);
+  }
+}
+
+bool queue_page(leasedog_outcome outcome, const char *detail, const leasedog_status *locks,
+                size_t count, bool is_last, void *data) {
+  append((entry){data, is_last ? "last_page" : "page", outcome, detail, push_page, locks, count});
+  return current != NULL && current->owner->slots[(uintptr_t)data].is_listing;
+}
+
+static void push_findings(lua_State *L, const entry *event) {
+  lua_createtable(L, (int)event->count, 0);
+  for (size_t i = 0; i < event->count; i++) {
+    push_finding(L, (const leasedog_finding *)event->value + i);
+    lua_rawseti(L, -2, (int)i + 1);
+  }
+}
+
+void queue_findings(leasedog_outcome outcome, const char *detail, const leasedog_finding *findings,
+                    size_t count, void *data) {
+  append((entry){data, "answered", outcome, detail, push_findings, findings, count});
+}

@@ -1,0 +1,199 @@
+/* The module's functions, and an engine's life from open to close. */
+#include <stdlib.h>
+
+#include "binding.h"
+
+/* The registry holds every open engine, so that only closing the Lua state finalizes one. */
+static void set_anchored(lua_State *L, int handle_index, bool is_anchored) {
+  lua_pushvalue(L, handle_index);
+  if (is_anchored) {
+    lua_pushboolean(L, true);
+  } else {
+    lua_pushnil(L);
+  }
+  lua_rawset(L, LUA_REGISTRYINDEX);
+}
+
+static void shut_down(handle *self, lua_State *event_state) {
+  receiver events;
+  receiver_begin(&events, event_state, self);
+  leasedog_engine *engine = self->engine;
+  self->engine = NULL;
+  leasedog_close(engine);
+  for (size_t i = 0; i < self->slot_count; i++) leasedog_release(self->slots[i].lock);
+  free(self->slots);
+  login_free(self->login);
+  *self = (handle){0};
+  receiver_end(&events);
+}
+
+/* (queue) */
+static int close_engine(lua_State *L) {
+  handle *self = check_handle(L);
+  set_anchored(L, 1, false);
+  shut_down(self, L);
+  return 0;
+}
+
+static int finalize(lua_State *L) {
+  shut_down(check_handle(L), NULL);
+  return 0;
+}
+
+static int store_credentials(lua_State *L, handle *self, int username_index) {
+  const char *username = luaL_optstring(L, username_index, "");
+  if (login_set(self->login, username, luaL_checkstring(L, username_index + 1))) return 0;
+  return push_failure(L, LEASEDOG_INVALID,
+                      "a username may have 255 bytes at most, and a password 4095");
+}
+
+/* (username?, password) */
+static int set_credentials(lua_State *L) {
+  handle *self = check_handle(L);
+  if (self->engine == NULL) return push_closed(L);
+  if (self->login == NULL)
+    return push_failure(L, LEASEDOG_INVALID,
+                        "only an engine connected with the password option can change it");
+  int failure_count = store_credentials(L, self, 2);
+  return failure_count != 0 ? failure_count : push_outcome(L, LEASEDOG_OK);
+}
+
+/* (url?, policy?, policy_source?, watch_policy, prefix?, max_locks, close_timeout_ms, has_log,
+ * username?, password?) */
+static int open_engine(lua_State *L) {
+  enum { USERNAME = 9, PASSWORD, HANDLE };
+  lua_settop(L, PASSWORD);
+  leasedog_config config = {.url = lua_tostring(L, 1),
+                            .policy = lua_tostring(L, 2),
+                            .policy_source = lua_tostring(L, 3),
+                            .no_policy_watch = !lua_toboolean(L, 4),
+                            .prefix = lua_tostring(L, 5),
+                            .max_locks = (size_t)check_int64(L, 6),
+                            .close_timeout_ms = check_int64(L, 7),
+                            .log = lua_toboolean(L, 8) ? queue_notice : NULL};
+  handle *self = lua_newuserdata(L, sizeof *self);
+  *self = (handle){0};
+  luaL_setmetatable(L, HANDLE_TYPE);
+  if (!lua_isnil(L, PASSWORD)) {
+    self->login = login_create();
+    if (self->login == NULL) return push_failure(L, LEASEDOG_EXHAUSTED, "out of memory");
+    int failure_count = store_credentials(L, self, USERNAME);
+    if (failure_count != 0) return failure_count;
+    config.credentials = login_read;
+    config.data = login_key(self->login);
+  }
+  leasedog_outcome outcome = leasedog_open(&config, &self->engine);
+  if (outcome != LEASEDOG_OK) return push_outcome(L, outcome);
+  set_anchored(L, HANDLE, true);
+  return 1;
+}
+
+typedef leasedog_outcome await_fn(leasedog_engine *engine, int64_t timeout_ms);
+
+static int await(lua_State *L, await_fn *wait) {
+  leasedog_engine *engine = check_handle(L)->engine;
+  return engine == NULL ? push_closed(L) : push_outcome(L, wait(engine, check_int64(L, 2)));
+}
+
+static int await_connection(lua_State *L) { return await(L, leasedog_await_connection); }
+static int await_events(lua_State *L) { return await(L, leasedog_await_events); }
+
+/* (queue, max_events) */
+static int dispatch(lua_State *L) {
+  handle *self = check_handle(L);
+  size_t max_events = (size_t)check_int64(L, 3);
+  if (self->engine == NULL) return 0;
+  receiver events;
+  receiver_begin(&events, L, self);
+  leasedog_dispatch(self->engine, max_events);
+  receiver_end(&events);
+  return 0;
+}
+
+static int descriptor(lua_State *L) {
+  leasedog_engine *engine = check_handle(L)->engine;
+  if (engine == NULL) return push_closed(L);
+  lua_pushinteger(L, leasedog_fd(engine));
+  return 1;
+}
+
+static int progress(lua_State *L) {
+  leasedog_engine *engine = check_handle(L)->engine;
+  if (engine != NULL) leasedog_progress(engine);
+  return 0;
+}
+
+static int now_ms(lua_State *L) {
+  lua_pushnumber(L, (lua_Number)leasedog_now_us() / 1000);
+  return 1;
+}
+
+/* (text, bare_unit_ms) */
+static int parse_duration(lua_State *L) {
+  size_t text_len;
+  const char *text = luaL_checklstring(L, 1, &text_len);
+  int64_t duration_ms;
+  leasedog_outcome outcome =
+      leasedog_parse_duration(text, text_len, check_int64(L, 2), &duration_ms);
+  if (outcome != LEASEDOG_OK) return push_outcome(L, outcome);
+  push_int64(L, duration_ms);
+  return 1;
+}
+
+static void set_name_tables(lua_State *L) {
+#define SET_TEXT(name, text) (lua_pushstring(L, text), lua_setfield(L, -2, name));
+#define SET_OUTCOME(constant, name, exit_status, text) SET_TEXT(name, text)
+#define SET_REASON(constant, name, text) SET_TEXT(name, text)
+#define SET_EXIT_STATUS(constant, name, exit_status, text)                                         \
+  (lua_pushinteger(L, exit_status), lua_setfield(L, -2, name));
+  SET_TEXT("version", leasedog_version())
+  lua_newtable(L);
+  LEASEDOG_OUTCOMES(SET_OUTCOME)
+  lua_setfield(L, -2, "outcomes");
+  lua_newtable(L);
+  LEASEDOG_OUTCOMES(SET_EXIT_STATUS)
+  lua_setfield(L, -2, "exit_statuses");
+  lua_newtable(L);
+  LEASEDOG_REASONS(SET_REASON)
+  lua_setfield(L, -2, "reasons");
+  lua_newtable(L);
+  for (int kind = 0; kind < LEASEDOG_KIND_COUNT; kind++) {
+    lua_pushstring(L, leasedog_kind_name((leasedog_kind)kind));
+    lua_rawseti(L, -2, kind + 1);
+  }
+  lua_setfield(L, -2, "kinds");
+}
+
+static void define_handle_type(lua_State *L) {
+  static const luaL_Reg engine_methods[] = {
+      {"close", close_engine},
+      {"set_credentials", set_credentials},
+      {"await_connection", await_connection},
+      {"await_events", await_events},
+      {"dispatch", dispatch},
+      {"fd", descriptor},
+      {"progress", progress},
+      {NULL, NULL},
+  };
+  luaL_newmetatable(L, HANDLE_TYPE);
+  lua_pushcfunction(L, finalize);
+  lua_setfield(L, -2, "__gc");
+  lua_newtable(L);
+  luaL_setfuncs(L, engine_methods, 0);
+  luaL_setfuncs(L, request_methods, 0);
+  luaL_setfuncs(L, policy_methods, 0);
+  luaL_setfuncs(L, relay_methods, 0);
+  lua_setfield(L, -2, "__index");
+  lua_pop(L, 1);
+}
+
+int luaopen_leasedog_core(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"open", open_engine},          {"now_ms", now_ms}, {"parse_duration", parse_duration},
+      {"check_policy", check_policy}, {NULL, NULL},
+  };
+  define_handle_type(L);
+  luaL_newlib(L, functions); /* under Lua 5.4 this also checks the interpreter's version */
+  set_name_tables(L);
+  return 1;
+}

@@ -1,0 +1,208 @@
+/* Methods that start or act on a request. Each takes the request's number first. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "binding.h"
+
+enum { NUMBER = 2, NAME = 3 };
+
+typedef struct new_request {
+  leasedog_engine *engine; /* NULL if closed */
+  request_slot *slot;
+  void *data;
+  const char *name;
+  size_t name_len;
+} new_request;
+
+static void make_room(lua_State *L, handle *self, size_t number) {
+  size_t count = 2 * number + 16;
+  request_slot *slots = reallocarray(self->slots, count, sizeof *slots);
+  if (slots == NULL) {
+    luaL_error(L, "not enough memory");
+    return;
+  }
+  memset(slots + self->slot_count, 0, (count - self->slot_count) * sizeof *slots);
+  self->slots = slots;
+  self->slot_count = count;
+}
+
+static new_request begin_request(lua_State *L) {
+  handle *self = check_handle(L);
+  size_t number = (size_t)check_int64(L, NUMBER);
+  if (self->engine == NULL) return (new_request){0};
+  luaL_argcheck(L, number < INT32_MAX, NUMBER, "too large");
+  if (number >= self->slot_count) make_room(L, self, number);
+  luaL_argcheck(L, self->slots[number].lock == NULL, NUMBER, "in use");
+  /* NOLINTNEXTLINE(performance-no-int-to-ptr): the library only hands it back */
+  new_request request = {self->engine, &self->slots[number], (void *)number, NULL, 0};
+  request.name = lua_tolstring(L, NAME, &request.name_len);
+  return request;
+}
+
+/* An empty slot stands in for a request that is over. */
+static request_slot *find_slot(lua_State *L, request_slot *empty) {
+  handle *self = check_handle(L);
+  size_t number = (size_t)check_int64(L, NUMBER);
+  return number < self->slot_count ? &self->slots[number] : empty;
+}
+
+static leasedog_lock *find_lock(lua_State *L) { return find_slot(L, &(request_slot){0})->lock; }
+
+static leasedog_options wait_options(lua_State *L, const new_request *request) {
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  options.wait_ms = check_int64(L, 4);
+  options.on_event = queue_lock_event;
+  options.data = request->data;
+  return options;
+}
+
+/* The table of names stays on the stack, and keeps its strings alive. */
+static leasedog_outcome acquire_all(lua_State *L, const new_request *request,
+                                    const leasedog_options *options) {
+  leasedog_name names[LEASEDOG_MAX_GROUP_NAMES + 1]; /* one more, for the library to refuse */
+  size_t count = 0;
+  for (; count <= LEASEDOG_MAX_GROUP_NAMES; count++) {
+    lua_rawgeti(L, NAME, (int)count + 1);
+    if (lua_type(L, -1) != LUA_TSTRING) break;
+    names[count].bytes = lua_tolstring(L, -1, &names[count].len);
+    lua_pop(L, 1);
+  }
+  return leasedog_acquire_all(request->engine, names, count, options, &request->slot->lock);
+}
+
+/* (number, name or names, wait_ms, lease_ms?, kind?, permits?, owner?, label?) */
+static int acquire(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  leasedog_options options = wait_options(L, &request);
+  if (!lua_isnoneornil(L, 5)) options.lease_ms = check_int64(L, 5);
+  if (lua_isstring(L, 6) && leasedog_parse_kind(lua_tostring(L, 6), &options.kind) != LEASEDOG_OK)
+    return push_outcome(L, LEASEDOG_INVALID);
+  if (!lua_isnoneornil(L, 7)) options.permits = (uint32_t)check_int64(L, 7);
+  options.owner = lua_tostring(L, 8);
+  options.label = lua_tostring(L, 9);
+  if (lua_istable(L, NAME)) return push_outcome(L, acquire_all(L, &request, &options));
+  return push_outcome(L, leasedog_acquire(request.engine, request.name, request.name_len, &options,
+                                          &request.slot->lock));
+}
+
+/* (number, name, wait_ms, "release" | "latch" | "holder", known_token?) */
+static int watch(lua_State *L) {
+  static const char *const subjects[] = {"release", "latch", "holder", NULL};
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  leasedog_options options = wait_options(L, &request);
+  leasedog_lock **lock = &request.slot->lock;
+  switch (luaL_checkoption(L, 5, NULL, subjects)) {
+  case 0:
+    return push_outcome(
+        L, leasedog_watch_release(request.engine, request.name, request.name_len, &options, lock));
+  case 1:
+    return push_outcome(
+        L, leasedog_watch_latch(request.engine, request.name, request.name_len, &options, lock));
+  default:
+    return push_outcome(L, leasedog_watch_holder(request.engine, request.name, request.name_len,
+                                                 (uint64_t)check_int64(L, 6), &options, lock));
+  }
+}
+
+/* (number, cooldown_ms?) */
+static int release(lua_State *L) {
+  request_slot empty = {0};
+  request_slot *slot = find_slot(L, &empty);
+  leasedog_outcome outcome = LEASEDOG_OK;
+  if (lua_isnoneornil(L, 3) || slot->lock == NULL) {
+    leasedog_release(slot->lock);
+  } else {
+    outcome = leasedog_release_with_cooldown(slot->lock, check_int64(L, 3));
+  }
+  if (outcome == LEASEDOG_OK) slot->lock = NULL;
+  return push_outcome(L, outcome);
+}
+
+/* Ends a wait or a listing. */
+static int cancel(lua_State *L) {
+  request_slot empty = {0};
+  request_slot *slot = find_slot(L, &empty);
+  slot->is_listing = false;
+  if (slot->lock != NULL) leasedog_cancel(slot->lock);
+  return 0;
+}
+
+static int is_held(lua_State *L) {
+  lua_pushboolean(L, leasedog_is_held(find_lock(L)));
+  return 1;
+}
+
+/* Returns deadline_us and lease_ms. */
+static int lease(lua_State *L) {
+  const leasedog_lock *lock = find_lock(L);
+  push_int64(L, lock != NULL ? leasedog_deadline_us(lock) : 0);
+  push_int64(L, lock != NULL ? leasedog_lease_ms(lock) : 0);
+  return 2;
+}
+
+/* (number, name) */
+static int token_of(lua_State *L) {
+  const leasedog_lock *lock = find_lock(L);
+  size_t name_len;
+  const char *name = luaL_checklstring(L, NAME, &name_len);
+  push_int64(L, lock != NULL ? (int64_t)leasedog_token_of(lock, name, name_len) : 0);
+  return 1;
+}
+
+/* (number, name, action, count) */
+static int latch(lua_State *L) {
+  static const char *const actions[] = {[LEASEDOG_LATCH_READ] = "read",
+                                        [LEASEDOG_LATCH_SET] = "set",
+                                        [LEASEDOG_LATCH_COUNT_DOWN] = "count_down",
+                                        [LEASEDOG_LATCH_DELETE] = "delete",
+                                        NULL};
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  leasedog_latch_action action = (leasedog_latch_action)luaL_checkoption(L, 4, NULL, actions);
+  return push_outcome(L, leasedog_latch(request.engine, request.name, request.name_len, action,
+                                        check_int64(L, 5), queue_count, request.data));
+}
+
+/* (number, name) */
+static int inspect(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  return push_outcome(L, leasedog_inspect(request.engine, request.name, request.name_len,
+                                          queue_status, request.data));
+}
+
+/* (number, name, token) */
+static int force_release(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  return push_outcome(L, leasedog_force_release(request.engine, request.name, request.name_len,
+                                                (uint64_t)check_int64(L, 4), queue_status,
+                                                request.data));
+}
+
+/* (number, glob?) */
+static int list(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  request.slot->is_listing = true;
+  return push_outcome(
+      L, leasedog_list(request.engine, request.name, request.name_len, queue_page, request.data));
+}
+
+static int diagnose(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  return push_outcome(L, leasedog_diagnose(request.engine, queue_findings, request.data));
+}
+
+const luaL_Reg request_methods[] = {
+    {"acquire", acquire},   {"watch", watch},
+    {"release", release},   {"cancel", cancel},
+    {"is_held", is_held},   {"lease", lease},
+    {"token_of", token_of}, {"latch", latch},
+    {"inspect", inspect},   {"force_release", force_release},
+    {"list", list},         {"diagnose", diagnose},
+    {NULL, NULL},
+};

@@ -1,0 +1,89 @@
+/* C values as Lua values, and back. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "binding.h"
+
+int64_t check_int64(lua_State *L, int index) {
+  lua_Number number = luaL_checknumber(L, index);
+  luaL_argcheck(L, number >= 0, index, "negative or NaN");
+  return number >= 0x1p63 ? INT64_MAX : (int64_t)number;
+}
+
+void push_int64(lua_State *L, int64_t number) {
+#if LUA_VERSION_NUM >= 503
+  lua_pushinteger(L, number);
+#else
+  lua_pushnumber(L, (lua_Number)number);
+#endif
+}
+
+int push_failure(lua_State *L, leasedog_outcome outcome, const char *detail) {
+  lua_pushnil(L);
+  lua_pushstring(L, leasedog_outcome_name(outcome));
+  lua_pushstring(L, detail);
+  return 3;
+}
+
+int push_outcome(lua_State *L, leasedog_outcome outcome) {
+  if (outcome != LEASEDOG_OK) return push_failure(L, outcome, leasedog_last_error());
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+int push_closed(lua_State *L) {
+  return push_failure(L, LEASEDOG_CLOSED, leasedog_outcome_text(LEASEDOG_CLOSED));
+}
+
+/* What C marks as unknown, with "" or a number below `least`, Lua leaves nil. */
+
+static void set_text(lua_State *L, const char *field, const char *text) {
+  if (text[0] == '\0') return;
+  lua_pushstring(L, text);
+  lua_setfield(L, -2, field);
+}
+
+static void set_number(lua_State *L, const char *field, int64_t number, int64_t least) {
+  if (number < least) return;
+  push_int64(L, number);
+  lua_setfield(L, -2, field);
+}
+
+static void push_holder(lua_State *L, const leasedog_holder *holder) {
+  char token[24] = "";
+  if (holder->token != 0) (void)snprintf(token, sizeof token, "%" PRIu64, holder->token);
+  lua_createtable(L, 0, 8);
+  set_text(L, "client", holder->client);
+  set_text(L, "id", holder->id);
+  set_text(L, "host", holder->host);
+  set_text(L, "label", holder->label);
+  set_text(L, "token", token);
+  set_number(L, "pid", holder->pid, 1);
+  set_number(L, "age_ms", holder->age_ms, 0);
+  set_number(L, "lease_left_ms", holder->lease_left_ms, 0);
+}
+
+void push_status(lua_State *L, const leasedog_status *status) {
+  lua_createtable(L, 0, 7);
+  lua_pushlstring(L, status->name, status->name_len);
+  lua_setfield(L, -2, "name");
+  set_text(L, "state", status->state);
+  set_text(L, "kind", status->kind);
+  set_number(L, "lease_left_ms", status->lease_left_ms, 0);
+  set_number(L, "waiting", status->waiting, 0);
+  set_number(L, "count", status->count, INT64_MIN);
+  lua_createtable(L, (int)status->holder_count, 0);
+  for (size_t i = 0; i < status->holder_count; i++) {
+    push_holder(L, &status->holders[i]);
+    lua_rawseti(L, -2, (int)i + 1);
+  }
+  lua_setfield(L, -2, "holders");
+}
+
+void push_finding(lua_State *L, const leasedog_finding *finding) {
+  lua_createtable(L, 0, 4);
+  set_text(L, "check", finding->check);
+  set_text(L, "severity", finding->severity);
+  set_text(L, "summary", finding->summary);
+  set_text(L, "advice", finding->advice);
+}

@@ -1,0 +1,193 @@
+-- The engine's methods that take locks.
+local Lock = require "leasedog.lock"
+local check = require "leasedog.check"
+local holdings = require "leasedog.holdings"
+local waiting = require "leasedog.waiting"
+
+---@class leasedog.Engine
+local Engine = require "leasedog.engine"
+
+local MAX_PERMITS = 2 ^ 31 - 1 -- Java's
+
+-- with_lock asks Redis whether the key was still ours, but an outage must not hold its caller up.
+local CONFIRMED_RELEASE = { wait = 1000 }
+
+local OPTIONS = {
+  wait = check.WAIT,
+  lease = check.DURATION,
+  kind = "string",
+  permits = "number",
+  owner = "string",
+  label = "string",
+  on_lost = "function",
+  on_at_risk = "function",
+  on_recovered = "function",
+}
+
+---@param name any
+---@return string|string[] name a copy, if it is a list
+local function check_names(name)
+  if type(name) ~= "table" then
+    check.type(name, "string", "a lock's name")
+    return name
+  end
+  local names, count = {}, 0
+  for _ in pairs(name) do
+    count = count + 1
+    check.type(name[count], "string", "each of a list of names")
+    names[count] = name[count]
+  end
+  return names
+end
+
+---@param loop leasedog.Loop
+---@param name string|string[]
+---@param options leasedog.AcquireOptions
+---@param default_wait_ms number
+---@param held_by? leasedog.Holdings
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function start(loop, name, options, default_wait_ms, held_by)
+  name = check_names(name)
+  local kind, permits, owner, label = options.kind, options.permits, options.owner, options.label
+  local lease_ms
+  local wait_ms, problem = check.wait(options.wait, default_wait_ms)
+  if wait_ms and options.lease then
+    lease_ms, problem = check.duration(options.lease, "lease")
+  end
+  problem = problem
+    or permits and check.whole(permits, "permits", 1, MAX_PERMITS)
+    or check.no_nul(kind, "kind")
+    or check.no_nul(owner, "owner")
+    or check.no_nul(label, "label")
+    or held_by and wait_ms > 0 and holdings.deadlock(held_by, name, options)
+    or nil
+  if problem then
+    return nil, "invalid", problem
+  end
+  local lock = Lock._new(loop, name, options, held_by)
+  local started, outcome, detail =
+    loop:start(lock, "acquire", name, wait_ms, lease_ms, kind, permits, owner, label)
+  return started and lock, outcome, detail
+end
+
+---@param engine leasedog.Engine
+---@param name string|string[]
+---@param options? leasedog.AcquireOptions
+---@param default_wait_ms number
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function acquire(engine, name, options, default_wait_ms)
+  local loop = Engine._loop_of(engine)
+  options = check.options(options, OPTIONS)
+  waiting.check(loop)
+  local lock, outcome, detail = start(loop, name, options, default_wait_ms, waiting.holdings(loop))
+  if lock then
+    lock, outcome, detail = waiting.await(lock, math.huge)
+  end
+  if lock then
+    return lock
+  end
+  return nil, outcome, detail
+end
+
+---Waits for a lock, or for all of a list of names.
+---@param name string|string[]
+---@param options? leasedog.AcquireOptions
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:acquire(name, options)
+  return acquire(self, name, options, math.huge)
+end
+
+---As acquire, with `wait = 0` as the default.
+---@param name string|string[]
+---@param options? leasedog.AcquireOptions
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:try(name, options)
+  return acquire(self, name, options, 0)
+end
+
+---@alias leasedog.AcquireCallback fun(lock?: leasedog.Lock, outcome?: string, detail?: string)
+
+---Never blocks or yields. If it returns the pending lock, `callback` runs exactly once, later.
+---@param name string|string[]
+---@param options? leasedog.AcquireOptions
+---@param callback leasedog.AcquireCallback
+---@return leasedog.Lock? pending
+---@return leasedog.Outcome? outcome
+---@return string? detail
+---@overload fun(self, name: string|string[], callback: leasedog.AcquireCallback): leasedog.Lock?
+function Engine:acquire_async(name, options, callback)
+  local loop = Engine._loop_of(self)
+  options, callback = check.options_and_function(options, callback, OPTIONS)
+  check.type(callback, "function", "the callback")
+  local lock, outcome, detail = start(loop, name, options, math.huge)
+  if not lock then
+    return nil, outcome, detail
+  end
+  waiting.call_back(lock, callback)
+  return lock
+end
+
+---@param lock leasedog.Lock
+---@param succeeded boolean
+---@param ... any the body's results, or its error
+---@return any ...
+local function leave(lock, succeeded, ...)
+  if not succeeded then
+    lock:release()
+    error((...), 0)
+  end
+  local _, outcome, detail = lock:release(CONFIRMED_RELEASE)
+  if outcome == "lost" then
+    return nil, outcome, detail
+  elseif lock._had_lapsed then -- the body released it, too late
+    return nil, "lost", lock._loss or "the lock was lost before it was released"
+  elseif select("#", ...) == 0 then
+    return true
+  end
+  return ...
+end
+
+---Runs `body` under the lock, and releases it even on error. Returns the body's results (true if it
+---has none); or nil, outcome and detail if the lock was refused, or lost meanwhile.
+---@param name string|string[]
+---@param options? leasedog.AcquireOptions
+---@param body fun(lock: leasedog.Lock): ...
+---@return any ...
+---@overload fun(self, name: string|string[], body: fun(lock: leasedog.Lock): ...): ...
+function Engine:with_lock(name, options, body)
+  options, body = check.options_and_function(options, body, OPTIONS)
+  check.type(body, "function", "with_lock's body")
+  local lock, outcome, detail = acquire(self, name, options, math.huge)
+  if not lock then
+    return nil, outcome, detail
+  end
+  return leave(lock, pcall(body, lock))
+end
+
+---Waits to become the leader. `lock:resign()` ends the term.
+---@param name string
+---@param value string what those who ask for the leader are told
+---@param options? leasedog.AcquireOptions
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:campaign(name, value, options)
+  Engine._loop_of(self)
+  check.type(value, "string", "a leader's value")
+  local terms = { kind = "leader", label = value }
+  for key, option in pairs(check.options(options, OPTIONS)) do
+    if terms[key] then
+      check.misuse('campaign sets the option "%s" itself', key)
+    end
+    terms[key] = option
+  end
+  return acquire(self, name, terms, math.huge)
+end

@@ -1,0 +1,218 @@
+-- Checks what users pass. A wrong type or an unknown option is a mistake in the program, and
+-- raises. A bad value may have come from outside it, and gives nil and a sentence.
+local core = require "leasedog.core"
+
+local check = {}
+
+local MAX_EXACT_INTEGER = 2 ^ 53 - 1
+local module_directory = debug.getinfo(1, "S").source:match("^(.*)check[^/]*$")
+
+---@param level integer
+---@return boolean
+local function is_our_frame(level)
+  local frame = debug.getinfo(level + 1, "S")
+  return frame ~= nil and frame.source:match("^(.-)[%w_]+%.lua$") == module_directory
+end
+
+---Raises at the line of the user's code that made the call.
+---@param format string
+---@param ... any
+function check.misuse(format, ...)
+  local level = 2
+  while is_our_frame(level) do
+    level = level + 1
+  end
+  error("leasedog: " .. format:format(...), level)
+end
+
+---@param value any
+---@param expected type
+---@param what string
+function check.type(value, expected, what)
+  if type(value) ~= expected then
+    check.misuse("%s must be a %s, not %s", what, expected, type(value))
+  end
+end
+
+---@param value any
+---@param expected type
+---@param what string
+function check.optional(value, expected, what)
+  if value ~= nil then
+    check.type(value, expected, what)
+  end
+end
+
+---@param a string
+---@param b string
+---@return integer
+local function edit_distance(a, b)
+  local row = {}
+  for j = 0, #b do
+    row[j] = j
+  end
+  for i = 1, #a do
+    local diagonal = row[0]
+    row[0] = i
+    for j = 1, #b do
+      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
+      diagonal, row[j] = row[j], math.min(replaced, row[j] + 1, row[j - 1] + 1)
+    end
+  end
+  return row[#b]
+end
+
+-- What other lock libraries call our options.
+local SYNONYMS = { timeout = "wait", ttl = "lease", exptime = "lease", expiry = "lease" }
+
+---@param key string
+---@param names string[]
+---@return string?
+local function nearest(key, names)
+  local word = key:sub(1, 64):lower():gsub("_?ms$", "")
+  local best, best_distance = nil, 3
+  for _, name in ipairs(names) do
+    local distance = SYNONYMS[word] == name and 1 or edit_distance(word, name)
+    if distance < best_distance then
+      best, best_distance = name, distance
+    end
+  end
+  return best
+end
+
+---@param key any
+---@param schema table<string, string>
+local function unknown_option(key, schema)
+  local names = {}
+  for name in pairs(schema) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  local suggestion = type(key) == "string" and nearest(key, names)
+  local hint = suggestion and ('did you mean "%s"?'):format(suggestion)
+    or "the options are " .. table.concat(names, ", ")
+  check.misuse('unknown option "%s"; %s', tostring(key), hint)
+end
+
+local NO_OPTIONS = {}
+
+---@generic T: table
+---@param options T?
+---@param schema table<string, string> each option's types, such as "number or string"
+---@return T
+function check.options(options, schema)
+  if options == nil then
+    return NO_OPTIONS
+  end
+  check.type(options, "table", "the options")
+  for key, value in pairs(options) do
+    local expected = schema[key]
+    if not expected then
+      unknown_option(key, schema)
+    elseif not expected:find(type(value), 1, true) then
+      check.misuse('option "%s" must be a %s, not %s', key, expected, type(value))
+    end
+  end
+  return options
+end
+
+---For calls that take options and a function: either may be left out, or come first.
+---@param first any
+---@param second any
+---@param schema table<string, string>
+---@return table options
+---@return any callback
+function check.options_and_function(first, second, schema)
+  if type(first) == "function" then
+    first, second = second, first
+  end
+  return check.options(first, schema), second
+end
+
+check.DURATION = "number or string"
+check.WAIT = "number, string or boolean"
+
+---Whole milliseconds, rounded up so that a short wait does not become no wait.
+---@param value leasedog.Duration
+---@param what string
+---@param may_be_endless? boolean
+---@return number? duration_ms
+---@return string? problem
+function check.duration(value, what, may_be_endless)
+  if type(value) == "string" then
+    local duration_ms, _, problem = core.parse_duration(value, 1)
+    return duration_ms, problem and what .. ": " .. problem
+  elseif type(value) ~= "number" then
+    check.misuse("%s must be a %s, not %s", what, check.DURATION, type(value))
+  elseif value >= 0 and value <= MAX_EXACT_INTEGER then
+    return math.ceil(value)
+  elseif value > 0 and may_be_endless then
+    return math.huge
+  end
+  local problem = '%s is %s; give %s milliseconds, or text such as "5s"'
+  local shown = value ~= value and "NaN" or tostring(value)
+  return nil, problem:format(what, shown, value > 0 and "fewer" or "zero or more")
+end
+
+---@param value leasedog.Wait?
+---@param default_ms number
+---@return number? wait_ms
+---@return string? problem
+function check.wait(value, default_ms)
+  if value == nil then
+    return default_ms
+  elseif type(value) == "boolean" then
+    return value and math.huge or 0
+  end
+  return check.duration(value, "wait", true)
+end
+
+---@param value number
+---@param what string
+---@param least integer
+---@param most? number
+---@return string? problem
+function check.whole(value, what, least, most)
+  most = most or MAX_EXACT_INTEGER
+  if not (value >= least and value <= most and value % 1 == 0) then
+    local problem = "%s is %s; give a whole number from %d to %.0f"
+    return problem:format(what, value ~= value and "NaN" or tostring(value), least, most)
+  end
+end
+
+---@param value string|number
+---@param least integer
+---@return number? token
+---@return string? problem
+function check.token(value, least)
+  if type(value) ~= "number" then
+    check.type(value, "string", "a token")
+    if not value:find("^%s*%d+%s*$") then
+      return nil, "a token is a string of decimal digits, as lock:token() gives"
+    end
+  end
+  local token = tonumber(value) --[[@as number]]
+  local problem = check.whole(token, "the token", least)
+  return not problem and token or nil, problem
+end
+
+---C would cut such text short without a word.
+---@param text string?
+---@param what string
+---@return string? problem
+function check.no_nul(text, what)
+  if text and text:find("\0", 1, true) then
+    return what .. " must not contain a NUL byte"
+  end
+end
+
+local FORMATS = { table = true, json = true, prometheus = true }
+
+---@param format any
+function check.format(format)
+  if format ~= nil and not FORMATS[format] then
+    check.misuse('unknown format "%s"; the formats are table, json, prometheus', tostring(format))
+  end
+end
+
+return check

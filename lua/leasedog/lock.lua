@@ -1,0 +1,270 @@
+-- One request for a lock, from the wait to the release.
+local check = require "leasedog.check"
+local core = require "leasedog.core"
+local holdings = require "leasedog.holdings"
+local waiting = require "leasedog.waiting"
+
+---@class leasedog.AcquireOptions
+---@field wait? leasedog.Wait default: for ever
+---@field lease? leasedog.Duration a fixed lease, never renewed
+---@field kind? leasedog.Kind
+---@field permits? integer
+---@field owner? string requests that name the same owner re-enter each other's hold
+---@field label? string shown to anyone who inspects the lock
+---@field on_lost? fun(lock: leasedog.Lock, reason: string, detail: string)
+---@field on_at_risk? fun(lock: leasedog.Lock, reason: string, detail: string)
+---@field on_recovered? fun(lock: leasedog.Lock)
+
+---@class leasedog.ReleaseOptions
+---@field wait? leasedog.Wait how long to wait for Redis's answer; default: not at all
+---@field cooldown? leasedog.Duration how much longer the name stays taken
+
+---@alias leasedog.LockState "waiting"|"refused"|"held"|"at_risk"|"lost"|"released"
+
+---@class leasedog.Lock: leasedog.Request
+---@field _name string|string[]
+---@field _state leasedog.LockState
+---@field _token number
+---@field _terms leasedog.AcquireOptions the options that matter after the request is sent
+---@field _held_by? leasedog.Holdings
+---@field _loss? string the detail of its loss
+---@field _had_lapsed? boolean whether it was already lost when it was released
+local Lock = {}
+Lock.__index = Lock
+
+local NO_TERMS = {}
+local RELEASE_OPTIONS = { wait = check.WAIT, cooldown = check.DURATION }
+
+---Copies, because the caller may reuse its table.
+---@param options leasedog.AcquireOptions
+---@return leasedog.AcquireOptions
+local function terms_of(options)
+  local has_callback = options.on_lost or options.on_at_risk or options.on_recovered
+  if not (has_callback or options.kind or options.owner) then
+    return NO_TERMS
+  end
+  local terms = {}
+  for key, value in pairs(options) do
+    terms[key] = value
+  end
+  return terms
+end
+
+---@param loop leasedog.Loop
+---@param name string|string[]
+---@param options leasedog.AcquireOptions
+---@param held_by? leasedog.Holdings
+---@return leasedog.Lock
+function Lock._new(loop, name, options, held_by)
+  return setmetatable({
+    _loop = loop,
+    _name = name,
+    _state = "waiting",
+    _token = 0,
+    _terms = terms_of(options),
+    _held_by = held_by,
+    _number = nil,
+    _sleeper = nil,
+  }, Lock)
+end
+
+---@param self leasedog.Lock
+---@return boolean
+local function is_granted(self)
+  return self._state == "held" or self._state == "at_risk"
+end
+
+---@param self leasedog.Lock
+local function disown(self)
+  if self._held_by then
+    holdings.remove(self._held_by, self)
+    self._held_by = nil
+  end
+end
+
+---@param token number
+function Lock:_on_acquired(_, _, token)
+  if self._state ~= "waiting" then -- released while the grant was on its way
+    return waiting.answer(self, nil, "cancelled", core.outcomes.cancelled)
+  end
+  self._state, self._token = "held", token
+  if self._held_by then
+    holdings.add(self._held_by, self)
+  end
+  waiting.answer(self, self)
+end
+
+---@param outcome leasedog.Outcome
+---@param detail string
+function Lock:_on_refused(outcome, detail)
+  self._state = "refused"
+  self._loop.handle:release(self._number)
+  waiting.answer(self, nil, outcome, detail)
+end
+
+---@param detail string
+---@param reason string
+function Lock:_on_at_risk(_, detail, reason)
+  if is_granted(self) then
+    self._state = "at_risk"
+    self._loop:call(self._terms.on_at_risk, self, reason, detail)
+  end
+end
+
+function Lock:_on_recovered()
+  if is_granted(self) then
+    self._state = "held"
+    self._loop:call(self._terms.on_recovered, self)
+  end
+end
+
+---Gives the handle back, so that a lost lock costs nothing even if nobody releases it.
+---@param detail string
+---@param reason string
+function Lock:_on_lost(_, detail, reason)
+  self._loss = detail
+  if is_granted(self) then
+    self._state = "lost"
+    disown(self)
+    self._loop.handle:release(self._number)
+  elseif not self._had_lapsed then
+    return
+  end
+  self._loop:call(self._terms.on_lost, self, reason, detail)
+end
+
+---@param outcome? leasedog.Outcome
+---@param detail? string
+function Lock:_on_released(outcome, detail)
+  self._loop:forget(self)
+  if outcome then
+    return waiting.answer(self, nil, outcome, detail)
+  end
+  waiting.answer(self, true)
+end
+
+function Lock:_abandon()
+  self:release()
+end
+
+---No I/O. It reads the clock, so it is right after any stall.
+---@return boolean
+function Lock:is_held()
+  return is_granted(self) and self._loop.handle:is_held(self._number)
+end
+
+---@return leasedog.LockState
+function Lock:state()
+  return is_granted(self) and not self:is_held() and "lost" or self._state
+end
+
+---@return string name for a group, its first
+function Lock:name()
+  local name = self._name
+  return type(name) == "table" and name[1] or name --[[@as string]]
+end
+
+---The fencing token, for comparing. Nil before the grant.
+---@param name? string one name of a group, while the group is held
+---@return number?
+function Lock:token_number(name)
+  check.optional(name, "string", "a name")
+  local token = self._token
+  if name and name ~= self:name() then
+    token = self._number and self._loop.handle:token_of(self._number, name) or 0
+  end
+  return token ~= 0 and token or nil
+end
+
+---The fencing token in decimal, for storing and printing. Nil before the grant.
+---@param name? string one name of a group, while the group is held
+---@return string?
+function Lock:token(name)
+  local token = self:token_number(name)
+  return token and ("%.0f"):format(token)
+end
+
+---@return number lease_left_ms until is_held() turns false, unless the lock is renewed
+function Lock:lease_left_ms()
+  local deadline_us = is_granted(self) and self._loop.handle:lease(self._number) or 0
+  return math.max(0, math.floor(deadline_us / 1000 - core.now_ms()))
+end
+
+---@return number lease_ms of the latest grant or renewal; 0 unless the lock is held
+function Lock:lease_ms()
+  return self:is_held() and select(2, self._loop.handle:lease(self._number)) or 0
+end
+
+---Ends the wait with "cancelled". Does nothing once the outcome is decided.
+function Lock:cancel()
+  if self._state == "waiting" then
+    self._loop.handle:cancel(self._number)
+  end
+end
+
+---@param self leasedog.Lock
+---@param cooldown_ms? number
+---@return true? released
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function give_back(self, cooldown_ms)
+  local state, was_held = self._state, self:is_held()
+  if state == "released" or state == "refused" then
+    return nil, "not_held", core.outcomes.not_held
+  elseif state ~= "lost" then
+    local accepted, outcome, detail = self._loop.handle:release(self._number, cooldown_ms)
+    if not accepted then
+      return nil, outcome, detail
+    end
+  end
+  self._state = "released"
+  disown(self)
+  if was_held then
+    return true
+  elseif state == "waiting" then
+    return nil, "not_held", "the lock was not held yet; its wait is cancelled"
+  end
+  self._had_lapsed = true
+  return nil, "lost", self._loss or core.outcomes.lost
+end
+
+---Without `wait` it never blocks or yields, and answers from what the engine knows.
+---@param options? leasedog.ReleaseOptions
+---@return true? released
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Lock:release(options)
+  if getmetatable(self) ~= Lock then
+    check.misuse("call it with a colon: lock:release()")
+  end
+  options = check.options(options, RELEASE_OPTIONS)
+  local cooldown_ms
+  local wait_ms, problem = check.wait(options.wait, 0)
+  if wait_ms and options.cooldown then
+    cooldown_ms, problem = check.duration(options.cooldown, "cooldown")
+  end
+  if problem then
+    return nil, "invalid", problem
+  elseif wait_ms == 0 then
+    return give_back(self, cooldown_ms)
+  end
+  waiting.check(self._loop)
+  local released, outcome, detail = give_back(self, cooldown_ms)
+  if released then
+    released, outcome, detail = waiting.await(self, wait_ms --[[@as number]])
+  end
+  if released or outcome then
+    return released, outcome, detail
+  end
+  return nil, "unavailable", "Redis has not answered yet; the release goes on in the background"
+end
+
+Lock.resign = Lock.release
+Lock.__close = Lock._abandon
+
+---@return string
+function Lock:__tostring()
+  return ('lock "%s" (%s)'):format(self:name():gsub("%c", "?"), self:state())
+end
+
+return Lock

@@ -1,0 +1,209 @@
+-- An engine's requests in flight, and the turn that hands each its events.
+local Timers = require "leasedog.timers"
+local core = require "leasedog.core"
+
+local VALUES_PER_EVENT = 5
+local MAX_ERRORS_SHOWN = 10
+
+---What the binding's events are addressed to. Its metatable has a method for each type of event.
+---@class leasedog.Request
+---@field _loop leasedog.Loop
+---@field _number? integer its number in the binding, until its last event
+---@field _sleeper? leasedog.Sleeper who waits for it
+
+---@class leasedog.Loop
+---@field handle any the binding's engine
+---@field queue table events from the binding; queue[0] is the index of the last value
+---@field taken integer how many of the queue's values have been handled
+---@field requests table<integer, any>
+---@field free_numbers integer[]
+---@field free_count integer
+---@field highest_number integer
+---@field timers leasedog.Timers
+---@field errors { count: integer, [integer]: any }
+---@field unfinished integer tasks, observers and requests with a callback: what run() waits for
+---@field script leasedog.Holdings
+---@field task? leasedog.Task the one that is running
+---@field dispatcher? thread|true who is inside a turn
+---@field is_closed? boolean
+---@field host? leasedog.Host
+---@field on_error? fun(error: any)
+local Loop = {}
+Loop.__index = Loop
+
+---@param handle any
+---@param options leasedog.ConnectOptions
+---@return leasedog.Loop
+function Loop.new(handle, options)
+  local self = setmetatable({
+    handle = handle,
+    queue = { [0] = 0 },
+    taken = 0,
+    requests = {},
+    free_numbers = {},
+    free_count = 0,
+    highest_number = 0,
+    timers = Timers.new(),
+    errors = { count = 0 },
+    unfinished = 0,
+    script = {},
+    host = options.host,
+    on_error = options.on_error,
+  }, Loop)
+  local log = options.log
+  self.requests[0] = {
+    _on_notice = function(_, _, message, notice)
+      self:call(log, notice, message)
+    end,
+  }
+  return self
+end
+
+---Starts `request` with one of the binding's methods.
+---@param request leasedog.Request
+---@param method string
+---@param ... any
+---@return true? started
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Loop:start(request, method, ...)
+  local number = self.free_numbers[self.free_count]
+  if number then
+    self.free_count = self.free_count - 1
+  else
+    number = self.highest_number + 1
+    self.highest_number = number
+  end
+  self.requests[number], request._number = request, number
+  local started, outcome, detail = self.handle[method](self.handle, number, ...)
+  if not started then
+    self:forget(request)
+  end
+  return started, outcome, detail
+end
+
+---@param request leasedog.Request one that has had its last event
+function Loop:forget(request)
+  local number = request._number --[[@as integer]]
+  self.free_count = self.free_count + 1
+  self.free_numbers[self.free_count] = number
+  self.requests[number], request._number = false, nil
+end
+
+---Keeps an error from a callback or a task until the turn is over.
+---@param problem any
+function Loop:report(problem)
+  if self.on_error then
+    local is_handled, handler_problem = xpcall(self.on_error, debug.traceback, problem)
+    if is_handled then
+      return
+    end
+    problem = ("%s\non_error failed too: %s"):format(tostring(problem), tostring(handler_problem))
+  end
+  local errors = self.errors
+  errors.count = errors.count + 1
+  if errors.count <= MAX_ERRORS_SHOWN then
+    errors[errors.count] = problem
+  end
+end
+
+---Runs a user's callback.
+---@param callback? function
+---@param ... any
+function Loop:call(callback, ...)
+  if callback then
+    local succeeded, problem = xpcall(callback, debug.traceback, ...)
+    if not succeeded then
+      self:report(problem)
+    end
+  end
+end
+
+---@param self leasedog.Loop
+local function raise_errors(self)
+  local errors = self.errors
+  self.errors = { count = 0 }
+  if errors.count == 1 then
+    error(errors[1], 0)
+  end
+  local lines = { ("%d callbacks or tasks failed:"):format(errors.count) }
+  for index = 1, math.min(errors.count, MAX_ERRORS_SHOWN) do
+    lines[index + 1] = tostring(errors[index])
+  end
+  error(table.concat(lines, "\n"), 0)
+end
+
+local HANDLERS = setmetatable({}, {
+  __index = function(handlers, event)
+    handlers[event] = "_on_" .. event
+    return handlers[event]
+  end,
+})
+
+---@param self leasedog.Loop
+---@return integer count
+local function handle_events(self)
+  local queue, count = self.queue, 0
+  while self.taken < queue[0] do
+    local at = self.taken
+    self.taken, count = at + VALUES_PER_EVENT, count + 1
+    local request, value = self.requests[queue[at + 1]], queue[at + 5]
+    queue[at + 5] = false
+    request[HANDLERS[queue[at + 2]]](request, queue[at + 3], queue[at + 4], value)
+  end
+  queue[0], self.taken = 0, 0
+  return count
+end
+
+---@param self leasedog.Loop
+---@param max_events number
+---@return integer count
+local function take_turn(self, max_events)
+  self.handle:dispatch(self.queue, max_events)
+  local count = handle_events(self)
+  if self.timers.count > 0 then
+    count = count + self.timers:fire_due(core.now_ms(), max_events - count)
+  end
+  if self.is_closed then -- perhaps by a timer's task, just now
+    count = count + handle_events(self) + self.timers:fire_due(math.huge, math.huge)
+  end
+  return count
+end
+
+---Runs what is due, then raises the errors of the callbacks and tasks that ran.
+---@param max_events number
+---@return integer count
+function Loop:turn(max_events)
+  if self.dispatcher then
+    return 0
+  end
+  self.dispatcher = coroutine.running() or true
+  local succeeded, result = pcall(take_turn, self, max_events)
+  self.dispatcher, self.task = nil, nil
+  if not succeeded then
+    self:report(result) -- Ctrl-C, or no memory
+  end
+  if self.errors.count > 0 then
+    raise_errors(self)
+  end
+  return succeeded and result or 0
+end
+
+---@return number timeout_ms until a turn has work that the descriptor will not announce
+function Loop:timeout_ms()
+  if self.taken < self.queue[0] then
+    return 0
+  end
+  return self.timers.count == 0 and math.huge
+    or math.max(0, math.ceil(self.timers:next_due_ms() - core.now_ms()))
+end
+
+function Loop:close()
+  if not self.is_closed then
+    self.is_closed = true
+    self.handle:close(self.queue)
+    self:turn(0)
+  end
+end
+
+return Loop

@@ -1,0 +1,144 @@
+-- The engine's methods that look at Redis. Each waits, unless it is given a callback.
+local Query = require "leasedog.query"
+local check = require "leasedog.check"
+local waiting = require "leasedog.waiting"
+
+---@class leasedog.Engine
+local Engine = require "leasedog.engine"
+
+---A field that Redis does not show is nil.
+---@class leasedog.Holder
+---@field client "leasedog"|"redisson"
+---@field id string
+---@field host? string
+---@field pid? integer
+---@field label? string
+---@field token? string
+---@field age_ms? integer
+---@field lease_left_ms? integer
+
+---@class leasedog.Status
+---@field name string
+---@field state "free"|"held"|"cooldown"|"foreign"|"data"
+---@field kind? leasedog.Kind|"latch"
+---@field lease_left_ms? integer
+---@field waiting? integer processes that wait
+---@field count integer free permits, or a latch's count
+---@field holders leasedog.Holder[]
+
+---@class leasedog.Finding
+---@field check string
+---@field severity "ok"|"warning"|"problem"
+---@field summary string
+---@field advice? string
+
+local FORCE_OPTIONS = { token = "string or number" }
+
+---@param name string
+---@param callback? leasedog.Callback
+---@return leasedog.Status? status
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:inspect(name, callback)
+  local query = Query._new(Engine._loop_of(self))
+  check.type(name, "string", "a lock's name")
+  return query:_ask(callback, "inspect", name)
+end
+
+---Takes the lock from its holders; with `token`, only from the holder of that token.
+---@param name string
+---@param options? { token?: string|number }
+---@param callback? leasedog.Callback
+---@return leasedog.Status? removed
+---@return leasedog.Outcome? outcome
+---@return string? detail
+---@return leasedog.Status? current after "busy"
+function Engine:force_release(name, options, callback)
+  local query = Query._new(Engine._loop_of(self))
+  check.type(name, "string", "a lock's name")
+  options, callback = check.options_and_function(options, callback, FORCE_OPTIONS)
+  local token, problem = 0, nil ---@type number?, string?
+  if options.token then
+    token, problem = check.token(options.token, 1)
+  end
+  if not token then
+    return nil, "invalid", problem
+  end
+  return query:_ask(callback, "force_release", name, token)
+end
+
+---@param engine leasedog.Engine
+---@param glob? string
+---@return leasedog.Query
+local function new_listing(engine, glob)
+  local query = Query._new(Engine._loop_of(engine))
+  check.optional(glob, "string", "a glob")
+  query._statuses = {}
+  return query
+end
+
+---Every lock whose name matches, in no order.
+---@param glob? string
+---@param callback? leasedog.Callback
+---@return leasedog.Status[]? locks
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:list(glob, callback)
+  return new_listing(self, glob):_ask(callback, "list", glob)
+end
+
+---@param query leasedog.Query
+---@param visit fun(status: leasedog.Status): boolean?
+---@return integer count
+local function visit_pages(query, visit)
+  local count = 0
+  while query._number or query._statuses[1] do
+    if not query._statuses[1] then
+      waiting.await(query, math.huge)
+    end
+    local statuses = query._statuses --[[@as leasedog.Status[] ]]
+    query._statuses = {}
+    for _, status in ipairs(statuses) do
+      count = count + 1
+      if visit(status) == false then
+        return count
+      end
+    end
+  end
+  return count
+end
+
+---As list, but hands each lock to `visit` as it is found. `visit` may wait, and may return false to
+---stop.
+---@param glob? string
+---@param visit fun(status: leasedog.Status): boolean?
+---@return integer? count
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:scan(glob, visit)
+  local query = new_listing(self, glob)
+  check.type(visit, "function", "scan's visitor")
+  waiting.check(query._loop)
+  query._is_streaming = true
+  local started, outcome, detail = query._loop:start(query, "list", glob)
+  if not started then
+    return nil, outcome, detail
+  end
+  local succeeded, result = pcall(visit_pages, query, visit)
+  query:cancel()
+  if not succeeded then
+    error(result, 0)
+  elseif query._failure then
+    return nil, query._failure[1], query._failure[2]
+  end
+  return result
+end
+
+---Checks whether this Redis is a safe place for locks.
+---@param callback? leasedog.Callback
+---@return leasedog.Finding[]? findings
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:diagnose(callback)
+  return Query._new(Engine._loop_of(self)):_ask(callback, "diagnose")
+end

@@ -1,0 +1,169 @@
+-- The three ways to wait for a request: a script blocks, a task yields, and a host such as nginx
+-- brings its own.
+local check = require "leasedog.check"
+local core = require "leasedog.core"
+
+local waiting = {}
+
+-- Lua notices Ctrl-C only between C calls.
+waiting.SLICE_MS = 50
+waiting.EVENTS_PER_TURN = 1024
+
+---@class leasedog.Sleeper
+---@field wake fun(self: any, ...): boolean? false if nobody is there any more
+
+---A scheduler that suspends its own coroutines, and calls `engine:dispatch()`.
+---@class leasedog.Host
+---@field obstacle fun(): string? why the running code cannot wait, if it cannot
+---@field new_signal fun(): leasedog.Signal
+
+---@class leasedog.Signal
+---@field wait fun(self: any, timeout_ms: number) until notify() or the timeout, maybe math.huge
+---@field notify fun(self: any): boolean false if the coroutine that waited has been killed
+
+---Keeps the answer for a script or a host's coroutine to pick up.
+---@class leasedog.Mailbox: leasedog.Sleeper
+---@field signal? leasedog.Signal
+---@field is_full? boolean
+---@field [integer] any
+local Mailbox = {}
+Mailbox.__index = Mailbox
+
+---@return boolean is_awaited
+function Mailbox:wake(value, outcome, detail, extra)
+  self.is_full, self[1], self[2], self[3], self[4] = true, value, outcome, detail, extra
+  return not self.signal or self.signal:notify()
+end
+
+---@param loop leasedog.Loop
+---@return string? obstacle
+local function find_obstacle(loop)
+  local task, thread = loop.task, coroutine.running()
+  if task then
+    if thread ~= task.thread then
+      return "in a coroutine that a task made; use engine:spawn for it"
+    elseif not coroutine.isyieldable() then -- luacheck: ignore 143
+      return "here: a task cannot yield across a C function, such as table.sort or string.gsub"
+    end
+  elseif loop.dispatcher and (not loop.host or loop.dispatcher == (thread or true)) then
+    return "inside a callback; start a task, or use the call's callback form"
+  elseif loop.host then
+    return loop.host.obstacle()
+  end
+end
+
+---Raises unless the running code can wait. Call it before starting anything, so that the result does
+---not depend on whether the lock happens to be free.
+---@param loop leasedog.Loop
+function waiting.check(loop)
+  local obstacle = find_obstacle(loop)
+  if obstacle then
+    check.misuse("cannot wait %s", obstacle)
+  end
+end
+
+local held_by_thread = setmetatable({}, { __mode = "k" })
+
+---@param loop leasedog.Loop
+---@return leasedog.Holdings held what the running script, task or host's coroutine holds
+function waiting.holdings(loop)
+  if not loop.host then
+    return loop.task and loop.task.held or loop.script
+  end
+  local thread = coroutine.running()
+  held_by_thread[thread] = held_by_thread[thread] or {}
+  held_by_thread[thread][loop] = held_by_thread[thread][loop] or {}
+  return held_by_thread[thread][loop]
+end
+
+---Blocks for one slice at most, and takes a turn.
+---@param loop leasedog.Loop
+---@param limit_ms number
+function waiting.step(loop, limit_ms)
+  local timeout_ms = math.min(waiting.SLICE_MS, limit_ms, loop:timeout_ms())
+  if timeout_ms > 0 then
+    local _, outcome, detail = loop.handle:await_events(timeout_ms)
+    if outcome == "invalid" then -- after a fork no event will ever come
+      check.misuse("%s", detail)
+    end
+  end
+  loop:turn(waiting.EVENTS_PER_TURN)
+end
+
+---@param loop leasedog.Loop
+---@param mailbox leasedog.Mailbox
+---@param timeout_ms number
+local function block(loop, mailbox, timeout_ms)
+  local deadline_ms = timeout_ms ~= math.huge and core.now_ms() + timeout_ms
+  repeat
+    waiting.step(loop, timeout_ms)
+    if deadline_ms then
+      timeout_ms = math.ceil(deadline_ms - core.now_ms())
+    end
+  until mailbox.is_full or timeout_ms <= 0 or loop.is_closed
+end
+
+---@param request leasedog.Request
+---@param ... any
+---@return any ...
+local function stop_sleeping(request, ...)
+  request._sleeper = nil
+  return ...
+end
+
+---Waits for waiting.answer(request, ...), and returns those values; or nothing, after the timeout.
+---If an error unwinds through the wait, the request is abandoned.
+---@param request leasedog.Request|{ _abandon: function }
+---@param timeout_ms number
+---@return any ...
+function waiting.await(request, timeout_ms)
+  local loop = request._loop
+  local task = loop.task
+  if task then
+    request._sleeper = task
+    return stop_sleeping(request, task:park(timeout_ms))
+  end
+  local signal = loop.host and loop.host.new_signal()
+  local mailbox = setmetatable({ nil, nil, nil, nil, is_full = false, signal = signal }, Mailbox)
+  request._sleeper = mailbox
+  local succeeded, problem
+  if signal then
+    succeeded, problem = pcall(signal.wait, signal, timeout_ms)
+  else
+    succeeded, problem = pcall(block, loop, mailbox, timeout_ms)
+  end
+  request._sleeper = nil
+  if not succeeded then
+    request:_abandon()
+    error(problem, 0)
+  end
+  return mailbox[1], mailbox[2], mailbox[3], mailbox[4]
+end
+
+---Has `callback` take the request's answer, in place of a wait.
+---@param request leasedog.Request
+---@param callback function
+function waiting.call_back(request, callback)
+  local loop = request._loop
+  loop.unfinished = loop.unfinished + 1
+  request._sleeper = {
+    wake = function(_, ...)
+      loop.unfinished = loop.unfinished - 1
+      loop:call(callback, ...)
+    end,
+  }
+end
+
+---@param request leasedog.Request|{ _abandon: function }
+---@param ... any
+function waiting.answer(request, ...)
+  local sleeper = request._sleeper
+  if sleeper then
+    request._sleeper = nil
+    if sleeper:wake(...) == false then
+      request:_abandon()
+    end
+  end
+end
+
+return waiting

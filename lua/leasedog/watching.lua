@@ -1,0 +1,260 @@
+-- Waiting without acquiring: for a release, for a change of leader, for a latch.
+local Query = require "leasedog.query"
+local check = require "leasedog.check"
+local core = require "leasedog.core"
+local holdings = require "leasedog.holdings"
+local waiting = require "leasedog.waiting"
+
+---@class leasedog.Engine
+local Engine = require "leasedog.engine"
+
+---@alias leasedog.WaitOptions { wait?: leasedog.Wait }
+
+local OPTIONS = { wait = check.WAIT }
+local OBSERVER_RETRY_MS = 250
+
+local function always_true()
+  return true
+end
+
+---@param token number
+---@return string
+local function in_decimal(token)
+  return ("%.0f"):format(token)
+end
+
+---@param loop leasedog.Loop
+---@param subject "release"|"holder"|"latch"
+---@param name string
+---@param options? leasedog.WaitOptions
+---@param callback? leasedog.Callback
+---@param known_token? number
+---@return any ...
+local function watch(loop, subject, name, options, callback, known_token)
+  check.type(name, "string", "a name")
+  options, callback = check.options_and_function(options, callback, OPTIONS)
+  local wait_ms, problem = check.wait(options.wait, math.huge)
+  if wait_ms and wait_ms > 0 and subject == "release" and not callback then
+    problem = holdings.deadlock(waiting.holdings(loop), name, {})
+  end
+  if problem then
+    return nil, "invalid", problem
+  end
+  local query = Query._new(loop, known_token and in_decimal or always_true)
+  return query:_ask(callback, "watch", name, wait_ms, subject, known_token)
+end
+
+---Waits until nobody holds `name`.
+---@param name string
+---@param options? leasedog.WaitOptions
+---@param callback? leasedog.Callback
+---@return true? is_free
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:wait_for_release(name, options, callback)
+  return watch(Engine._loop_of(self), "release", name, options, callback)
+end
+
+---Waits until the holder's token is not `known_token`. "0" stands for nobody.
+---@param name string
+---@param known_token string|number|nil nil is "0"
+---@param options? leasedog.WaitOptions
+---@param callback? leasedog.Callback
+---@return string? token
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:wait_for_change(name, known_token, options, callback)
+  local loop = Engine._loop_of(self)
+  local token, problem = check.token(known_token or 0, 0)
+  if not token then
+    return nil, "invalid", problem
+  end
+  return watch(loop, "holder", name, options, callback, token)
+end
+
+---@class leasedog.Leader: leasedog.Holder
+---@field value string
+
+---@param status leasedog.Status
+---@return leasedog.Leader? leader
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function leader_of(status)
+  local leader = status.holders[1] --[[@as leasedog.Leader?]]
+  if status.state == "data" then
+    return nil, "conflict", core.outcomes.conflict
+  elseif status.state ~= "held" or not leader then
+    return nil, "not_held", "there is no leader"
+  end
+  leader.value = leader.label or ""
+  return leader
+end
+
+---@param name string
+---@param callback? leasedog.Callback
+---@return leasedog.Leader? leader
+---@return leasedog.Outcome? outcome "not_held" while there is none
+---@return string? detail
+function Engine:leader(name, callback)
+  local query = Query._new(Engine._loop_of(self), leader_of)
+  check.type(name, "string", "a name")
+  return query:_ask(callback, "inspect", name)
+end
+
+---Reads the leader, waits for a change, and repeats. As a timer, it retries after a failure.
+---@class leasedog.Observer: leasedog.Timer
+---@field package engine leasedog.Engine
+---@field package name string
+---@field package callback? leasedog.Callback nil once it has ended
+---@field package seen? string the token or outcome that was reported last
+---@field package query? any
+local Observer = {}
+Observer.__index = Observer
+
+function Observer:cancel()
+  if self.callback then
+    local loop = self.engine._loop
+    self.callback, loop.unfinished = nil, loop.unfinished - 1
+    loop.timers:remove(self)
+    if self.query then
+      self.query:cancel()
+    end
+  end
+end
+
+---@param self leasedog.Observer
+---@param leader? leasedog.Leader
+---@param outcome? leasedog.Outcome
+---@param detail? string
+local function tell(self, leader, outcome, detail)
+  local news = leader and (leader.token or leader.id) or outcome
+  if news ~= self.seen then
+    self.seen = news
+    self.engine._loop:call(self.callback, leader, outcome, detail)
+  end
+end
+
+---@param self leasedog.Observer
+---@param outcome? leasedog.Outcome
+---@param detail? string
+local function stumble(self, outcome, detail)
+  tell(self, nil, outcome, detail)
+  if outcome == "closed" then
+    self:cancel()
+  elseif self.callback then
+    self.engine._loop.timers:add(self, core.now_ms() + OBSERVER_RETRY_MS)
+  end
+end
+
+---@param self leasedog.Observer
+---@param query any
+---@param ... any
+local function follow(self, query, ...)
+  self.query = query
+  if not query then
+    stumble(self, ...)
+  end
+end
+
+---@param self leasedog.Observer
+---@param leader? leasedog.Leader
+---@param outcome? leasedog.Outcome
+---@param detail? string
+local function on_read(self, leader, outcome, detail)
+  if not leader and outcome ~= "not_held" then
+    return stumble(self, outcome, detail)
+  end
+  local token = leader and leader.token
+  tell(self, leader, outcome, detail)
+  local function on_change(changed, ...)
+    if not changed then
+      stumble(self, ...)
+    elseif self.callback then
+      self:fire()
+    end
+  end
+  if self.callback then
+    follow(self, self.engine:wait_for_change(self.name, token, nil, on_change))
+  end
+end
+
+---@param self leasedog.Observer
+---@return any ...
+local function read(self)
+  return self.engine:leader(self.name, function(...)
+    on_read(self, ...)
+  end)
+end
+
+function Observer:fire()
+  follow(self, read(self))
+end
+
+---Calls `callback` with what engine:leader(name) returns: soon, and then whenever that changes.
+---@param name string
+---@param callback fun(leader?: leasedog.Leader, outcome?: leasedog.Outcome, detail?: string)
+---@return leasedog.Observer? observer
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:observe(name, callback)
+  local loop = Engine._loop_of(self)
+  check.type(callback, "function", "the callback")
+  local observer = setmetatable({ engine = self, name = name, callback = callback }, Observer)
+  local query, outcome, detail = read(observer)
+  if not query then
+    return nil, outcome, detail
+  end
+  loop.unfinished = loop.unfinished + 1
+  return observer
+end
+
+---A count-down latch. All but wait() return the count that is left.
+---@class leasedog.Latch
+---@field package loop leasedog.Loop
+---@field package name string
+local Latch = {}
+Latch.__index = Latch
+
+---@param name string
+---@return leasedog.Latch
+function Engine:latch(name)
+  local loop = Engine._loop_of(self)
+  check.type(name, "string", "a latch's name")
+  return setmetatable({ loop = loop, name = name }, Latch)
+end
+
+---@param action string
+---@return fun(self: leasedog.Latch, callback?: leasedog.Callback): integer?, string?, string?
+local function latch_method(action)
+  return function(self, callback)
+    return Query._new(self.loop):_ask(callback, "latch", self.name, action, 0)
+  end
+end
+
+Latch.count = latch_method("read")
+Latch.count_down = latch_method("count_down")
+Latch.delete = latch_method("delete")
+
+---@param count integer
+---@param callback? leasedog.Callback
+---@return integer? count
+---@return leasedog.Outcome? outcome "busy" if it is still counting
+---@return string? detail
+function Latch:set(count, callback)
+  check.type(count, "number", "a latch's count")
+  local problem = check.whole(count, "the count", 1)
+  if problem then
+    return nil, "invalid", problem
+  end
+  return Query._new(self.loop):_ask(callback, "latch", self.name, "set", count)
+end
+
+---Waits until the count is zero.
+---@param options? leasedog.WaitOptions
+---@param callback? leasedog.Callback
+---@return true? is_open
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Latch:wait(options, callback)
+  return watch(self.loop, "latch", self.name, options, callback)
+end
