@@ -52,8 +52,8 @@ local function find_obstacle(loop)
   end
 end
 
----Raises unless the running code can wait. Call it before starting anything, so that the result does
----not depend on whether the lock happens to be free.
+---Raises unless the running code can wait. Call it before starting anything, so that the result
+---does not depend on whether the lock happens to be free.
 ---@param loop leasedog.Loop
 function waiting.check(loop)
   local obstacle = find_obstacle(loop)
