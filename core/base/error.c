@@ -21,15 +21,17 @@ leasedog_outcome fail(leasedog_outcome outcome, const char *format, ...) {
 
 leasedog_outcome fail_out_of_memory(void) { return fail(LEASEDOG_EXHAUSTED, "out of memory"); }
 
+bool is_control_character(int32_t code) {
+  utf8proc_category_t category = utf8proc_category(code);
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
+         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+}
+
 /* The length of the character at `bytes` if a terminal shows it as text, else 0. */
 static size_t text_character_len(const char *bytes, size_t len) {
   utf8proc_int32_t code = 0;
   utf8proc_ssize_t used = utf8proc_iterate((const uint8_t *)bytes, (utf8proc_ssize_t)len, &code);
-  if (used <= 0) return 0;
-  utf8proc_category_t category = utf8proc_category(code);
-  bool is_control = category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CF ||
-                    category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
-  return is_control ? 0 : (size_t)used;
+  return used <= 0 || is_control_character(code) ? 0 : (size_t)used;
 }
 
 const char *printable(char *out, size_t out_size, const char *bytes, size_t len) {

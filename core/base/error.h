@@ -11,6 +11,9 @@ __attribute__((format(printf, 2, 3))) leasedog_outcome fail(leasedog_outcome out
 
 leasedog_outcome fail_out_of_memory(void);
 
+/* Whether a terminal may act on this Unicode character rather than show it. */
+bool is_control_character(int32_t code);
+
 /* Writes `bytes` as one printable line: control bytes and broken UTF-8 become \xNN, and what does
  * not fit becomes "...". `out_size` is at least 8. Returns `out`. */
 const char *printable(char *out, size_t out_size, const char *bytes, size_t len);
