@@ -16,7 +16,7 @@ TEST_ENV = env $(addprefix -u ,$(filter LEASEDOG_%,$(.VARIABLES))) -u MAKEFLAGS 
   $(if $(SANITIZER_RUNTIME),TEST_PRELOAD=$(shell $(CC) -print-file-name=$(SANITIZER_RUNTIME)))
 
 .PHONY: test test-programs
-test-programs: $(TEST_PROGRAMS)
+test-programs: $(TEST_PROGRAMS) $(BUILD)/tests/shifted_clock.so
 
 test: all test-programs
 	@$(TEST_ENV) $(LUAJIT) tests/support/run_specs.lua $(TEST_JOBS) '$(FILTER)' \
@@ -26,3 +26,8 @@ test: all test-programs
 $(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(BUILD)/libleasedog.a
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(BUILD)/libleasedog.a $(LIBRARY_LIBS) $(TEST_LIBS) -o $@
+
+# Never sanitized, since Redis loads it too.
+$(BUILD)/tests/shifted_clock.so: tests/support/shifted_clock.c | packages
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CPPFLAGS) $(WARNING_FLAGS) $(CFLAGS) -fPIC -shared $< -o $@

@@ -34,6 +34,7 @@ local support = {
   start_redis = require("support.redis_server").start,
   connect_redis = require("support.redis_client").connect,
   start_proxy = require("support.proxy").start,
+  new_wall_clock = require("support.wall_clock").new,
 }
 
 -- Each runs a child to its end and returns { status, signal, stdout, stderr }.

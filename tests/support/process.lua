@@ -78,16 +78,15 @@ function process.spawn(argv, options)
   return self
 end
 
--- Runs a Lua file that can load leasedog and this library. Options: those of spawn, args, and
--- preload (one more library for LD_PRELOAD).
+-- Runs a Lua file that can load leasedog and this library. Options: those of spawn, and args.
 function process.spawn_lua_file(path, options)
   options = options or {}
   local env = {}
   for name, value in pairs(options.env or {}) do
     env[name] = value
   end
-  if SANITIZER_PRELOAD or options.preload then
-    env.LD_PRELOAD = (SANITIZER_PRELOAD or "") .. " " .. (options.preload or "")
+  if SANITIZER_PRELOAD then
+    env.LD_PRELOAD = SANITIZER_PRELOAD .. " " .. (env.LD_PRELOAD or "")
   end
   local argv = { paths.luajit, "-e", "io.stdout:setvbuf 'line'", path, unpack(options.args or {}) }
   return process.spawn(argv, setmetatable({ env = env }, { __index = options }))

@@ -44,6 +44,14 @@ describe("the test support", function()
     assert.same({ "message", "news", text }, subscriber:receive())
   end)
 
+  it("steps the wall clock of Redis and of a child", function()
+    local clock = support.new_wall_clock()
+    local redis = support.start_redis { env = clock.env }
+    clock:step(3600)
+    assert.near(os.time() + 3600, tonumber(redis:call("TIME")[1]), 60)
+    assert.near(os.time() + 3600, tonumber(support.run_lua("print(os.time())", clock).stdout), 60)
+  end)
+
   describe("proxy", function()
     local redis, proxy, client
 
