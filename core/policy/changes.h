@@ -1,0 +1,20 @@
+/* Changing the policy of a keeper. Compiling needs no keeper, so it can stay off the loop side. */
+#pragma once
+
+#include "policy/keeper.h"
+#include "policy/layers.h"
+
+/* How messages name a policy that was given as text. */
+#define TEXT_ORIGIN "policy source"
+
+/* Any thread may make these two calls. */
+uint64_t policy_keeper_seed(const policy_keeper *keeper);
+/* A policy that sets only `field`, whose key it gives. `value` is a duration or Lua. */
+leasedog_outcome policy_compile_override(const char *field, const char *value, uint64_t seed,
+                                         int *key, policy **compiled);
+
+/* Each takes over `next` whatever the outcome: OK, BAD_POLICY or EXHAUSTED. */
+leasedog_outcome policy_keeper_load(policy_keeper *keeper, policy *next);
+leasedog_outcome policy_keeper_override(policy_keeper *keeper, int key, policy *next);
+
+const layers *policy_keeper_layers(const policy_keeper *keeper);

@@ -1,0 +1,52 @@
+/* One version of a policy: its source, compiled and checked. It needs no engine, so any thread may
+ * make one. */
+#pragma once
+
+#include "base/table.h"
+#include "policy/fields.h"
+#include "policy/source.h"
+
+typedef enum setting_form { SETTING_UNSET, SETTING_CONSTANT, SETTING_FUNCTION } setting_form;
+
+/* One field of one rule. */
+typedef struct setting {
+  setting_form form;
+  double value; /* the constant; or the function's last good result, 0 before there is one */
+  int function_ref;
+  int line; /* 0 if unknown */
+  struct policy *owner;
+  bool has_reported_fault;
+  uint64_t failing_turn; /* the latest turn in which the function failed */
+  int64_t wasted_us;     /* by its failures in that turn */
+} setting;
+
+typedef struct rule {
+  char *match; /* NULL for the top level of a policy */
+  size_t match_len;
+  int line;
+  setting settings[POLICY_FIELD_COUNT];
+  table_node by_prefix;
+} rule;
+
+typedef struct rule_set {
+  rule *items;
+  size_t count;
+  unsigned fields;       /* the POLICY_BITs that any rule sets */
+  table by_prefix;       /* of the glob's literal start */
+  uint16_t *prefix_lens; /* those that occur, rising */
+  size_t prefix_len_count;
+} rule_set;
+
+typedef struct policy {
+  policy_source source;
+  sandbox *box;
+  rule top;
+  rule_set rules;
+} policy;
+
+/* Takes over `source`, whatever the outcome: OK, BAD_POLICY, INVALID or EXHAUSTED. */
+leasedog_outcome policy_compile(policy_source *source, uint64_t seed, policy **compiled);
+void policy_free(policy *compiled);
+
+/* How messages name a field: `lease`, or `lease of rule "player:*"`. `where` may be NULL. */
+void write_field_name(buffer *out, const rule *where, int key);

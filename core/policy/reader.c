@@ -1,0 +1,197 @@
+#include "policy/reader.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "policy/glob.h"
+#include "policy/outline.h"
+#include "policy/rules.h"
+
+#define RULE_EXAMPLE "{ match = \"player:*\", lease = \"10s\" }"
+
+/* Its functions return false after writing `problem` and `line`. Nothing here can raise a Lua
+ * error: the tables have no metatables, and are only read. */
+typedef struct reader {
+  policy *into;
+  sandbox *box;
+  lua_State *state;
+  outline written;
+  const outline_entry *latest_rule;
+  buffer problem;
+  int line;
+} reader;
+
+static bool read_fields(reader *in, rule *into, const outline_entry *written);
+
+static bool refuse(reader *in, const char *text) {
+  buffer_append_string(&in->problem, text);
+  return false;
+}
+
+static bool run_out_of_memory(reader *in) {
+  in->problem.failed = true;
+  return false;
+}
+
+/* Starts a message with `lease = 30: `. */
+static void blame_value(reader *in, const rule *where, int key, const script_value *value) {
+  write_field_name(&in->problem, where, key);
+  buffer_append_string(&in->problem, " = ");
+  write_script_value(&in->problem, value);
+  buffer_append_string(&in->problem, ": ");
+}
+
+static bool read_setting(reader *in, rule *into, policy_field field) {
+  setting *read = &into->settings[field];
+  script_value value = sandbox_value_at(in->box, -1);
+  *read = (setting){.form = SETTING_CONSTANT, .line = in->line, .owner = in->into};
+  if (value.type == LUA_TFUNCTION) {
+    read->form = SETTING_FUNCTION;
+    return sandbox_keep(in->box, &read->function_ref, &read->line) || run_out_of_memory(in);
+  }
+  if (field_read_constant(field, &value, &read->value)) return true;
+  blame_value(in, into, (int)field, &value);
+  field_explain(&in->problem, field, &value);
+  return false;
+}
+
+static const char *match_problem(const script_value *glob) {
+  static const char *const pattern_marks[] = {"%d+", "%w+", "%a+", "\\d+", "\\w+", ":.*", ":.+"};
+  if (glob->type != LUA_TSTRING) return "it is not a string";
+  if (glob->text_len > LEASEDOG_MAX_NAME_BYTES) return "it has more than 1024 bytes";
+  bool is_pattern = glob->text[0] == '^';
+  for (size_t i = 0; i < sizeof pattern_marks / sizeof *pattern_marks; i++) {
+    is_pattern |= strstr(glob->text, pattern_marks[i]) != NULL;
+  }
+  if (is_pattern) return "it looks like a Lua pattern or a regular expression";
+  return glob_problem(glob->text, glob->text_len);
+}
+
+/* Pushes the entry of the table on top of the stack that is its `match`, if there is one. */
+static bool push_match(reader *in) {
+  for (lua.pushnil(in->state); lua.next(in->state, -2); lua.settop(in->state, -2)) {
+    script_value key = sandbox_value_at(in->box, -2);
+    if (key.type == LUA_TSTRING && key_find(key.text, key.text_len) == KEY_MATCH) return true;
+  }
+  return false;
+}
+
+static bool read_match(reader *in, rule *into, const outline_entry **written) {
+  script_value glob = sandbox_value_at(in->box, -1);
+  script_value key = sandbox_value_at(in->box, -2);
+  *written =
+      outline_find_table(&in->written, &(bytes_view){glob.text, glob.text_len}, in->latest_rule);
+  in->latest_rule = *written != NULL ? *written : in->latest_rule;
+  into->line = outline_line(&in->written, *written, (bytes_view){key.text, key.text_len});
+  const char *problem = match_problem(&glob);
+  if (problem != NULL) {
+    if (into->line != 0) in->line = into->line;
+    blame_value(in, NULL, KEY_MATCH, &glob);
+    buffer_printf(&in->problem, "%s; match takes a glob like \"player:*\", with * ? [a-z] and \\",
+                  problem);
+    return false;
+  }
+  into->match = malloc(glob.text_len + 1);
+  if (into->match == NULL) return run_out_of_memory(in);
+  memcpy(into->match, glob.text, glob.text_len + 1);
+  into->match_len = glob.text_len;
+  lua.settop(in->state, -3);
+  return true;
+}
+
+static bool read_rule(reader *in, rule *into, size_t number) {
+  const outline_entry *written = NULL;
+  bool is_table = lua.type(in->state, -1) == LUA_TTABLE;
+  if (is_table && push_match(in)) {
+    return read_match(in, into, &written) && read_fields(in, into, written);
+  }
+  buffer_printf(&in->problem, "rule %zu %s; a rule looks like " RULE_EXAMPLE, number,
+                is_table ? "has no match" : "is not a table");
+  return false;
+}
+
+static size_t count_entries(reader *in) {
+  size_t count = 0;
+  for (lua.pushnil(in->state); lua.next(in->state, -2); lua.settop(in->state, -2)) count++;
+  return count;
+}
+
+static bool read_rules(reader *in) {
+  rule_set *rules = &in->into->rules;
+  int line = in->line;
+  if (lua.type(in->state, -1) != LUA_TTABLE || count_entries(in) != lua.objlen(in->state, -1)) {
+    return refuse(in,
+                  "rules must be a list, as the first match wins: rules = { " RULE_EXAMPLE " }");
+  }
+  size_t count = lua.objlen(in->state, -1);
+  rules->items = calloc(count + 1, sizeof *rules->items);
+  if (rules->items == NULL) return run_out_of_memory(in);
+  while (rules->count < count) {
+    rule *next = &rules->items[rules->count++];
+    in->line = line;
+    lua.rawgeti(in->state, -1, (int)rules->count);
+    if (!read_rule(in, next, rules->count)) return false;
+    lua.settop(in->state, -2);
+  }
+  return rules_index(rules) || run_out_of_memory(in);
+}
+
+static bool read_field(reader *in, rule *into, int key) {
+  bool is_top = into == &in->into->top;
+  if (key == KEY_MATCH) {
+    return !is_top || refuse(in, "match belongs in a rule: rules = { " RULE_EXAMPLE " }");
+  }
+  if (key == KEY_RULES) return is_top ? read_rules(in) : refuse(in, "a rule cannot have rules");
+  return read_setting(in, into, (policy_field)key);
+}
+
+static bool refuse_nameless(reader *in) {
+  script_value value = sandbox_value_at(in->box, -1);
+  write_script_value(&in->problem, &value);
+  buffer_append_string(&in->problem, " has no field name; write it like ");
+  return refuse(in, value.type == LUA_TTABLE ? "rules = { " RULE_EXAMPLE " }" : "lease = \"30s\"");
+}
+
+static bool read_fields(reader *in, rule *into, const outline_entry *written) {
+  const char *spellings[KEY_COUNT] = {NULL};
+  for (lua.pushnil(in->state); lua.next(in->state, -2); lua.settop(in->state, -2)) {
+    script_value name = sandbox_value_at(in->box, -2);
+    in->line = into->line;
+    if (name.type != LUA_TSTRING) return refuse_nameless(in);
+    in->line = outline_line(&in->written, written, (bytes_view){name.text, name.text_len});
+    int key = key_find(name.text, name.text_len);
+    if (key == KEY_UNKNOWN) {
+      key_explain_unknown(&in->problem, name.text, name.text_len);
+      return false;
+    }
+    if (spellings[key] != NULL) {
+      write_field_name(&in->problem, into, key);
+      buffer_printf(&in->problem, " is set twice, as %s and as %s", spellings[key], name.text);
+      return false;
+    }
+    spellings[key] = name.text;
+    if (!read_field(in, into, key)) return false;
+  }
+  return true;
+}
+
+static bool read_policy(reader *in) {
+  const buffer *text = &in->into->source.text;
+  if (!outline_scan(text->bytes, text->len, &in->written)) return run_out_of_memory(in);
+  int first_line = 0;
+  const outline_entry *repeat = outline_find_repeat(&in->written, &first_line);
+  if (repeat == NULL) {
+    return read_fields(in, &in->into->top, outline_find_table(&in->written, NULL, NULL));
+  }
+  in->line = repeat->line;
+  buffer_printf(&in->problem, "%s is set twice, here and on line %d",
+                PRINTABLE(repeat->key.bytes, repeat->key.len), first_line);
+  return false;
+}
+
+leasedog_outcome policy_read_table(policy *into) {
+  reader in = {.into = into, .box = into->box, .state = into->box->state};
+  bool is_read = read_policy(&in);
+  outline_destroy(&in.written);
+  return is_read ? LEASEDOG_OK : fail_with_problem(into->source.origin, in.line, &in.problem);
+}

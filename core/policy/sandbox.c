@@ -1,0 +1,197 @@
+#include "policy/sandbox.h"
+
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "policy/globals.h"
+#include "policy/situation.h"
+
+#define CHUNK_NAME "policy"
+
+enum {
+  MAX_MEMORY_BYTES = 8 << 20,
+  /* The hook cannot interrupt one instruction, so no operand may be large. */
+  MAX_BLOCK_BYTES = (256 << 10) + 64,
+  INSTRUCTIONS_PER_HOOK = 16,
+  LOAD_LIMIT_US = 25000,
+  COLLECTION_STEP_KB = 256,
+};
+
+static void *allocate(void *data, void *block, size_t old_size, size_t size) {
+  sandbox *box = data;
+  /* Not old_size: after a memory error, LuaJIT's sizes do not always add up. */
+  size_t others_bytes = box->used_bytes - malloc_usable_size(block);
+  if (size == 0) {
+    free(block);
+    box->used_bytes = others_bytes;
+    return NULL;
+  }
+  bool is_too_much = size > MAX_BLOCK_BYTES || others_bytes + size > MAX_MEMORY_BYTES;
+  if (box->is_capped && size > old_size && is_too_much) return NULL;
+  void *moved = realloc(block, size);
+  if (moved != NULL) box->used_bytes = others_bytes + malloc_usable_size(moved);
+  return moved;
+}
+
+sandbox *sandbox_of(lua_State *state) {
+  void *box = NULL;
+  lua.getallocf(state, &box);
+  return box;
+}
+
+int sandbox_current_line(lua_State *state) {
+  lua_Debug frame;
+  for (int level = 0; lua.getstack(state, level, &frame); level++) {
+    if (lua.getinfo(state, "l", &frame) && frame.currentline > 0) return frame.currentline;
+  }
+  return 0;
+}
+
+UNWINDABLE void sandbox_raise_if_late(lua_State *state) {
+  sandbox *box = sandbox_of(state);
+  if (box->watch == NULL || !stopwatch_is_over_limit(box->watch)) return;
+  box->error.line = sandbox_current_line(state);
+  lua.error(state, "stopped after %d ms of CPU time; is there an endless loop?",
+            (int)(box->watch->limit_us / US_PER_MS));
+}
+
+UNWINDABLE static void on_hook(lua_State *state, lua_Debug *frame) {
+  (void)frame;
+  sandbox_raise_if_late(state);
+}
+
+UNWINDABLE static int keep_argument(lua_State *state) {
+  lua.pushnumber(state, lua.ref(state, LUA_REGISTRYINDEX));
+  return 1;
+}
+
+/* The jit library stays closed, which leaves the compiler off: compiled loops ignore hooks. */
+UNWINDABLE static int set_up(lua_State *state) {
+  const uint64_t *seed = lua.touserdata(state, 1);
+  sandbox *box = sandbox_of(state);
+  globals_install(state, *seed);
+  situation_push_lock(state);
+  box->lock_ref = lua.ref(state, LUA_REGISTRYINDEX);
+  lua.pushcclosure(state, keep_argument, 0);
+  box->keep_ref = lua.ref(state, LUA_REGISTRYINDEX);
+  return 0;
+}
+
+leasedog_outcome sandbox_open(uint64_t seed, sandbox **box) {
+  leasedog_outcome outcome = luajit_load();
+  if (outcome != LEASEDOG_OK) return outcome;
+  sandbox *opened = calloc(1, sizeof *opened);
+  if (opened != NULL) opened->state = lua.newstate(allocate, opened);
+  if (opened == NULL || opened->state == NULL || lua.cpcall(opened->state, set_up, &seed) != 0) {
+    sandbox_close(opened);
+    return fail_out_of_memory();
+  }
+  lua.sethook(opened->state, on_hook, LUA_MASKCOUNT, INSTRUCTIONS_PER_HOOK);
+  *box = opened;
+  return LEASEDOG_OK;
+}
+
+void sandbox_close(sandbox *box) {
+  if (box == NULL) return;
+  if (box->state != NULL) lua.close(box->state);
+  buffer_destroy(&box->printed);
+  free(box);
+}
+
+script_value sandbox_value_at(const sandbox *box, int index) {
+  script_value value = {.type = lua.type(box->state, index)};
+  if (value.type == LUA_TNUMBER) value.number = lua.tonumber(box->state, index);
+  if (value.type == LUA_TBOOLEAN) value.number = lua.toboolean(box->state, index);
+  if (value.type == LUA_TSTRING) value.text = lua.tolstring(box->state, index, &value.text_len);
+  return value;
+}
+
+/* Splits Lua's "policy:LINE: message". */
+static void read_error_text(script_error *error, const char *text, size_t len) {
+  static const char prefix[] = CHUNK_NAME ":";
+  const char *message = text;
+  if (strncmp(text, prefix, sizeof prefix - 1) == 0) {
+    char *after = NULL;
+    long line = strtol(text + sizeof prefix - 1, &after, 10);
+    if (after[0] == ':' && after[1] == ' ') {
+      message = after + 2;
+      if (error->line == 0) error->line = (int)line;
+    }
+  }
+  printable(error->message, sizeof error->message, message, len - (size_t)(message - text));
+}
+
+UNWINDABLE static int collect_some_garbage(lua_State *state) {
+  lua.gc(state, LUA_GCSTEP, COLLECTION_STEP_KB);
+  return 0;
+}
+
+static bool note_failure(sandbox *box, int status) {
+  script_error *error = &box->error;
+  script_value raised = sandbox_value_at(box, -1);
+  if (status == LUA_ERRMEM) {
+    snprintf(error->message, sizeof error->message,
+             "out of memory: a policy may use %d MB in all, and %d KB for one string, one table "
+             "or its nested calls",
+             MAX_MEMORY_BYTES >> 20, MAX_BLOCK_BYTES >> 10);
+    /* Only allocating drives the collector, so a full heap would stay full. */
+    lua.cpcall(box->state, collect_some_garbage, NULL);
+  } else if (raised.type == LUA_TSTRING) {
+    read_error_text(error, raised.text, raised.text_len);
+  } else {
+    snprintf(error->message, sizeof error->message, "error() was called with a %s value",
+             lua.typename(box->state, raised.type));
+  }
+  return false;
+}
+
+static bool call_bounded(sandbox *box, int argument_count, stopwatch *watch) {
+  box->error.line = 0;
+  box->watch = watch;
+  box->is_capped = true;
+  int status = lua.pcall(box->state, argument_count, 1, 0);
+  box->is_capped = false;
+  box->watch = NULL;
+  return status == 0 || note_failure(box, status);
+}
+
+bool sandbox_compile(sandbox *box, const char *text, size_t text_len) {
+  box->error.line = 0;
+  int status = lua.loadbufferx(box->state, text, text_len, "=" CHUNK_NAME, "t");
+  return status == 0 || note_failure(box, status);
+}
+
+bool sandbox_run(sandbox *box) {
+  stopwatch watch = {.is_exact = true};
+  stopwatch_start(&watch, LOAD_LIMIT_US);
+  return call_bounded(box, 0, &watch);
+}
+
+bool sandbox_keep(sandbox *box, int *function_ref, int *line) {
+  lua_Debug about;
+  lua.pushvalue(box->state, -1);
+  lua.getinfo(box->state, ">S", &about);
+  *line = about.linedefined > 0 ? about.linedefined : 0;
+  lua.rawgeti(box->state, LUA_REGISTRYINDEX, box->keep_ref);
+  lua.pushvalue(box->state, -2);
+  int status = lua.pcall(box->state, 1, 1, 0);
+  if (status != 0) return note_failure(box, status);
+  *function_ref = (int)lua.tonumber(box->state, -1);
+  lua.settop(box->state, -2);
+  return true;
+}
+
+bool sandbox_call(sandbox *box, int function_ref, const policy_situation *situation,
+                  stopwatch *watch, script_value *result) {
+  lua.settop(box->state, 0);
+  lua.rawgeti(box->state, LUA_REGISTRYINDEX, function_ref);
+  lua.rawgeti(box->state, LUA_REGISTRYINDEX, box->lock_ref);
+  box->situation = situation;
+  bool has_returned = call_bounded(box, 1, watch);
+  box->situation = NULL;
+  if (has_returned) *result = sandbox_value_at(box, -1);
+  return has_returned;
+}

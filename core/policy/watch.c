@@ -1,0 +1,248 @@
+#include "policy/watch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+/* It compares contents, not times or inodes, so every way of replacing a file looks the same. */
+enum {
+  POLL_MS = 400,
+  SETTLE_MS = 200,
+  MAX_WRITER_WAIT_MS = 10000,
+  /* The thread starts late, so a short-lived engine never pays for it. */
+  START_DELAY_MS = 250,
+  START_RETRY_MS = 1000,
+  JOIN_MS = 100,
+};
+
+/* What one look at the file found. */
+typedef struct snapshot {
+  policy_source source;
+  char problem[ERROR_MESSAGE_BYTES]; /* empty if it could be read */
+} snapshot;
+
+typedef struct change {
+  policy *changed;
+  char problem[ERROR_MESSAGE_BYTES];
+} change;
+
+struct file_watch {
+  /* The loop side's. */
+  reactor *events;
+  file_change_fn *on_change;
+  void *self;
+  timer_watcher start_timer;
+  io_watcher ready;
+  pthread_t thread;
+  bool has_thread;
+  /* The thread's. */
+  snapshot handled;
+  /* Shared. */
+  policy_source file;
+  uint64_t seed;
+  int ready_fd, stop_fd;
+  change *_Atomic latest;
+  atomic_int owner_count;
+};
+
+static void free_change(change *unused) {
+  if (unused != NULL) policy_free(unused->changed);
+  free(unused);
+}
+
+static void close_descriptors(file_watch *watch) {
+  if (watch->ready_fd >= 0) close(watch->ready_fd);
+  if (watch->stop_fd >= 0) close(watch->stop_fd);
+  watch->ready_fd = watch->stop_fd = -1;
+}
+
+static void let_go(file_watch *watch) {
+  if (atomic_fetch_sub(&watch->owner_count, 1) > 1) return;
+  free_change(atomic_load(&watch->latest));
+  close_descriptors(watch);
+  source_destroy(&watch->handled.source);
+  source_destroy(&watch->file);
+  free(watch);
+}
+
+/* False if the watch was stopped meanwhile. */
+static bool pause_ms(const file_watch *watch, int duration_ms) {
+  return poll(&(struct pollfd){.fd = watch->stop_fd, .events = POLLIN}, 1, duration_ms) <= 0;
+}
+
+static bool is_same(const snapshot *a, const snapshot *b) {
+  const buffer *text = &a->source.text;
+  return strcmp(a->problem, b->problem) == 0 && text->len == b->source.text.len &&
+         (text->len == 0 || memcmp(text->bytes, b->source.text.bytes, text->len) == 0);
+}
+
+static void look(const file_watch *watch, snapshot *seen) {
+  seen->problem[0] = '\0';
+  if (source_read_again(&watch->file, &seen->source) == LEASEDOG_OK) return;
+  snprintf(seen->problem, sizeof seen->problem, "%s", leasedog_last_error());
+}
+
+static bool still_holds(const file_watch *watch, const snapshot *seen) {
+  snapshot again;
+  look(watch, &again);
+  bool is_unchanged = is_same(seen, &again);
+  source_destroy(&again.source);
+  return is_unchanged;
+}
+
+/* The kernel refuses a read lease on a file that is open for writing. Network file systems refuse
+ * for other reasons, and a file of another user's cannot be asked about. Should a writer arrive
+ * during the lease, its SIGIO goes to this thread, which blocks it. */
+static bool is_being_written(const char *path) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+  if (fd < 0) return false;
+  struct statfs volume;
+  bool can_ask = fstatfs(fd, &volume) == 0 && volume.f_type != NFS_SUPER_MAGIC &&
+                 volume.f_type != CIFS_SUPER_MAGIC && volume.f_type != SMB2_SUPER_MAGIC &&
+                 fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()}) == 0;
+  bool has_writer = can_ask && fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+  fcntl(fd, F_SETLEASE, F_UNLCK);
+  close(fd);
+  return has_writer;
+}
+
+/* Half a file can be a valid policy, so one is taken only when its writer is done. */
+static bool is_finished(const file_watch *watch, const snapshot *seen) {
+  for (int waited_ms = 0; waited_ms < MAX_WRITER_WAIT_MS && is_being_written(watch->file.path);
+       waited_ms += SETTLE_MS) {
+    if (!pause_ms(watch, SETTLE_MS)) return false;
+  }
+  return still_holds(watch, seen);
+}
+
+/* NULL if the file has moved on, or memory is short; the next look tries again. */
+static change *compile_change(const file_watch *watch, const snapshot *seen) {
+  change *found = calloc(1, sizeof *found);
+  if (found == NULL) return NULL;
+  memcpy(found->problem, seen->problem, sizeof found->problem);
+  if (found->problem[0] != '\0') return found;
+  policy_source source;
+  leasedog_outcome outcome = source_copy(&seen->source, &source);
+  if (outcome == LEASEDOG_OK) outcome = policy_compile(&source, watch->seed, &found->changed);
+  source_destroy(&source);
+  if (outcome == LEASEDOG_BAD_POLICY) {
+    snprintf(found->problem, sizeof found->problem, "%s", leasedog_last_error());
+  } else if (outcome != LEASEDOG_OK || !is_finished(watch, seen)) {
+    free_change(found);
+    return NULL;
+  }
+  return found;
+}
+
+static void report_if_changed(file_watch *watch) {
+  snapshot seen;
+  look(watch, &seen);
+  bool has_settled =
+      !is_same(&seen, &watch->handled) && pause_ms(watch, SETTLE_MS) && still_holds(watch, &seen);
+  change *found = has_settled ? compile_change(watch, &seen) : NULL;
+  if (found == NULL) {
+    source_destroy(&seen.source);
+    return;
+  }
+  source_destroy(&watch->handled.source);
+  watch->handled = seen;
+  free_change(atomic_exchange(&watch->latest, found));
+  eventfd_write(watch->ready_fd, 1);
+}
+
+static void *follow_file(void *argument) {
+  file_watch *watch = argument;
+  do {
+    report_if_changed(watch);
+  } while (pause_ms(watch, POLL_MS));
+  let_go(watch);
+  return NULL;
+}
+
+static void on_ready(io_watcher *watcher, int ev_events) {
+  (void)ev_events;
+  file_watch *watch = CONTAINER_OF(watcher, file_watch, ready);
+  eventfd_t count = 0;
+  eventfd_read(watch->ready_fd, &count);
+  change *found = atomic_exchange(&watch->latest, NULL);
+  if (found != NULL) watch->on_change(watch->self, found->changed, found->problem);
+  free(found);
+}
+
+static bool start_thread(file_watch *watch) {
+  watch->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  watch->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (watch->ready_fd < 0 || watch->stop_fd < 0) return false;
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  atomic_store(&watch->owner_count, 2);
+  watch->has_thread = pthread_create(&watch->thread, NULL, follow_file, watch) == 0;
+  if (!watch->has_thread) atomic_store(&watch->owner_count, 1);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return watch->has_thread;
+}
+
+static void on_start_due(timer_watcher *timer) {
+  file_watch *watch = CONTAINER_OF(timer, file_watch, start_timer);
+  if (start_thread(watch)) {
+    reactor_watch(watch->events, &watch->ready, watch->ready_fd, EV_READ);
+    return;
+  }
+  close_descriptors(watch);
+  reactor_set_timer(watch->events, timer, after_ms(leasedog_now_us(), START_RETRY_MS));
+}
+
+file_watch *file_watch_start(reactor *events, const policy_source *current, uint64_t seed,
+                             file_change_fn *on_change, void *self) {
+  file_watch *watch = malloc(sizeof *watch);
+  if (watch == NULL) return NULL;
+  *watch = (file_watch){.events = events,
+                        .on_change = on_change,
+                        .self = self,
+                        .start_timer.on_due = on_start_due,
+                        .ready.on_ready = on_ready,
+                        .seed = seed,
+                        .ready_fd = -1,
+                        .stop_fd = -1,
+                        .owner_count = 1};
+  if (source_copy(current, &watch->file) != LEASEDOG_OK ||
+      source_copy(current, &watch->handled.source) != LEASEDOG_OK) {
+    let_go(watch);
+    return NULL;
+  }
+  reactor_set_timer(events, &watch->start_timer, after_ms(leasedog_now_us(), START_DELAY_MS));
+  return watch;
+}
+
+/* A thread that is stuck on a dead file system is left to clean up after itself. */
+static void stop_thread(file_watch *watch) {
+  eventfd_write(watch->stop_fd, 1);
+  struct timespec deadline;
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  int64_t nanoseconds = deadline.tv_nsec + JOIN_MS * INT64_C(1000000);
+  deadline.tv_sec += nanoseconds / 1000000000;
+  deadline.tv_nsec = nanoseconds % 1000000000;
+  if (pthread_timedjoin_np(watch->thread, NULL, &deadline) != 0) pthread_detach(watch->thread);
+}
+
+void file_watch_stop(file_watch *watch) {
+  if (watch == NULL) return;
+  reactor_stop_timer(watch->events, &watch->start_timer);
+  reactor_unwatch(watch->events, &watch->ready);
+  if (watch->has_thread) stop_thread(watch);
+  let_go(watch);
+}
