@@ -67,11 +67,11 @@ leasedog_findings_fn queue_findings;
 
 /* Credentials that Lua can replace while another thread reads them. NULL if out of memory. */
 struct login *login_create(void);
-void login_free(struct login *login);
-bool login_set(struct login *login, const char *username, const char *password);
+void login_free(struct login *self);
+bool login_set(struct login *self, const char *username, const char *password);
 
 /* The `data` for login_read(). It stays safe to use after login_free(). */
-void *login_key(const struct login *login);
+void *login_key(const struct login *self);
 leasedog_credentials_fn login_read;
 
 /* ---- Methods of a handle ---- */

@@ -11,7 +11,9 @@ local module_directory = debug.getinfo(1, "S").source:match("^(.*)check[^/]*$")
 ---@return boolean
 local function is_our_frame(level)
   local frame = debug.getinfo(level + 1, "S")
-  return frame ~= nil and frame.source:match("^(.-)[%w_]+%.lua$") == module_directory
+  local source = frame and frame.source or ""
+  return source:match("^(.-)[%w_]+%.lua$") == module_directory
+    or source:find("resty/leasedog[./]") ~= nil
 end
 
 ---Raises at the line of the user's code that made the call.
@@ -131,6 +133,22 @@ end
 
 check.DURATION = "number or string"
 check.WAIT = "number, string or boolean"
+
+check.CONNECT_OPTIONS = {
+  url = "string",
+  username = "string",
+  password = "string",
+  policy = "string",
+  policy_source = "string",
+  watch_policy = "boolean",
+  prefix = "string",
+  wait = check.WAIT,
+  max_locks = "number",
+  close_timeout = check.DURATION,
+  log = "function",
+  on_error = "function",
+  host = "table",
+}
 
 ---Whole milliseconds, rounded up so that a short wait does not become no wait.
 ---@param value leasedog.Duration

@@ -36,22 +36,7 @@ require "leasedog.watching"
 ---@field host? leasedog.Host
 
 local DEFAULT_CONNECT_WAIT_MS = 10000
-
-local OPTIONS = {
-  url = "string",
-  username = "string",
-  password = "string",
-  policy = "string",
-  policy_source = "string",
-  watch_policy = "boolean",
-  prefix = "string",
-  wait = check.WAIT,
-  max_locks = "number",
-  close_timeout = check.DURATION,
-  log = "function",
-  on_error = "function",
-  host = "table",
-}
+local OPTIONS = check.CONNECT_OPTIONS
 
 local leasedog = {
   version = VERSION,

@@ -15,6 +15,7 @@ waiting.EVENTS_PER_TURN = 1024
 ---A scheduler that suspends its own coroutines, and calls `engine:dispatch()`.
 ---@class leasedog.Host
 ---@field obstacle fun(): string? why the running code cannot wait, if it cannot
+---@field storage fun(): table the running coroutine's own, for the engine to write in
 ---@field new_signal fun(): leasedog.Signal
 
 ---@class leasedog.Signal
@@ -62,18 +63,10 @@ function waiting.check(loop)
   end
 end
 
-local held_by_thread = setmetatable({}, { __mode = "k" })
-
 ---@param loop leasedog.Loop
 ---@return leasedog.Holdings held what the running script, task or host's coroutine holds
 function waiting.holdings(loop)
-  if not loop.host then
-    return loop.task and loop.task.held or loop.script
-  end
-  local thread = coroutine.running()
-  held_by_thread[thread] = held_by_thread[thread] or {}
-  held_by_thread[thread][loop] = held_by_thread[thread][loop] or {}
-  return held_by_thread[thread][loop]
+  return loop.task and loop.task.held or loop.host and loop.host.storage() or loop.script
 end
 
 ---Blocks for one slice at most, and takes a turn.

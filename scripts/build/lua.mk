@@ -21,6 +21,13 @@ $(BUILD)/lua/leasedog/core.so $(BUILD)/lua5.4/leasedog/core.so:
 	$(CC) -shared -Wl,--exclude-libs,ALL -Wl,-z,nodelete $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 
 $(BUILD)/obj/5.4/%.o: LUAJIT_CFLAGS = $(LUA54_CFLAGS)
-$(BUILD)/obj/5.4/%.o: %.c
+$(BUILD)/obj/5.4/%.o: %.c | packages
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
+
+# Where this fails, only the nginx specs do.
+.PHONY: nginx
+test-programs: nginx
+nginx: $(BUILD)/nginx/usr/sbin/nginx
+$(BUILD)/nginx/usr/sbin/nginx: scripts/build/unpack-nginx.sh | packages
+	@$< $(abspath $(BUILD))/nginx && touch $@ || echo "The nginx specs need apt and Debian's packages."
