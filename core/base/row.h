@@ -14,6 +14,10 @@ static inline bytes_view view_of_string(const char *text) {
   return (bytes_view){text, strlen(text)};
 }
 
+static inline bool views_are_equal(bytes_view a, bytes_view b) {
+  return a.len == b.len && (a.len == 0 || memcmp(a.bytes, b.bytes, a.len) == 0);
+}
+
 typedef struct row {
   buffer keys, arguments;
   size_t key_count, argument_count;

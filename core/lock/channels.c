@@ -1,0 +1,105 @@
+/* Wake-ups: which holds listen on which channel. */
+#include <stdlib.h>
+
+#include "lock/lifecycle.h"
+
+/* A contended name is soon waited for again, so its subscription outlives the last waiter. */
+#define IDLE_CHANNEL_US (50 * US_PER_MS)
+
+typedef struct channel {
+  table_node node;
+  list listeners;
+  list_node idle_link;
+  int64_t idle_until_us;
+  uint64_t wake_count; /* the engine's, at this channel's latest confirmation or message */
+  store_channel address;
+  char bytes[]; /* the name, then the key */
+} channel;
+
+static channel *find(const locks *all, bytes_view name) {
+  uint32_t hash = table_hash(&all->channels, name.bytes, name.len);
+  for (table_node *node = table_find(&all->channels, hash); node; node = table_find_next(node)) {
+    channel *found = CONTAINER_OF(node, channel, node);
+    if (views_are_equal((bytes_view){found->bytes, found->address.name_len}, name)) return found;
+  }
+  return NULL;
+}
+
+/* Valid until the next call. Empty if memory ran out. */
+static bytes_view channel_name_of(locks *all, const hold *held) {
+  buffer *name = &all->channel_name;
+  buffer_clear(name);
+  kind_of(held)->write_channel(all, held, name);
+  return name->failed ? VIEW_OF("") : (bytes_view){name->bytes, name->len};
+}
+
+static channel *subscribe(locks *all, bytes_view name, bytes_view key) {
+  channel *added = name.len > 0 ? calloc(1, sizeof *added + name.len + key.len) : NULL;
+  if (added == NULL) return NULL;
+  memcpy(mempcpy(added->bytes, name.bytes, name.len), key.bytes, key.len);
+  added->address = (store_channel){added->bytes, name.len, added->bytes + name.len, key.len};
+  table_insert(&all->channels, &added->node, table_hash(&all->channels, name.bytes, name.len));
+  all->store.subscribe(all->store.self, &added->address);
+  return added;
+}
+
+void channels_listen(locks *all, hold *held) {
+  hold_terms *terms = hold_need_terms(held);
+  if (terms == NULL || terms->channel != NULL) return;
+  bytes_view name = channel_name_of(all, held);
+  channel *wanted = find(all, name);
+  if (wanted == NULL) wanted = subscribe(all, name, hold_key(held));
+  if (wanted == NULL) return;
+  if (list_node_is_linked(&wanted->idle_link)) list_remove(&all->idle_channels, &wanted->idle_link);
+  list_append(&wanted->listeners, &terms->listening);
+  terms->channel = wanted;
+}
+
+void channels_stop_listening(locks *all, hold *held) {
+  channel *left = held->terms != NULL ? held->terms->channel : NULL;
+  if (left == NULL) return;
+  list_remove(&left->listeners, &held->terms->listening);
+  held->terms->channel = NULL;
+  if (!list_is_empty(&left->listeners)) return;
+  left->idle_until_us = all->now_us + IDLE_CHANNEL_US;
+  list_append(&all->idle_channels, &left->idle_link);
+}
+
+channel *channels_find_confirmed(locks *all, const hold *held) {
+  channel *found = find(all, channel_name_of(all, held));
+  return found != NULL && found->wake_count != 0 ? found : NULL;
+}
+
+bool channels_spoke_since(const channel *heard, const lock_request *request) {
+  return heard != NULL && heard->wake_count > request->wake_count;
+}
+
+void channels_on_wake(locks *all, bytes_view name) {
+  channel *woken = find(all, name);
+  if (woken == NULL) return;
+  woken->wake_count = ++all->wake_count;
+  /* A listener may leave as it wakes, but takes no other with it. */
+  for (list_node *node = woken->listeners.first, *next; node != NULL; node = next) {
+    next = list_next(&woken->listeners, node);
+    hold *held = CONTAINER_OF(node, hold_terms, listening)->hold;
+    if (held->state == HOLD_STANDING_BACK) {
+      releasing_on_wake(all, held);
+    } else {
+      waiting_on_wake(all, held);
+    }
+  }
+}
+
+int64_t channels_next_due_us(const locks *all) {
+  if (list_is_empty(&all->idle_channels)) return NEVER_US;
+  return CONTAINER_OF(all->idle_channels.first, channel, idle_link)->idle_until_us;
+}
+
+void channels_drop_idle(locks *all, int64_t now_us) {
+  while (!list_is_empty(&all->idle_channels) && channels_next_due_us(all) <= now_us) {
+    channel *idle = CONTAINER_OF(list_shift(&all->idle_channels), channel, idle_link);
+    all->store.unsubscribe(all->store.self, &idle->address);
+    table_remove(&all->channels, &idle->node);
+    free(idle);
+  }
+}

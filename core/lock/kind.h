@@ -1,0 +1,46 @@
+/* All that differs between kinds of lock: scripts, rows, a channel, and who may ask Redis. */
+#pragma once
+
+#include "lock/names.h"
+#include "lock/requests.h"
+
+/* What a kind stores at the lock's key. Kinds of one form exclude each other. */
+typedef enum key_form { FORM_NONE, FORM_HASH, FORM_READ_WRITE, FORM_PERMITS } key_form;
+
+/* The kinds that follow the public ones. */
+enum {
+  KIND_WATCH_RELEASE = LEASEDOG_KIND_COUNT,
+  KIND_WATCH_HOLDER,
+  KIND_WATCH_LATCH,
+  KIND_COUNT,
+};
+
+/* An acquire script answers OK with the token and, as `extra`, the spare tokens it reserved (if the
+ * kind hands over) or how many more it would let in; or BUSY, or CONFLICT. A renew script answers
+ * OK, GONE or TAKEN, never shortens a lease, and only checks if the lease is 0. A release script
+ * answers OK with the number of listeners it woke, GONE or TAKEN. Each is safe to run twice, or
+ * late. */
+typedef struct kind_step {
+  const redis_script *script;
+  void (*write_row)(const lock_request *request, row *out);
+} kind_step;
+
+typedef struct lock_kind {
+  const char *name;
+  key_form form; /* FORM_NONE only waits: it takes nothing, and never queues */
+  kind_step steps[STEP_COUNT];
+  void (*write_channel)(const locks *all, const hold *held, buffer *out);
+  /* Whether the first in the local queue may ask Redis now. */
+  bool (*admits)(const lock_name *name);
+  bool asks_for_queue; /* counts as ROLE_ASKING */
+  bool is_exclusive;
+  bool hands_over;
+  bool leaves_trace;    /* a refused waiter is recorded in Redis, and a release removes it */
+  int64_t heartbeat_us; /* such a waiter asks at least this often; 0 if there is no need */
+  /* A hold of this other kind, with the same owner, lets this one in. */
+  const struct lock_kind *enters_via;
+} lock_kind;
+
+extern const lock_kind *const lock_kinds[KIND_COUNT];
+
+static inline const lock_kind *kind_of(const hold *held) { return lock_kinds[held->kind]; }

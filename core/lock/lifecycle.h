@@ -1,0 +1,157 @@
+/* How the stages of a hold's life reach one another. Private to lock/. */
+#pragma once
+
+#include "base/clock.h"
+#include "lock/kind.h"
+
+/* ---- lifecycle.c: what the stages share ---- */
+
+static inline void read_clock(locks *all) { all->now_us = all->host.now_us(all->host.self); }
+
+static inline bool is_script_answer(const store_result *result) {
+  return result->code <= STORE_CONFLICT;
+}
+
+static inline bool is_waiting(const hold *held) {
+  return held->state == HOLD_QUEUED || held->state == HOLD_ASKING;
+}
+
+static inline void set_due(locks *all, hold *held, int64_t due_us) {
+  schedule_move(&all->schedule, held, due_us);
+}
+
+static inline bytes_view name_of(const locks *all, const hold *held) {
+  return (bytes_view){held->key + all->prefix_len, held->key_len - all->prefix_len};
+}
+
+/* How far Redis's clock may gain on ours over one lease. */
+static inline int64_t drift_margin_us(uint32_t lease_ms) {
+  return lease_ms * US_PER_MS / 100 + 2 * US_PER_MS;
+}
+
+/* Counted from the send: Redis may have started the TTL long before we saw the reply. */
+static inline int64_t deadline_confirmed_by(const lock_request *request) {
+  return request->base.sent_us + request->lease_ms * US_PER_MS - drift_margin_us(request->lease_ms);
+}
+
+typedef struct advice {
+  double values[POLICY_FIELD_COUNT];
+} advice;
+
+/* Asks the policy about `fields`, a set of POLICY_BITs. */
+void consult(locks *all, const hold *held, unsigned fields, advice *out);
+
+static inline int64_t advised_us(const advice *given, policy_field field) {
+  double duration_us = given->values[field] * US_PER_MS;
+  return duration_us < (double)(NEVER_US / 2) ? (int64_t)duration_us : NEVER_US / 2;
+}
+
+/* The fixed lease, or else the advised one. */
+static inline uint32_t lease_to_ask_ms(const hold *held, const advice *given) {
+  return held->has_fixed_lease ? held->lease_ms : (uint32_t)given->values[POLICY_LEASE];
+}
+
+/* Counts a failed attempt, and returns the pause before the next. */
+int64_t back_off_us(locks *all, hold *held);
+
+/* Uniform in [0, bound), for a positive bound. */
+int64_t random_below(locks *all, int64_t bound);
+
+void notify(locks *all, hold *held, hold_event event);
+
+/* Takes the hold off its name and the schedule. It may be freed before this returns. */
+void finish(locks *all, hold *held);
+void retire_if_unused(locks *all, hold *held);
+
+/* ---- waiting.c ---- */
+
+void waiting_start(locks *all, hold *held);
+
+/* Lets the front of the queue ask Redis, as far as its kind allows. */
+void waiting_admit(locks *all, lock_name *name);
+
+/* Asks Redis now, ahead of any queue. */
+void waiting_ask(locks *all, hold *held);
+void waiting_on_due(locks *all, hold *held);
+void waiting_on_wake(locks *all, hold *held);
+
+/* The wait is over, with a grant or not: leaves the queue and the channel. */
+void waiting_end(locks *all, hold *held);
+void waiting_refuse(locks *all, hold *held, leasedog_outcome outcome, const char *detail);
+
+/* ---- holding.c ---- */
+
+typedef struct grant {
+  uint64_t token;
+  uint32_t lease_ms;
+  uint8_t spare_tokens;
+  int64_t deadline_us;
+  int64_t confirmed_us;
+  int64_t lease_start_us; /* what the first renewal is timed from */
+} grant;
+
+void holding_start(locks *all, hold *held, const grant *given);
+
+/* What another hold inherits if it takes over, or shares, this one's field. */
+grant holding_grant_of(hold *held, int64_t deadline_us);
+void holding_on_due(locks *all, hold *held);
+void holding_mark_at_risk(locks *all, hold *held, leasedog_reason reason);
+
+/* The deadline; or 0 after it has reported the loss, if that has passed. */
+int64_t holding_check_deadline(locks *all, hold *held);
+
+/* The hold is over, for whatever reason: clears the deadline. */
+void holding_end(locks *all, hold *held);
+void holding_lose(locks *all, hold *held, leasedog_reason reason);
+
+/* ---- releasing.c ---- */
+
+/* The holder is done with it. */
+void releasing_start(locks *all, hold *held);
+
+/* Clears what a refused or lost hold may have left in Redis, starting at `start_us`. */
+void releasing_clean_up(locks *all, hold *held, int64_t start_us);
+void releasing_on_due(locks *all, hold *held);
+void releasing_on_wake(locks *all, hold *held);
+void releasing_give_up(locks *all, hold *held, leasedog_outcome outcome);
+
+/* ---- reentry.c ---- */
+
+void reentry_register(locks *all, hold *held);
+void reentry_unregister(locks *all, hold *held);
+
+/* Deals with a waiter whose owner already holds the name. False if it has no such owner. */
+bool reentry_try(locks *all, hold *held);
+
+/* Lets in the waiters of a new holder's owner. */
+void reentry_admit_waiters(locks *all, hold *holder);
+
+/* Whether another hold depends on the field `serial`, which must then stay in Redis. */
+bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial);
+
+/* Another holder of the same field, or NULL. */
+hold *reentry_find_sibling(const locks *all, const hold *held);
+
+/* ---- channels.c ---- */
+
+/* Has the hold woken by its kind's channel. Without memory or pub/sub, it just polls. */
+void channels_listen(locks *all, hold *held);
+void channels_stop_listening(locks *all, hold *held);
+
+/* The hold's channel if this engine is subscribed to it, else NULL. */
+struct channel *channels_find_confirmed(locks *all, const hold *held);
+
+/* Whether `channel`, which may be NULL, has spoken since the request was submitted. */
+bool channels_spoke_since(const struct channel *channel, const lock_request *request);
+void channels_on_wake(locks *all, bytes_view name);
+
+/* Unsubscribes from channels that have been idle until `now_us`. */
+void channels_drop_idle(locks *all, int64_t now_us);
+int64_t channels_next_due_us(const locks *all);
+
+/* ---- forced.c ---- */
+
+void forced_subscribe(locks *all);
+
+/* False if the message is not for this engine's own channel. */
+bool forced_on_message(locks *all, bytes_view channel, bytes_view payload);

@@ -1,0 +1,99 @@
+/* The lock logic of one engine: what to do, and when. It has no clock, socket or Lua of its own, so
+ * the simulations run it unchanged. One thread at a time. */
+#pragma once
+
+#include "lock/advisor.h"
+#include "lock/schedule.h"
+#include "lock/stats.h"
+#include "lock/store.h"
+
+typedef struct hold_event {
+  leasedog_event_type type;
+  leasedog_outcome outcome;
+  leasedog_reason reason;
+  const char *detail; /* NULL: the reason's or the outcome's own text says it all */
+} hold_event;
+
+/* None of these may call back into lock/. */
+typedef struct lock_host {
+  void *self;
+  int64_t (*now_us)(void *self);
+  int64_t (*last_progress_us)(void *self); /* 0 before the first */
+  void (*on_event)(void *self, hold *held, const hold_event *event);
+  /* The hold was given back, and nothing here refers to it any more. */
+  void (*on_retired)(void *self, hold *held);
+} lock_host;
+
+typedef struct locks_setup {
+  lock_host host;
+  store store;
+  advisor advisor;
+  uint64_t engine_id; /* random: it tells this engine's fields from all others */
+  uint64_t seed;
+  const char *host_name;
+  int64_t pid;
+  size_t prefix_len;
+} locks_setup;
+
+enum { FAILURE_TEXT_BYTES = 512, OWNER_HEAD_BYTES = 24, OWNER_TAIL_BYTES = 96 };
+
+typedef struct locks {
+  lock_host host;
+  store store;
+  advisor advisor;
+  uint64_t engine_id, random_state;
+  size_t prefix_len;
+  char owner_head[OWNER_HEAD_BYTES], owner_tail[OWNER_TAIL_BYTES]; /* around a field's serial */
+
+  int64_t now_us; /* read at each way in */
+  schedule schedule;
+  table names, owners, channels;
+  list idle_channels; /* still subscribed, oldest first */
+  buffer channel_name;
+  uint64_t serial, wake_count;
+  size_t unanswered_count;
+  bool hears_forced_releases, is_closing;
+
+  int64_t round_trip_us; /* smoothed; 0 before the first answer */
+  int64_t last_answer_us, last_failure_us, policy_changed_us;
+  char last_failure[FAILURE_TEXT_BYTES];
+  lock_stats stats;
+} locks;
+
+bool locks_init(locks *all, const locks_setup *setup);
+
+/* After locks_abandon(), and once the store has answered every request. */
+void locks_destroy(locks *all);
+
+/* Takes a hold from hold_create(). ACQUIRED or REFUSED follows, perhaps before this returns. */
+void locks_acquire(locks *all, hold *held);
+
+/* Ends its wait with CANCELLED, if it is still waiting. */
+void locks_cancel(locks *all, hold *held);
+
+/* Gives a hold back, once, in any state. RELEASED follows, then on_retired. */
+void locks_release(locks *all, hold *held, int64_t cooldown_ms);
+
+/* Handles what is due, up to a bound that keeps a turn short. */
+void locks_run_due(locks *all);
+
+/* When locks_run_due() next has work; NEVER_US if never. Ask after any other call. */
+int64_t locks_next_due_us(const locks *all);
+
+/* What the store's connections report. */
+void locks_on_link_up(locks *all, key_filter keys);
+void locks_on_link_down(locks *all, key_filter keys, const char *cause);
+void locks_on_subscribed(locks *all, bytes_view channel);
+void locks_on_message(locks *all, bytes_view channel, bytes_view payload);
+
+void locks_on_policy_changed(locks *all);
+
+/* From now on, locks_run_due() ends every wait and releases every hold. */
+void locks_close(locks *all);
+
+static inline bool locks_is_idle(const locks *all) {
+  return all->schedule.count == 0 && all->unanswered_count == 0;
+}
+
+/* Closes, and gives up the releases that Redis has not confirmed. */
+void locks_abandon(locks *all);

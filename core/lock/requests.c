@@ -1,0 +1,132 @@
+#include "lock/requests.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lock/lifecycle.h"
+
+#define OUT_OF_MEMORY_PAUSE_US (10 * US_PER_MS)
+#define UNDO_PATIENCE_US US_PER_S
+
+enum { ROUND_TRIP_SMOOTHING = 8 };
+
+static const store_priority priorities[STEP_COUNT] = {[STEP_ACQUIRE] = STORE_PRIORITY_ACQUIRE,
+                                                      [STEP_RENEW] = STORE_PRIORITY_RENEW,
+                                                      [STEP_RELEASE] = STORE_PRIORITY_RELEASE};
+
+void requests_note_failure(locks *all, const char *cause) {
+  all->last_failure_us = all->now_us;
+  *stpncpy(all->last_failure, cause, strnlen(cause, sizeof all->last_failure - 1)) = '\0';
+}
+
+void requests_note_silence(locks *all, const hold *held) {
+  bool was_sent = held->request == NULL || held->request->base.sent_us != 0;
+  /* If it never left, the failure that kept it back is the better explanation. */
+  if (!was_sent && all->last_failure_us > all->last_answer_us) return;
+  requests_note_failure(all, "Redis did not answer in time");
+}
+
+static void note_answer(locks *all, const lock_request *request) {
+  int64_t round_trip_us = all->now_us - request->base.sent_us;
+  int64_t change_us = round_trip_us - all->round_trip_us;
+  all->round_trip_us += all->round_trip_us == 0 ? change_us : change_us / ROUND_TRIP_SMOOTHING;
+  all->last_answer_us = all->now_us;
+  histogram_record(&all->stats.round_trip, round_trip_us);
+}
+
+static void free_request(locks *all, lock_request *request) {
+  request->hold->unanswered_count--;
+  all->unanswered_count--;
+  if (request->step == STEP_RENEW) all->stats.pending_renewal_count--;
+  free(request);
+}
+
+static void on_done(store_request *base, const store_result *result) {
+  lock_request *request = CONTAINER_OF(base, lock_request, base);
+  locks *all = request->locks;
+  hold *held = request->hold;
+  read_clock(all);
+  if (is_script_answer(result)) {
+    note_answer(all, request);
+  } else {
+    requests_note_failure(all, result->text);
+  }
+  request->was_current = held->request == request;
+  if (request->was_current) held->request = NULL;
+  if (request->on_result != NULL) request->on_result(all, request, result);
+  free_request(all, request);
+  retire_if_unused(all, held);
+}
+
+static void write_row(const store_request *base, row *out) {
+  const lock_request *request = CONTAINER_OF(base, lock_request, base);
+  kind_of(request->hold)->steps[request->step].write_row(request, out);
+}
+
+static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t patience_us) {
+  lock_request *request = held->unanswered_count < UINT16_MAX ? malloc(sizeof *request) : NULL;
+  if (request == NULL) return NULL;
+  const lock_kind *kind = kind_of(held);
+  *request =
+      (lock_request){.base = {.script = kind->steps[step].script,
+                              .key = held->key,
+                              .key_len = held->key_len,
+                              .priority = priorities[step],
+                              .needs_replica = step != STEP_RELEASE && kind->form != FORM_NONE,
+                              .patience_us = patience_us,
+                              .write_row = write_row,
+                              .done = on_done},
+                     .locks = all,
+                     .hold = held,
+                     .serial = held->serial,
+                     .wake_count = all->wake_count,
+                     .submitted_us = all->now_us,
+                     .step = step};
+  held->unanswered_count++;
+  all->unanswered_count++;
+  if (step == STEP_RENEW) all->stats.pending_renewal_count++;
+  return request;
+}
+
+int64_t requests_send(locks *all, hold *held, lock_step step, uint32_t lease_ms,
+                      int64_t patience_us, request_result_fn *on_result) {
+  lock_request *request = new_request(all, held, step, patience_us);
+  if (request == NULL) {
+    requests_note_failure(all, "out of memory");
+    return all->now_us + min_i64(patience_us, OUT_OF_MEMORY_PAUSE_US);
+  }
+  request->lease_ms = lease_ms;
+  request->on_result = on_result;
+  held->request = request;
+  all->store.submit(all->store.self, &request->base);
+  return all->now_us + patience_us;
+}
+
+void requests_undo(locks *all, hold *held, uint64_t serial) {
+  lock_request *request = new_request(all, held, STEP_RELEASE, UNDO_PATIENCE_US);
+  if (request == NULL) return;
+  request->serial = serial;
+  all->store.submit(all->store.self, &request->base);
+}
+
+int64_t requests_overdue_us(const locks *all, const hold *held) {
+  const lock_request *request = held->request;
+  int64_t start_us = request->base.sent_us;
+  if (start_us == 0) start_us = max_i64(request->submitted_us, all->last_answer_us);
+  return start_us + request->base.patience_us;
+}
+
+bool requests_abandon(locks *all, hold *held) {
+  lock_request *request = held->request;
+  if (request == NULL) return false;
+  held->request = NULL;
+  if (!all->store.withdraw(all->store.self, &request->base)) return true;
+  free_request(all, request);
+  return false;
+}
+
+unsigned requests_spare_tokens_wanted(const lock_request *request) {
+  const hold *held = request->hold;
+  if (held->name == NULL || held->has_fixed_lease) return 0;
+  return held->name->queued_count < UINT8_MAX ? held->name->queued_count : UINT8_MAX;
+}

@@ -1,0 +1,34 @@
+/* What the lifecycle counts, for the metrics. */
+#pragma once
+
+#include "base/row.h"
+#include "leasedog.h"
+
+enum { HISTOGRAM_BUCKET_COUNT = 44, OUTCOME_COUNT = LEASEDOG_EXHAUSTED + 1 };
+
+/* Bucket i counts durations below 2^i microseconds that no earlier bucket takes. */
+typedef struct histogram {
+  uint64_t buckets[HISTOGRAM_BUCKET_COUNT];
+  uint64_t sum_us;
+} histogram;
+
+static inline void histogram_record(histogram *durations, int64_t duration_us) {
+  if (duration_us < 0) duration_us = 0;
+  unsigned bucket = duration_us == 0 ? 0 : 64 - (unsigned)__builtin_clzll((uint64_t)duration_us);
+  durations->buckets[bucket < HISTOGRAM_BUCKET_COUNT ? bucket : HISTOGRAM_BUCKET_COUNT - 1]++;
+  durations->sum_us += (uint64_t)duration_us;
+}
+
+typedef struct lock_stats {
+  uint64_t held_count, waiting_count, at_risk_count, pending_renewal_count;
+  uint64_t grants, hand_overs, releases, renewals_confirmed, renewals_failed;
+  uint64_t refusals[OUTCOME_COUNT];
+  uint64_t losses[LEASEDOG_REASON_COUNT];
+  int64_t
+      smallest_margin_us; /* lease left when a renewal was confirmed; NEVER_US before the first */
+  histogram wait, hold, round_trip;
+  histogram renewal_lag; /* from a renewal's due time to its confirmation */
+} lock_stats;
+
+/* A request found `name` taken. */
+void stats_record_contention(lock_stats *stats, bytes_view name);
