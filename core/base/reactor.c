@@ -11,9 +11,9 @@
 #define LIBEV_SONAME "libev.so.4"
 #define LIBEV_FUNCTIONS(X)                                                                         \
   X(ev_loop_new)                                                                                   \
-  X(ev_loop_destroy) X(ev_run) X(ev_now_update) X(ev_io_start) X(ev_io_stop) X(ev_timer_start)     \
-      X(ev_timer_stop) X(ev_prepare_start) X(ev_prepare_stop) X(ev_async_start) X(ev_async_stop)   \
-          X(ev_async_send)
+  X(ev_loop_destroy)                                                                               \
+  X(ev_run) X(ev_now_update) X(ev_io_start) X(ev_io_stop) X(ev_timer_start) X(ev_timer_stop)       \
+      X(ev_prepare_start) X(ev_prepare_stop) X(ev_async_start) X(ev_async_stop) X(ev_async_send)
 
 static struct {
 #define DECLARE(name) __typeof__(name) *(name);
@@ -60,7 +60,7 @@ static void start_timer(reactor *events, timer_watcher *watcher) {
 }
 
 static void start_all(reactor *events) {
-  libev.ev_prepare_start(events->loop, &events->prepare);
+  if (!events->owns_loop) libev.ev_prepare_start(events->loop, &events->prepare);
   libev.ev_async_start(events->loop, &events->wake);
   LIST_FOR_EACH(node, &events->io_watchers) {
     ev_io *ev = &CONTAINER_OF(node, io_watcher, link)->ev;
@@ -120,7 +120,7 @@ bool reactor_leave_host_loop(reactor *events) {
   return true;
 }
 
-void reactor_run_once(reactor *events) { libev.ev_run(events->loop, EVRUN_ONCE); }
+void reactor_sleep(reactor *events) { libev.ev_run(events->loop, EVRUN_ONCE); }
 
 void reactor_wake(reactor *events) { libev.ev_async_send(events->loop, &events->wake); }
 

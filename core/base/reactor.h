@@ -26,7 +26,7 @@ typedef struct timer_watcher {
 } timer_watcher;
 
 struct reactor {
-  /* Runs after each round of callbacks, before the loop sleeps. */
+  /* On a host's loop, runs after each round of callbacks, before the loop sleeps. */
   void (*on_turn)(reactor *events);
   struct ev_loop *loop;
   bool owns_loop;
@@ -42,8 +42,8 @@ void reactor_destroy(reactor *events);
 /* Moves every watcher from the host's loop to a private one. */
 bool reactor_leave_host_loop(reactor *events);
 
-/* On a private loop: a turn, one sleep, and the callbacks that end the sleep. */
-void reactor_run_once(reactor *events);
+/* On a private loop: one sleep, and the callbacks that end it. */
+void reactor_sleep(reactor *events);
 
 /* Ends the sleep and causes a turn. The one call here that any thread may make. */
 void reactor_wake(reactor *events);
@@ -55,3 +55,7 @@ void reactor_unwatch(reactor *events, io_watcher *watcher);
 /* Starts or moves a one-shot timer, on leasedog_now_us()'s clock. NEVER_US stops it. */
 void reactor_set_timer(reactor *events, timer_watcher *watcher, int64_t due_us);
 void reactor_stop_timer(reactor *events, timer_watcher *watcher);
+
+static inline bool reactor_timer_is_set(const timer_watcher *watcher) {
+  return list_node_is_linked(&watcher->link);
+}

@@ -16,12 +16,20 @@ struct leasedog_engine {
   locks locks;
   redis_client *redis;
   policy_keeper *policy;
-  uint64_t reconnect_count;
+  timer_watcher schedule_timer;
+  uint64_t dropped_link_count, reconnect_count;
   bool is_closing; /* loop side: retry nothing more, and answer CLOSED */
 
   mailbox mail;
   driver driver;
-  bytes_view prefix; /* constant, so either side may read it */
+  _Atomic int64_t last_progress_us;
+
+  /* Constant, so either side may read them. */
+  bytes_view prefix;
+  unsigned fork_count;
+  int64_t close_timeout_ms;
+  leasedog_log_fn *log;
+  void *log_data;
 };
 
 /* Work that crosses the sides: embed one, and find the container with CONTAINER_OF. A job may go
@@ -44,3 +52,36 @@ void engine_leave(leasedog_engine *engine);
 
 /* Either side. OK, or INVALID with a message that says what is accepted. */
 leasedog_outcome engine_check_name(const char *name, size_t name_len);
+
+/* ---- Between the runtime's own files ---- */
+
+/* How many forks lie between the first engine's process and this one. Cheaper than getpid(). */
+extern _Atomic unsigned fork_count;
+
+static inline bool engine_is_inherited(const leasedog_engine *engine) {
+  return engine->fork_count != fork_count;
+}
+
+leasedog_outcome fail_after_fork(void);
+leasedog_outcome fail_closed(void);
+
+/* Loop side: does what is due and what was posted, and sends the result. */
+void engine_turn(leasedog_engine *engine);
+
+redis_listener listeners_for_redis(leasedog_engine *engine);
+policy_listener listeners_for_policy(leasedog_engine *engine);
+
+/* With the mutex: the caller is done with this handle. */
+void engine_give_back(leasedog_lock *lock);
+
+/* Counts this thread as a visitor, so that a close does not free the engine under it. */
+void engine_visit(leasedog_engine *engine);
+
+/* Lets the mutex go, and frees a closed engine that nothing needs any more. */
+void engine_unlock_or_free(leasedog_engine *engine);
+
+/* After a dispatch: carries out a close that a callback asked for, and says whether it did. */
+bool engine_close_if_asked(leasedog_engine *engine);
+
+/* Frees an engine that failed to open. */
+void engine_discard(leasedog_engine *engine);

@@ -1,0 +1,131 @@
+/* The calls that block, for an engine on its own thread. */
+#include "base/clock.h"
+#include "runtime/orders.h"
+
+static leasedog_outcome check_may_block(const leasedog_engine *engine) {
+  if (engine_is_inherited(engine)) return fail_after_fork();
+  if (engine->driver.has_thread) return LEASEDOG_OK;
+  return fail(LEASEDOG_INVALID, "a blocking call would stop the ev_loop that this engine runs on; "
+                                "use a callback, or open the engine without a loop");
+}
+
+/* With the mutex. */
+static bool await(leasedog_engine *engine, driver_condition *is_met, const void *subject,
+                  int64_t timeout_ms) {
+  int64_t deadline_us = timeout_ms == LEASEDOG_FOREVER
+                            ? NEVER_US
+                            : after_ms(leasedog_now_us(), max_i64(timeout_ms, 0));
+  engine->mail.visitor_count++;
+  bool result = driver_await(engine, is_met, subject, deadline_us);
+  engine->mail.visitor_count--;
+  return result;
+}
+
+static leasedog_outcome result_of(leasedog_event event) {
+  return event.outcome == LEASEDOG_OK ? LEASEDOG_OK : fail(event.outcome, "%s", event.detail);
+}
+
+static bool has_tried_connecting(const leasedog_engine *engine, const void *subject) {
+  (void)subject;
+  return engine->mail.has_tried_connecting || engine->mail.phase != PHASE_OPEN;
+}
+
+leasedog_outcome leasedog_await_connection(leasedog_engine *engine, int64_t timeout_ms) {
+  leasedog_outcome outcome = check_may_block(engine);
+  if (outcome != LEASEDOG_OK) return outcome;
+  mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  if (!await(engine, has_tried_connecting, NULL, timeout_ms)) {
+    outcome = fail(LEASEDOG_UNAVAILABLE, "Redis at %s did not answer within %lld ms",
+                   redis_client_address(engine->redis), (long long)timeout_ms);
+  } else if (mail->phase != PHASE_OPEN) {
+    outcome = fail_closed();
+  } else if (mail->connection != LEASEDOG_OK) {
+    outcome = fail(mail->connection, "%s", mail->connection_failure);
+  }
+  engine_unlock_or_free(engine);
+  return outcome;
+}
+
+static bool has_events(const leasedog_engine *engine, const void *subject) {
+  (void)subject;
+  return mailbox_has_output(&engine->mail) || engine->mail.phase != PHASE_OPEN;
+}
+
+leasedog_outcome leasedog_await_events(leasedog_engine *engine, int64_t timeout_ms) {
+  leasedog_outcome outcome = check_may_block(engine);
+  if (outcome != LEASEDOG_OK) return outcome;
+  mailbox_lock(&engine->mail);
+  if (!await(engine, has_events, NULL, timeout_ms)) {
+    outcome = fail(LEASEDOG_TIMEOUT, "%s", leasedog_outcome_text(LEASEDOG_TIMEOUT));
+  } else if (engine->mail.phase != PHASE_OPEN) {
+    outcome = fail_closed();
+  }
+  engine_unlock_or_free(engine);
+  return outcome;
+}
+
+static bool is_decided(const leasedog_engine *engine, const void *subject) {
+  (void)engine;
+  return ((const leasedog_lock *)subject)->is_decided;
+}
+
+leasedog_outcome leasedog_await(leasedog_lock *lock) {
+  leasedog_engine *engine = lock->engine;
+  leasedog_outcome outcome = check_may_block(engine);
+  if (outcome != LEASEDOG_OK) return outcome;
+  mailbox_lock(&engine->mail);
+  await(engine, is_decided, lock, LEASEDOG_FOREVER);
+  outcome = result_of(handle_outcome(lock));
+  mailbox_unlock(&engine->mail);
+  return outcome;
+}
+
+leasedog_outcome leasedog_acquire_blocking(leasedog_engine *engine, const char *name,
+                                           size_t name_len, const leasedog_options *options,
+                                           leasedog_lock **lock) {
+  *lock = NULL;
+  /* The callback is attached only once there is a lock for it to hear about. */
+  options = options_or_default(options);
+  leasedog_options silent = *options;
+  silent.on_event = NULL;
+  leasedog_outcome outcome = check_may_block(engine);
+  if (outcome == LEASEDOG_OK) outcome = leasedog_acquire(engine, name, name_len, &silent, lock);
+  if (outcome == LEASEDOG_OK) outcome = leasedog_await(*lock);
+  if (outcome != LEASEDOG_OK) {
+    leasedog_release(*lock);
+    *lock = NULL;
+  } else if (options->on_event != NULL) {
+    mailbox_attach_callback(&engine->mail, *lock, options->on_event);
+  }
+  return outcome;
+}
+
+static bool is_released(const leasedog_engine *engine, const void *subject) {
+  (void)engine;
+  return ((const leasedog_lock *)subject)->is_released;
+}
+
+leasedog_outcome leasedog_release_blocking(leasedog_lock *lock, int64_t timeout_ms) {
+  if (lock == NULL) return fail(LEASEDOG_NOT_HELD, "%s", leasedog_outcome_text(LEASEDOG_NOT_HELD));
+  leasedog_engine *engine = lock->engine;
+  leasedog_outcome outcome = check_may_block(engine);
+  if (outcome != LEASEDOG_OK) {
+    leasedog_release(lock);
+    return outcome;
+  }
+  mailbox_lock(&engine->mail);
+  lock->is_awaited = true;
+  engine_give_back(lock);
+  if (await(engine, is_released, lock, timeout_ms)) {
+    outcome = result_of(handle_release_outcome(lock));
+  } else {
+    outcome = fail(LEASEDOG_UNAVAILABLE,
+                   "Redis did not confirm the release within %lld ms; it is being retried",
+                   (long long)timeout_ms);
+  }
+  lock->is_awaited = false;
+  mailbox_free_if_unused(&engine->mail, lock);
+  engine_unlock_or_free(engine);
+  return outcome;
+}

@@ -1,0 +1,125 @@
+/* What Redis's connections and the policy report, passed on to the locks and to the log. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "runtime/engine.h"
+
+enum { MAX_WAITING_NOTICES = 1024 };
+
+typedef struct notice {
+  job work;
+  leasedog_notice_type type;
+  char message[];
+} notice;
+
+static void show_notice(leasedog_engine *engine, job *work) {
+  notice *shown = CONTAINER_OF(work, notice, work);
+  mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  size_t dropped_count = --mail->notice_count == 0 ? mail->dropped_notice_count : 0;
+  mail->dropped_notice_count -= dropped_count;
+  mailbox_unlock(mail);
+  if (engine->log != NULL) engine->log(shown->type, shown->message, engine->log_data);
+  free(shown);
+  if (dropped_count == 0 || engine->log == NULL) return;
+  char message[ERROR_MESSAGE_BYTES];
+  snprintf(message, sizeof message,
+           "%zu log messages were dropped while they waited for a dispatch", dropped_count);
+  engine->log(LEASEDOG_NOTICE_WARNING, message, engine->log_data);
+}
+
+static void on_notice(void *self, leasedog_notice_type type, const char *message) {
+  leasedog_engine *engine = self;
+  if (engine->log == NULL) return;
+  char line[ERROR_MESSAGE_BYTES];
+  size_t size = strlen(printable(line, sizeof line, message, strlen(message))) + 1;
+  notice *added = malloc(sizeof *added + size);
+  mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  bool has_room = added != NULL && mail->notice_count < MAX_WAITING_NOTICES;
+  mail->notice_count += has_room;
+  mail->dropped_notice_count += !has_room;
+  mailbox_unlock(mail);
+  if (!has_room) {
+    free(added);
+    return;
+  }
+  *added = (notice){.work.run = show_notice, .type = type};
+  memcpy(added->message, line, size);
+  engine_deliver(engine, &added->work);
+}
+
+static void record_connection(leasedog_engine *engine, leasedog_outcome outcome,
+                              const char *cause) {
+  mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  mail->has_tried_connecting = true;
+  mail->connection = outcome;
+  snprintf(mail->connection_failure, sizeof mail->connection_failure, "%s", cause);
+  mailbox_unlock(mail);
+}
+
+static void on_link_up(void *self, key_filter keys) {
+  leasedog_engine *engine = self;
+  if (engine->dropped_link_count > engine->reconnect_count) engine->reconnect_count++;
+  record_connection(engine, LEASEDOG_OK, "");
+  locks_on_link_up(&engine->locks, keys);
+}
+
+static void on_link_down(void *self, key_filter keys, const char *cause) {
+  leasedog_engine *engine = self;
+  engine->dropped_link_count++;
+  locks_on_link_down(&engine->locks, keys, cause);
+}
+
+static void on_connect_failed(void *self, leasedog_outcome outcome, const char *cause) {
+  record_connection(self, outcome, cause);
+}
+
+static void on_subscribed(void *self, bytes_view channel) {
+  locks_on_subscribed(&((leasedog_engine *)self)->locks, channel);
+}
+
+static void on_message(void *self, bytes_view channel, bytes_view payload) {
+  locks_on_message(&((leasedog_engine *)self)->locks, channel, payload);
+}
+
+static int64_t connection_setting_us(leasedog_engine *engine, policy_field field,
+                                     unsigned attempt) {
+  policy_situation situation = {.name = "",
+                                .kind = "connection",
+                                .attempt = attempt,
+                                .rtt_ms = (double)engine->locks.round_trip_us / US_PER_MS};
+  double values[POLICY_FIELD_COUNT];
+  engine->locks.advisor.decide(engine->locks.advisor.self, POLICY_BIT(field), &situation, values);
+  return (int64_t)(values[field] * US_PER_MS);
+}
+
+static int64_t backoff_us(void *self, unsigned attempt) {
+  return connection_setting_us(self, POLICY_BACKOFF, attempt);
+}
+
+static int64_t command_timeout_us(void *self) {
+  return connection_setting_us(self, POLICY_COMMAND_TIMEOUT, 0);
+}
+
+redis_listener listeners_for_redis(leasedog_engine *engine) {
+  return (redis_listener){.self = engine,
+                          .on_link_up = on_link_up,
+                          .on_link_down = on_link_down,
+                          .on_connect_failed = on_connect_failed,
+                          .on_subscribed = on_subscribed,
+                          .on_message = on_message,
+                          .on_notice = on_notice,
+                          .backoff_us = backoff_us,
+                          .command_timeout_us = command_timeout_us};
+}
+
+static void on_policy_changed(void *self) {
+  locks_on_policy_changed(&((leasedog_engine *)self)->locks);
+}
+
+policy_listener listeners_for_policy(leasedog_engine *engine) {
+  return (policy_listener){.self = engine, .on_changed = on_policy_changed, .on_notice = on_notice};
+}

@@ -1,0 +1,154 @@
+#include "runtime/mailbox.h"
+
+#include <sys/eventfd.h>
+
+#include "runtime/engine.h"
+
+enum { COMMANDS_PER_LOCKING = 64 };
+
+leasedog_outcome mailbox_init(mailbox *mail, size_t max_handle_count, bool needs_fd) {
+  *mail = (mailbox){.mutex = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                    .max_handle_count = max_handle_count,
+                    .inbox.end = &mail->inbox.first,
+                    .outbox.end = &mail->outbox.first,
+                    .event_fd = needs_fd ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1};
+  if (needs_fd && mail->event_fd < 0)
+    return fail(LEASEDOG_EXHAUSTED, "cannot create an eventfd: %m");
+  return LEASEDOG_OK;
+}
+
+void mailbox_destroy(mailbox *mail) {
+  shared_text_drop(mail->latest_detail);
+  pthread_mutex_destroy(&mail->mutex);
+}
+
+static void ask_for_turn(leasedog_engine *engine) {
+  if (engine->mail.is_turn_coming) return;
+  engine->mail.is_turn_coming = true;
+  driver_wake(engine);
+}
+
+void mailbox_post_command(leasedog_engine *engine, leasedog_lock *lock, unsigned command) {
+  handle_queue *inbox = &engine->mail.inbox;
+  if (lock->commands == 0) {
+    lock->next_in_inbox = NULL;
+    *inbox->end = lock;
+    inbox->end = &lock->next_in_inbox;
+  }
+  lock->commands |= command;
+  ask_for_turn(engine);
+}
+
+leasedog_outcome engine_post(leasedog_engine *engine, job *work) {
+  if (engine_is_inherited(engine)) return fail_after_fork();
+  mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  bool is_open = mail->phase == PHASE_OPEN;
+  if (is_open) {
+    list_append(&mail->posted_jobs, &work->link);
+    ask_for_turn(engine);
+  }
+  mailbox_unlock(mail);
+  return is_open ? LEASEDOG_OK : fail_closed();
+}
+
+typedef struct command {
+  hold *hold;
+  unsigned bits;
+  uint32_t cooldown_ms;
+} command;
+
+static size_t take_commands(mailbox *mail, command *commands) {
+  size_t count = 0;
+  for (leasedog_lock *lock; count < COMMANDS_PER_LOCKING && (lock = mail->inbox.first); count++) {
+    mail->inbox.first = lock->next_in_inbox;
+    commands[count] = (command){hold_of(lock), lock->commands, lock->cooldown_ms};
+    lock->commands = 0;
+  }
+  if (mail->inbox.first == NULL) mail->inbox.end = &mail->inbox.first;
+  return count;
+}
+
+static void carry_out(locks *all, const command *order) {
+  if (order->bits & COMMAND_ACQUIRE) locks_acquire(all, order->hold);
+  if (order->bits & COMMAND_CANCEL) locks_cancel(all, order->hold);
+  if (order->bits & COMMAND_RELEASE) locks_release(all, order->hold, order->cooldown_ms);
+}
+
+size_t mailbox_take_input(leasedog_engine *engine, size_t max_count) {
+  mailbox *mail = &engine->mail;
+  size_t total = 0;
+  for (bool has_more = true; has_more && total < max_count;) {
+    command commands[COMMANDS_PER_LOCKING];
+    mailbox_lock(mail);
+    size_t count = take_commands(mail, commands);
+    /* Jobs come last, so that a query sees the releases that were asked for before it. */
+    list_node *posted = mail->inbox.first == NULL ? list_shift(&mail->posted_jobs) : NULL;
+    has_more = mailbox_has_input(mail);
+    mailbox_unlock(mail);
+    for (size_t i = 0; i < count; i++) carry_out(&engine->locks, &commands[i]);
+    total += count;
+    if (posted == NULL) continue;
+    job *work = CONTAINER_OF(posted, job, link);
+    work->run(engine, work);
+    total++;
+  }
+  return total;
+}
+
+void engine_deliver(leasedog_engine *engine, job *work) {
+  mailbox_lock(&engine->mail);
+  list_append(&engine->mail.delivered_jobs, &work->link);
+  mailbox_unlock(&engine->mail);
+}
+
+static void add_to_outbox(mailbox *mail, leasedog_lock *lock) {
+  if (lock->on_event == NULL || lock->is_in_outbox) return;
+  lock->is_in_outbox = true;
+  lock->next_in_outbox = NULL;
+  *mail->outbox.end = lock;
+  mail->outbox.end = &lock->next_in_outbox;
+}
+
+void mailbox_on_event(void *self, hold *held, const hold_event *event) {
+  mailbox *mail = &((leasedog_engine *)self)->mail;
+  mailbox_lock(mail);
+  handle_record(handle_of(held), event, &mail->latest_detail);
+  add_to_outbox(mail, handle_of(held));
+  mailbox_unlock(mail);
+}
+
+void mailbox_attach_callback(mailbox *mail, leasedog_lock *lock, leasedog_event_fn *on_event) {
+  mailbox_lock(mail);
+  lock->on_event = on_event;
+  if (mail->phase != PHASE_CLOSED) add_to_outbox(mail, lock);
+  mailbox_update_fd(mail);
+  driver_wake_satisfied(lock->engine);
+  mailbox_unlock(mail);
+}
+
+void mailbox_free_if_unused(mailbox *mail, leasedog_lock *lock) {
+  if (!lock->is_retired || lock->is_in_outbox || lock->is_awaited) return;
+  handle_destroy(lock);
+  mail->handle_count--;
+}
+
+void mailbox_on_retired(void *self, hold *held) {
+  mailbox *mail = &((leasedog_engine *)self)->mail;
+  mailbox_lock(mail);
+  handle_of(held)->is_retired = true;
+  mailbox_free_if_unused(mail, handle_of(held));
+  mailbox_unlock(mail);
+}
+
+void mailbox_update_fd(mailbox *mail) {
+  bool is_due = mailbox_has_output(mail);
+  if (!mail->is_fd_polled || is_due == mail->is_fd_readable) return;
+  mail->is_fd_readable = is_due;
+  eventfd_t count = 1;
+  if (is_due) {
+    eventfd_write(mail->event_fd, count);
+  } else {
+    eventfd_read(mail->event_fd, &count);
+  }
+}

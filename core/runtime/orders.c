@@ -1,0 +1,139 @@
+#include "runtime/orders.h"
+
+#include "lock/kind.h"
+
+leasedog_outcome engine_check_name(const char *name, size_t name_len) {
+  if (name == NULL || name_len == 0) {
+    return fail(LEASEDOG_INVALID, "the lock name is empty; a name has 1 to %d bytes",
+                LEASEDOG_MAX_NAME_BYTES);
+  }
+  if (name_len > LEASEDOG_MAX_NAME_BYTES) {
+    return fail(LEASEDOG_INVALID, "the lock name \"%s\" has %zu bytes; a name has 1 to %d bytes",
+                PRINTABLE(name, name_len), name_len, LEASEDOG_MAX_NAME_BYTES);
+  }
+  size_t reserved_len = sizeof TOKEN_COUNTER_KEY - 1;
+  if (name_len >= reserved_len && memcmp(name, TOKEN_COUNTER_KEY, reserved_len) == 0) {
+    return fail(LEASEDOG_INVALID,
+                "the lock name \"%s\" is reserved: names that start with " TOKEN_COUNTER_KEY
+                " hold the fencing token counters",
+                PRINTABLE(name, name_len));
+  }
+  return LEASEDOG_OK;
+}
+
+static leasedog_outcome check_text(const char *what, const char *text, size_t max_len) {
+  if (text == NULL || strnlen(text, max_len + 1) <= max_len) return LEASEDOG_OK;
+  return fail(LEASEDOG_INVALID, "the %s \"%s\" is too long; at most %zu bytes are accepted", what,
+              PRINTABLE(text, max_len), max_len);
+}
+
+static leasedog_outcome check_terms(const leasedog_options *options) {
+  int64_t lease_ms = options->lease_ms;
+  if (lease_ms != LEASEDOG_WATCHDOG &&
+      (lease_ms < LEASEDOG_MIN_LEASE_MS || lease_ms > LEASEDOG_MAX_LEASE_MS)) {
+    return fail(
+        LEASEDOG_INVALID,
+        "the lease is %lld ms; a lease is from 100 ms to 30 days, or is left to the watchdog",
+        (long long)lease_ms);
+  }
+  if (options->permits != 0 && options->kind != LEASEDOG_KIND_PERMIT) {
+    return fail(LEASEDOG_INVALID, "permits is %u, but only the kind \"permit\" has permits",
+                options->permits);
+  }
+  leasedog_outcome outcome = check_text("owner", options->owner, LEASEDOG_MAX_NAME_BYTES);
+  return outcome != LEASEDOG_OK ? outcome
+                                : check_text("label", options->label, LEASEDOG_MAX_LABEL_BYTES);
+}
+
+leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsigned kind,
+                            const leasedog_options *options, hold_order *order) {
+  if (engine_is_inherited(engine)) return fail_after_fork();
+  leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
+  if (outcome != LEASEDOG_OK) return outcome;
+  if (options->wait_ms < 0) {
+    return fail(LEASEDOG_INVALID, "the wait is %lld ms; it cannot be negative, and 0 tries once",
+                (long long)options->wait_ms);
+  }
+  if (lock_kinds[kind] == NULL) return fail(LEASEDOG_INVALID, "no such kind");
+  *order = (hold_order){.prefix = engine->prefix,
+                        .name = name,
+                        .kind = kind,
+                        .now_us = leasedog_now_us(),
+                        .wait_ms = options->wait_ms,
+                        .lease_ms = LEASEDOG_WATCHDOG};
+  if (kind >= LEASEDOG_KIND_COUNT) return LEASEDOG_OK;
+  order->lease_ms = options->lease_ms;
+  order->owner = options->owner;
+  order->label = options->label;
+  order->parameter = options->permits;
+  return check_terms(options);
+}
+
+leasedog_outcome order_place(leasedog_engine *engine, const hold_order *order,
+                             const leasedog_options *options, leasedog_lock **lock) {
+  hold *held = hold_create(order, sizeof(leasedog_lock));
+  if (held == NULL) return fail_out_of_memory();
+  leasedog_lock *placed = handle_of(held);
+  placed->engine = engine;
+  placed->on_event = options->on_event;
+  placed->data = options->data;
+
+  mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  bool is_open = mail->phase == PHASE_OPEN;
+  bool is_accepted = is_open && mail->handle_count < mail->max_handle_count;
+  if (is_accepted) {
+    *lock = placed; /* before another thread can dispatch its first event */
+    mail->handle_count++;
+    mailbox_post_command(engine, placed, COMMAND_ACQUIRE);
+  }
+  mailbox_unlock(mail);
+  if (is_accepted) return LEASEDOG_OK;
+  handle_destroy(placed);
+  if (!is_open) return fail_closed();
+  return fail(LEASEDOG_EXHAUSTED,
+              "the engine has %zu locks held, awaited or being released, which is its max_locks",
+              mail->max_handle_count);
+}
+
+leasedog_outcome leasedog_acquire(leasedog_engine *engine, const char *name, size_t name_len,
+                                  const leasedog_options *options, leasedog_lock **lock) {
+  *lock = NULL;
+  options = options_or_default(options);
+  if ((unsigned)options->kind >= LEASEDOG_KIND_COUNT) {
+    return fail(LEASEDOG_INVALID, "the kind is %d, which is not a leasedog_kind",
+                (int)options->kind);
+  }
+  hold_order order = {0};
+  leasedog_outcome outcome =
+      order_from(engine, (bytes_view){name, name_len}, options->kind, options, &order);
+  return outcome != LEASEDOG_OK ? outcome : order_place(engine, &order, options, lock);
+}
+
+static leasedog_outcome start_watch(leasedog_engine *engine, bytes_view name, unsigned kind,
+                                    uint64_t parameter, const leasedog_options *options,
+                                    leasedog_lock **watch) {
+  *watch = NULL;
+  options = options_or_default(options);
+  hold_order order = {0};
+  leasedog_outcome outcome = order_from(engine, name, kind, options, &order);
+  order.parameter = parameter;
+  return outcome != LEASEDOG_OK ? outcome : order_place(engine, &order, options, watch);
+}
+
+leasedog_outcome leasedog_watch_release(leasedog_engine *engine, const char *name, size_t name_len,
+                                        const leasedog_options *options, leasedog_lock **watch) {
+  return start_watch(engine, (bytes_view){name, name_len}, KIND_WATCH_RELEASE, 0, options, watch);
+}
+
+leasedog_outcome leasedog_watch_holder(leasedog_engine *engine, const char *name, size_t name_len,
+                                       uint64_t known_token, const leasedog_options *options,
+                                       leasedog_lock **watch) {
+  return start_watch(engine, (bytes_view){name, name_len}, KIND_WATCH_HOLDER, known_token, options,
+                     watch);
+}
+
+leasedog_outcome leasedog_watch_latch(leasedog_engine *engine, const char *name, size_t name_len,
+                                      const leasedog_options *options, leasedog_lock **watch) {
+  return start_watch(engine, (bytes_view){name, name_len}, KIND_WATCH_LATCH, 0, options, watch);
+}

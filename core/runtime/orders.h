@@ -1,0 +1,17 @@
+/* Turning a caller's request into a hold. Caller's side. */
+#pragma once
+
+#include "runtime/engine.h"
+
+/* Checks the name and `options`, and fills `order`. `kind` may be one of lock/'s own. */
+leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsigned kind,
+                            const leasedog_options *options, hold_order *order);
+
+/* Creates the handle, and posts its acquire. */
+leasedog_outcome order_place(leasedog_engine *engine, const hold_order *order,
+                             const leasedog_options *options, leasedog_lock **lock);
+
+static inline const leasedog_options *options_or_default(const leasedog_options *options) {
+  static const leasedog_options defaults = LEASEDOG_OPTIONS_INIT;
+  return options != NULL ? options : &defaults;
+}
