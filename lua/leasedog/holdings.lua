@@ -1,7 +1,7 @@
 -- What one script or task holds, by name: to refuse a wait for itself, and to clean up after it.
 
 ---A name usually has one lock, which is stored bare. Several are a set with a count.
----@alias leasedog.Holdings table<string, leasedog.Lock|table>
+---@alias leasedog.Holdings table<string, any>
 
 local holdings = {}
 

@@ -111,8 +111,10 @@ end
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
 function leasedog.connect(options)
-  options = check.options(type(options) == "string" and { url = options } or options, OPTIONS)
-  ---@cast options leasedog.ConnectOptions
+  if type(options) == "string" then
+    options = { url = options }
+  end
+  options = check.options(options, OPTIONS)
   local wait_ms, problem = check.wait(options.wait, DEFAULT_CONNECT_WAIT_MS)
   if not wait_ms then
     return nil, "invalid", problem
@@ -125,10 +127,14 @@ function leasedog.connect(options)
     succeeded, result, outcome, detail = pcall(await_connection, handle, wait_ms)
     if not succeeded or not result then
       handle:close { [0] = 0 }
-      return not succeeded and error(result, 0) or nil, outcome, detail
+      if not succeeded then
+        error(result, 0)
+      end
+      return nil, outcome, detail
     end
   end
-  return setmetatable({ _loop = Loop.new(handle, options) }, Engine)
+  local engine = setmetatable({ _loop = Loop.new(handle, options) }, Engine)
+  return engine
 end
 
 ---@param text string such as "250ms" or "1m30s"

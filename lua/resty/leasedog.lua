@@ -52,13 +52,14 @@ function resty.new(_, namespace, options)
   if problem then
     return nil, problem
   end
-  return setmetatable({
+  local lock = setmetatable({
     namespace = namespace == "" and "" or namespace .. ":",
     timeout_s = options.timeout or DEFAULT_TIMEOUT_S,
     exptime_s = options.exptime or DEFAULT_EXPTIME_S,
     label = options.label,
     on_lost = options.on_lost,
   }, RestyLock)
+  return lock
 end
 
 ---@param self leasedog.RestyLock

@@ -1,9 +1,10 @@
--- The engine of this nginx worker. Requests wait on semaphores, and one timer, the pump, posts them:
--- it sleeps on a Unix socket that the engine's side writes to when events are due.
+-- The engine of this nginx worker. Requests wait on semaphores, and one timer, the pump, posts
+-- them: it sleeps on a Unix socket that the engine's side writes to when events are due.
 local Timers = require "leasedog.timers"
 local check = require "leasedog.check"
 local leasedog = require "leasedog"
 local semaphore = require "ngx.semaphore"
+local waiting = require "leasedog.waiting"
 
 local worker = {
   timers = Timers.new(), -- fired by the pump, and unlike nginx's they are cheap to cancel
@@ -130,7 +131,7 @@ function host.obstacle()
   local phase = ngx.get_phase()
   if not YIELDING_PHASES[phase] then
     return ("in nginx's %s phase; use acquire_async, or ngx.timer.at"):format(phase)
-  elseif not coroutine.isyieldable() then -- luacheck: ignore 143
+  elseif not waiting.can_yield() then
     return "here: nginx cannot yield across a C function, such as require or table.sort"
   end
   keep_pumping()
