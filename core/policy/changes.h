@@ -7,11 +7,8 @@
 /* How messages name a policy that was given as text. */
 #define TEXT_ORIGIN "policy source"
 
-/* Any thread may make these two calls. */
+/* Any thread may make this call. */
 uint64_t policy_keeper_seed(const policy_keeper *keeper);
-/* A policy that sets only `field`, whose key it gives. `value` is a duration or Lua. */
-leasedog_outcome policy_compile_override(const char *field, const char *value, uint64_t seed,
-                                         int *key, policy **compiled);
 
 /* Each takes over `next` whatever the outcome: OK, BAD_POLICY or EXHAUSTED. */
 leasedog_outcome policy_keeper_load(policy_keeper *keeper, policy *next);

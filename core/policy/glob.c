@@ -114,3 +114,21 @@ size_t glob_literal_len(const char *glob, size_t glob_len) {
   while (len < glob_len && !is_wildcard(glob[len])) len++;
   return len;
 }
+
+static char take_example_byte(const char **at, const char *end) {
+  const char *item = *at;
+  unsigned char byte = '1';
+  for (int tries = 0; !take_item(at, end, byte) && tries < 255; tries++, byte++) *at = item;
+  return (char)byte;
+}
+
+size_t glob_example(const char *glob, size_t glob_len, char *name) {
+  const char *end = glob + glob_len;
+  size_t len = 0;
+  for (const char *at = glob; at < end; len++) {
+    bool is_star = *at == '*';
+    at += is_star;
+    name[len] = (char)(is_star ? '1' : take_example_byte(&at, end));
+  }
+  return len;
+}

@@ -11,5 +11,9 @@ const char *glob_problem(const char *glob, size_t glob_len);
  * stars with `?`, `[` or `\` in it is tried at each offset. Safe for any glob. */
 bool glob_matches(const char *glob, size_t glob_len, const char *name, size_t name_len);
 
+/* Writes a name that a well-formed glob matches, of at most `glob_len` bytes; returns its length.
+ */
+size_t glob_example(const char *glob, size_t glob_len, char *name);
+
 /* How many bytes at the start of the glob stand for themselves. */
 size_t glob_literal_len(const char *glob, size_t glob_len);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/duration.h"
 #include "base/error.h"
 #include "policy/changes.h"
 #include "policy/decider.h"
@@ -27,9 +26,7 @@ static leasedog_outcome compile_text_or_name(const char *text, const char *name,
       text != NULL
           ? source_of_text(TEXT_ORIGIN, text, strnlen(text, LEASEDOG_MAX_POLICY_BYTES + 1), &source)
           : source_read(name, &source);
-  if (outcome == LEASEDOG_OK) return policy_compile(&source, seed, compiled);
-  source_destroy(&source);
-  return outcome;
+  return policy_compile_if_read(outcome, &source, seed, compiled);
 }
 
 /* The defaults are the last resort, so each of their functions needs a value from the start. */
@@ -164,28 +161,4 @@ leasedog_outcome policy_keeper_override(policy_keeper *keeper, int key, policy *
   layers stack = keeper->judge.stack;
   stack.overrides[key] = next;
   return swap(keeper, stack, next);
-}
-
-leasedog_outcome policy_compile_override(const char *field, const char *value, uint64_t seed,
-                                         int *key, policy **compiled) {
-  buffer text = {0};
-  *key = key_find(field, strlen(field));
-  if (*key == KEY_UNKNOWN || *key == KEY_MATCH) {
-    key_explain_unknown(&text, field, strlen(field));
-    return fail_with_problem("policy set", 0, &text);
-  }
-  int64_t unused = 0;
-  bool needs_quotes =
-      duration_read(value, strlen(value), 0, &unused) == NULL || strcmp(value, "none") == 0;
-  buffer_printf(&text, needs_quotes ? "return { %s = [[%s]] }" : "return { %s = %s\n}",
-                key_names[*key], value);
-  char origin[ORIGIN_BYTES];
-  snprintf(origin, sizeof origin, "override of %s", key_names[*key]);
-  policy_source source = {.path = NULL};
-  leasedog_outcome outcome =
-      text.failed ? fail_out_of_memory() : source_of_text(origin, text.bytes, text.len, &source);
-  buffer_destroy(&text);
-  if (outcome == LEASEDOG_OK) return policy_compile(&source, seed, compiled);
-  source_destroy(&source);
-  return outcome;
 }

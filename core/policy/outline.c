@@ -148,6 +148,16 @@ bool outline_scan(const char *text, size_t text_len, outline *found) {
 
 void outline_destroy(outline *found) { free(found->entries); }
 
+size_t outline_strings(const char *text, size_t text_len, bytes_view *strings, size_t max_count) {
+  lexer in = {text, text + text_len, 1};
+  size_t count = 0;
+  for (token item = next_token(&in); item.kind != '\0' && count < max_count;
+       item = next_token(&in)) {
+    if (item.kind == '"' && item.text.len > 0) strings[count++] = item.text;
+  }
+  return count;
+}
+
 static int key_of(const outline_entry *entry) { return key_find(entry->key.bytes, entry->key.len); }
 
 static const outline_entry *start_of_table(const outline *found, const outline_entry *entry) {

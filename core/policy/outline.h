@@ -21,6 +21,9 @@ typedef struct outline {
 bool outline_scan(const char *text, size_t text_len, outline *found);
 void outline_destroy(outline *found);
 
+/* Fills `strings` with the first quoted strings of the text, and returns how many. */
+size_t outline_strings(const char *text, size_t text_len, bytes_view *strings, size_t max_count);
+
 /* The first entry of the constructor of the rule with this glob, or with NULL for `glob`, of the
  * policy's own. NULL if that is not clear. The search for a rule starts after `previous`. */
 const outline_entry *outline_find_table(const outline *found, const bytes_view *glob,

@@ -1,82 +1,13 @@
 #include "policy/policy.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/duration.h"
 #include "base/error.h"
-#include "base/row.h"
 #include "policy/reader.h"
 #include "policy/rules.h"
-
-#define POLICY_EXAMPLE "return { lease = \"30s\" }"
-
-/* Lua takes any byte above ASCII for a letter, so its own message about these is baffling. */
-static const struct {
-  const char *bytes, *advice;
-} lookalikes[] = {
-    {"\u00a0", "a no-break space; type a plain one"},
-    {"\u3000", "a full-width space; type a plain one"},
-    {"\u200b", "a zero-width space; delete it"},
-    {"\ufeff", "a byte order mark; delete it"},
-    {"\u201c", "curly quotes; type straight ones"},
-    {"\u201d", "curly quotes; type straight ones"},
-    {"\u2018", "curly quotes; type straight ones"},
-    {"\u2019", "curly quotes; type straight ones"},
-    {"\uff0c", "a full-width comma; type a plain one"},
-    {"\uff1d", "a full-width equals sign; type a plain one"},
-    {"\uff08", "a full-width bracket; type a plain one"},
-    {"\uff09", "a full-width bracket; type a plain one"},
-    {"\u2013", "a dash; a comment starts with two hyphens"},
-    {"\u2014", "a dash; a comment starts with two hyphens"},
-};
-
-/* By a phrase of Lua's message; the first that fits. */
-static const struct {
-  const char *phrase, *advice;
-} syntax_advice[] = {
-    {"near '<eof>'", "the text stops short; is the file only half written?"},
-    {"malformed number", "a duration with a unit needs quotes, as in \"30s\""},
-    {"unexpected symbol near '{'", "is `return` missing? A policy looks like " POLICY_EXAMPLE},
-    {"near ':'", "a policy is Lua, which looks like " POLICY_EXAMPLE},
-    {"near '#'", "a comment starts with --"},
-    {"near '/'", "a comment starts with --"},
-    {"'}' expected", "is a comma missing before this?"},
-    {"wrong mode", "a policy is Lua text, never bytecode"},
-};
-
-/* Up to its comment. */
-static bytes_view code_of_line(const buffer *text, int line) {
-  const char *at = text->bytes;
-  const char *end = at + text->len;
-  if (text->len >= 3 && memcmp(at, "\ufeff", 3) == 0) at += 3;
-  for (; line > 1 && at < end; at++) line -= *at == '\n';
-  const char *stop = at;
-  while (stop < end && *stop != '\n' && !(*stop == '-' && stop + 1 < end && stop[1] == '-')) stop++;
-  return (bytes_view){at, (size_t)(stop - at)};
-}
-
-static bool advise_on_lookalike(buffer *out, const buffer *text, int line) {
-  bytes_view code = code_of_line(text, line);
-  for (size_t i = 0; line > 0 && i < sizeof lookalikes / sizeof *lookalikes; i++) {
-    const char *bytes = lookalikes[i].bytes;
-    if (memmem(code.bytes, code.len, bytes, strlen(bytes)) == NULL) continue;
-    buffer_printf(out, "; this line has %s", lookalikes[i].advice);
-    return true;
-  }
-  return false;
-}
-
-static void advise_on_syntax(buffer *out, const buffer *text, const script_error *error) {
-  if (advise_on_lookalike(out, text, error->line)) return;
-  if (text->bytes[0] != LUA_SIGNATURE[0] && memchr(text->bytes, '\0', text->len) != NULL) {
-    buffer_append_string(out, "; the file has NUL bytes: save it as UTF-8 text");
-    return;
-  }
-  for (size_t i = 0; i < sizeof syntax_advice / sizeof *syntax_advice; i++) {
-    if (strstr(error->message, syntax_advice[i].phrase) == NULL) continue;
-    buffer_printf(out, "; %s", syntax_advice[i].advice);
-    return;
-  }
-}
+#include "policy/syntax_advice.h"
 
 /* `lease = thirty` would leave the field out without a word. `count = count or 0` is fine. */
 static bool has_undefined_name(const sandbox *box) {
@@ -144,6 +75,35 @@ leasedog_outcome policy_compile(policy_source *source, uint64_t seed, policy **c
     policy_free(built);
   }
   return outcome;
+}
+
+leasedog_outcome policy_compile_if_read(leasedog_outcome outcome, policy_source *source,
+                                        uint64_t seed, policy **compiled) {
+  if (outcome == LEASEDOG_OK) return policy_compile(source, seed, compiled);
+  source_destroy(source);
+  return outcome;
+}
+
+leasedog_outcome policy_compile_override(const char *field, const char *value, uint64_t seed,
+                                         int *key, policy **compiled) {
+  buffer text = {0};
+  *key = key_find(field, strlen(field));
+  if (*key == KEY_UNKNOWN || *key == KEY_MATCH) {
+    key_explain_unknown(&text, field, strlen(field));
+    return fail_with_problem("policy set", 0, &text);
+  }
+  int64_t unused = 0;
+  bool needs_quotes =
+      duration_read(value, strlen(value), 0, &unused) == NULL || strcmp(value, "none") == 0;
+  buffer_printf(&text, needs_quotes ? "return { %s = [[%s]] }" : "return { %s = %s\n}",
+                key_names[*key], value);
+  char origin[ORIGIN_BYTES];
+  snprintf(origin, sizeof origin, "override of %s", key_names[*key]);
+  policy_source source = {.path = NULL};
+  leasedog_outcome outcome =
+      text.failed ? fail_out_of_memory() : source_of_text(origin, text.bytes, text.len, &source);
+  buffer_destroy(&text);
+  return policy_compile_if_read(outcome, &source, seed, compiled);
 }
 
 void policy_free(policy *compiled) {

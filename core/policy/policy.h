@@ -18,6 +18,7 @@ typedef struct setting {
   bool has_reported_fault;
   uint64_t failing_turn; /* the latest turn in which the function failed */
   int64_t wasted_us;     /* by its failures in that turn */
+  double least, most;    /* of its results in a check; 0 if there was none */
 } setting;
 
 typedef struct rule {
@@ -46,6 +47,14 @@ typedef struct policy {
 
 /* Takes over `source`, whatever the outcome: OK, BAD_POLICY, INVALID or EXHAUSTED. */
 leasedog_outcome policy_compile(policy_source *source, uint64_t seed, policy **compiled);
+
+/* Compiles `source` if `outcome`, that of reading it, is OK. Takes it over either way. */
+leasedog_outcome policy_compile_if_read(leasedog_outcome outcome, policy_source *source,
+                                        uint64_t seed, policy **compiled);
+/* A policy that sets only `field`, whose key it gives. `value` is a duration or Lua. */
+leasedog_outcome policy_compile_override(const char *field, const char *value, uint64_t seed,
+                                         int *key, policy **compiled);
+
 void policy_free(policy *compiled);
 
 /* How messages name a field: `lease`, or `lease of rule "player:*"`. `where` may be NULL. */

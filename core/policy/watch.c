@@ -134,9 +134,8 @@ static change *compile_change(const file_watch *watch, const snapshot *seen) {
   memcpy(found->problem, seen->problem, sizeof found->problem);
   if (found->problem[0] != '\0') return found;
   policy_source source;
-  leasedog_outcome outcome = source_copy(&seen->source, &source);
-  if (outcome == LEASEDOG_OK) outcome = policy_compile(&source, watch->seed, &found->changed);
-  source_destroy(&source);
+  leasedog_outcome outcome = policy_compile_if_read(source_copy(&seen->source, &source), &source,
+                                                    watch->seed, &found->changed);
   if (outcome == LEASEDOG_BAD_POLICY) {
     snprintf(found->problem, sizeof found->problem, "%s", leasedog_last_error());
   } else if (outcome != LEASEDOG_OK || !is_finished(watch, seen)) {
