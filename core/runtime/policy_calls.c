@@ -1,0 +1,74 @@
+/* The public calls that change or show an engine's policy. Files are read and compiled on the
+ * caller's side, so the loop is held only for the swap. */
+#include "base/error.h"
+#include "policy/changes.h"
+#include "policy/describe.h"
+#include "runtime/engine.h"
+
+enum { WHOLE_POLICY = -1 };
+
+static leasedog_outcome put_in_force(leasedog_engine *engine, int key, policy *next) {
+  leasedog_outcome outcome = engine_enter(engine);
+  if (outcome != LEASEDOG_OK) {
+    policy_free(next);
+    return outcome;
+  }
+  outcome = key == WHOLE_POLICY ? policy_keeper_load(engine->policy, next)
+                                : policy_keeper_override(engine->policy, key, next);
+  engine_leave(engine);
+  return outcome;
+}
+
+static leasedog_outcome load(leasedog_engine *engine, leasedog_outcome read, policy_source *source) {
+  policy *next = NULL;
+  leasedog_outcome outcome =
+      policy_compile_if_read(read, source, policy_keeper_seed(engine->policy), &next);
+  return outcome == LEASEDOG_OK ? put_in_force(engine, WHOLE_POLICY, next) : outcome;
+}
+
+leasedog_outcome leasedog_policy_load(leasedog_engine *engine, const char *name) {
+  if (name == NULL || name[0] == '\0') {
+    return fail(LEASEDOG_INVALID, "name a policy file, or a shipped policy such as default");
+  }
+  policy_source source;
+  return load(engine, source_read(name, &source), &source);
+}
+
+leasedog_outcome leasedog_policy_load_source(leasedog_engine *engine, const char *text,
+                                             size_t text_len) {
+  policy_source source;
+  return load(engine, source_of_text(TEXT_ORIGIN, text, text != NULL ? text_len : 0, &source),
+              &source);
+}
+
+leasedog_outcome leasedog_policy_reload(leasedog_engine *engine) {
+  leasedog_outcome outcome = engine_enter(engine);
+  if (outcome != LEASEDOG_OK) return outcome;
+  policy_source earlier;
+  outcome = source_copy(&policy_keeper_layers(engine->policy)->loaded->source, &earlier);
+  engine_leave(engine);
+  policy_source source = {.path = NULL};
+  if (outcome == LEASEDOG_OK) outcome = source_read_again(&earlier, &source);
+  source_destroy(&earlier);
+  return load(engine, outcome, &source);
+}
+
+leasedog_outcome leasedog_policy_set(leasedog_engine *engine, const char *field,
+                                     const char *value) {
+  if (field == NULL || value == NULL) return fail(LEASEDOG_INVALID, "give a field and a value");
+  policy *next = NULL;
+  int key = 0;
+  leasedog_outcome outcome =
+      policy_compile_override(field, value, policy_keeper_seed(engine->policy), &key, &next);
+  return outcome == LEASEDOG_OK ? put_in_force(engine, key, next) : outcome;
+}
+
+leasedog_outcome leasedog_policy_describe(leasedog_engine *engine, leasedog_format format,
+                                          char **text) {
+  *text = NULL;
+  leasedog_outcome outcome = engine_enter(engine);
+  if (outcome != LEASEDOG_OK) return outcome;
+  outcome = policy_describe(policy_keeper_layers(engine->policy), NULL, format, text);
+  engine_leave(engine);
+  return outcome;
+}
