@@ -19,7 +19,8 @@ static leasedog_outcome put_in_force(leasedog_engine *engine, int key, policy *n
   return outcome;
 }
 
-static leasedog_outcome load(leasedog_engine *engine, leasedog_outcome read, policy_source *source) {
+static leasedog_outcome load(leasedog_engine *engine, leasedog_outcome read,
+                             policy_source *source) {
   policy *next = NULL;
   leasedog_outcome outcome =
       policy_compile_if_read(read, source, policy_keeper_seed(engine->policy), &next);

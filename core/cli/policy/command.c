@@ -1,0 +1,156 @@
+/* `leasedog policy check` and `leasedog policy simulate`. Neither needs Redis. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/duration.h"
+#include "base/error.h"
+#include "cli/options.h"
+#include "cli/policy/report.h"
+
+enum { LEASES_SHOWN = 4, MAX_ROUND_TRIP_MS = 60000 };
+
+/* ---- Options ---- */
+
+static leasedog_outcome read_time_us(const char *text, size_t len, int64_t least_ms,
+                                     int64_t most_ms, int64_t *time_us) {
+  int64_t time_ms = 0;
+  leasedog_outcome outcome = leasedog_parse_duration(text, len, 1, &time_ms);
+  if (outcome != LEASEDOG_OK) return outcome;
+  int64_t unused = 0;
+  /* A policy counts bare numbers in milliseconds and `run -w` in seconds, so neither is assumed. */
+  if (time_ms != 0 && duration_read(text, len, 0, &unused) != NULL) {
+    return fail(LEASEDOG_INVALID, "\"%s\" needs a unit, such as ms or s", PRINTABLE(text, len));
+  }
+  if (time_ms < least_ms || time_ms > most_ms) {
+    return fail(LEASEDOG_INVALID, "\"%s\" is not from %s to %s", PRINTABLE(text, len),
+                DURATION_TEXT((double)least_ms), DURATION_TEXT((double)most_ms));
+  }
+  *time_us = time_ms * US_PER_MS;
+  return LEASEDOG_OK;
+}
+
+static leasedog_outcome parse_hold(const char *text, void *target) {
+  return read_time_us(text, strlen(text), 1, 12 * LEASEDOG_MAX_LEASE_MS, target);
+}
+
+static leasedog_outcome parse_round_trip(const char *text, void *target) {
+  return read_time_us(text, strlen(text), 0, MAX_ROUND_TRIP_MS, target);
+}
+
+static leasedog_outcome parse_outage(const char *text, void *target) {
+  scenario *plan = target;
+  const char *plus = strchr(text, '+');
+  if (plus == NULL) {
+    return fail(LEASEDOG_INVALID, "\"%s\" is not START+LENGTH, such as 25s+15s",
+                PRINTABLE(text, strlen(text)));
+  }
+  if (plan->outage_count == MAX_OUTAGES) {
+    return fail(LEASEDOG_INVALID, "at most %d outages can be simulated", MAX_OUTAGES);
+  }
+  int64_t start_us = 0;
+  int64_t length_us = 0;
+  leasedog_outcome outcome =
+      read_time_us(text, (size_t)(plus - text), 0, 12 * LEASEDOG_MAX_LEASE_MS, &start_us);
+  if (outcome == LEASEDOG_OK) outcome = parse_hold(plus + 1, &length_us);
+  plan->outages[plan->outage_count++] = (outage){start_us, start_us + length_us};
+  return outcome;
+}
+
+static leasedog_outcome parse_name(const char *text, void *target) {
+  *(const char **)target = text;
+  if (text[0] != '\0' && strlen(text) <= LEASEDOG_MAX_NAME_BYTES) return LEASEDOG_OK;
+  return fail(LEASEDOG_INVALID, "a name has 1 to %d bytes", LEASEDOG_MAX_NAME_BYTES);
+}
+
+/* ---- The two actions ---- */
+
+static leasedog_outcome check(const char *file, bool as_json) {
+  char *text = NULL;
+  leasedog_outcome outcome =
+      leasedog_policy_check(file, as_json ? LEASEDOG_FORMAT_JSON : LEASEDOG_FORMAT_TABLE, &text);
+  if (outcome == LEASEDOG_OK) fputs(text, stdout);
+  free(text);
+  return outcome;
+}
+
+/* Without --hold: a few of the first leases, and one more after the last outage. */
+static leasedog_outcome choose_length(scenario *plan) {
+  scenario first_grant = *plan;
+  first_grant.outage_count = 0;
+  first_grant.end_us = 0;
+  trace run;
+  leasedog_outcome outcome = model_run(&first_grant, &run);
+  free(run.moments);
+  if (outcome == LEASEDOG_INVALID) {
+    return fail(outcome, "the lock is never granted: the round trip is longer than the lease");
+  }
+  if (outcome != LEASEDOG_OK || plan->end_us != 0) return outcome;
+  plan->end_us = LEASES_SHOWN * run.most_ttl_us;
+  for (size_t i = 0; i < plan->outage_count; i++) {
+    plan->end_us = max_i64(plan->end_us, plan->outages[i].end_us + run.most_ttl_us);
+  }
+  return LEASEDOG_OK;
+}
+
+static leasedog_outcome run_and_report(scenario *plan, bool as_json) {
+  trace run = {0};
+  figures measured;
+  leasedog_outcome outcome = choose_length(plan);
+  if (outcome == LEASEDOG_OK) outcome = model_run(plan, &run);
+  if (outcome == LEASEDOG_OK) outcome = figures_measure(plan, &measured);
+  if (outcome == LEASEDOG_OK && as_json) outcome = report_json(plan, &run, &measured);
+  if (outcome == LEASEDOG_OK && !as_json) report_timeline(plan, &run, &measured);
+  free(run.moments);
+  return outcome;
+}
+
+static leasedog_outcome simulate(const char *file, scenario plan, bool as_json) {
+  policy_source source;
+  plan.policy = &source;
+  leasedog_outcome outcome = source_read(file, &source);
+  if (outcome == LEASEDOG_OK) outcome = run_and_report(&plan, as_json);
+  source_destroy(&source);
+  return outcome;
+}
+
+int policy_command(int argc, char **argv) {
+  const scenario usual = {.name = "example", .round_trip_us = US_PER_MS, .seed = 1};
+  scenario plan = usual;
+  const command_option options[] = {{"name", 0, "NAME", parse_name, &plan.name,
+                                     "simulate: the lock's name, which picks its rule"},
+                                    {"outage", 0, "START+LENGTH", parse_outage, &plan,
+                                     "simulate: Redis is silent, as in 25s+15s; may be repeated"},
+                                    {"rtt", 0, "DURATION", parse_round_trip, &plan.round_trip_us,
+                                     "simulate: the round trip to Redis (default 1ms)"},
+                                    {"hold", 0, "DURATION", parse_hold, &plan.end_us,
+                                     "simulate: how long the lock is held (default: four leases)"},
+                                    {0}};
+  const command_syntax syntax = {
+      .usage = "policy check|simulate [OPTION]... FILE",
+      .description =
+          "check     calls the policy's functions over a range of situations, and prints\n"
+          "          the effective settings\n"
+          "simulate  runs the lock logic under the policy on a fake clock, and draws the\n"
+          "          lease left\n\n"
+          "FILE is a path or a shipped policy's name; without it, --policy counts.\n"
+          "Neither needs Redis.",
+      .notes = "Exit status: 0, 64 for a mistake in the command line, 78 for one in the policy.",
+      .options = options,
+      .required_operands = {"check or simulate"},
+      .optional_operand_count = 1,
+      .prints_data = true};
+  command_line line = parse_command_line(&syntax, argc, argv);
+  bool is_check = choose_word(&syntax, "action", line.operands[0],
+                              (const char *[]){"check", "simulate", NULL}) == 0;
+  const char *file = line.operands[1] != NULL ? line.operands[1] : line.shared.policy;
+  if (file == NULL || file[0] == '\0') usage_error(&syntax, "name a policy FILE, or default");
+  bool has_scenario = plan.name != usual.name || plan.outage_count > 0 || plan.end_us != 0 ||
+                      plan.round_trip_us != usual.round_trip_us;
+  if (is_check && has_scenario) {
+    usage_error(&syntax, "--name, --outage, --rtt and --hold belong to simulate");
+  }
+  leasedog_outcome outcome =
+      is_check ? check(file, line.shared.json) : simulate(file, plan, line.shared.json);
+  return outcome == LEASEDOG_OK ? EXIT_SUCCESS : report_failure(outcome);
+}
