@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "policy/spelling.h"
 
-enum { OPERAND = 1, FIRST_LONG_OPTION = 256, MAX_WORD_BYTES = 32 };
+enum { OPERAND = 1, FIRST_LONG_OPTION = 256 };
 
 typedef struct parser {
   const command_syntax *syntax;
@@ -33,37 +33,6 @@ void usage_error(const command_syntax *syntax, const char *format, ...) {
   exit(exit_status_of(LEASEDOG_INVALID));
 }
 
-/* Insertions, deletions, replacements and swaps of neighbours, over the start of each word. */
-static int64_t edit_distance(const char *typed, const char *known) {
-  size_t rows = strnlen(typed, MAX_WORD_BYTES);
-  size_t columns = strnlen(known, MAX_WORD_BYTES);
-  int64_t edits[MAX_WORD_BYTES + 1][MAX_WORD_BYTES + 1];
-  for (size_t i = 0; i <= rows; i++) edits[i][0] = (int64_t)i;
-  for (size_t j = 0; j <= columns; j++) edits[0][j] = (int64_t)j;
-  for (size_t i = 1; i <= rows; i++) {
-    for (size_t j = 1; j <= columns; j++) {
-      int64_t best = min_i64(edits[i - 1][j], edits[i][j - 1]) + 1;
-      best = min_i64(best, edits[i - 1][j - 1] + (typed[i - 1] != known[j - 1]));
-      bool is_swap = i > 1 && j > 1 && typed[i - 1] == known[j - 2] && typed[i - 2] == known[j - 1];
-      edits[i][j] = is_swap ? min_i64(best, edits[i - 2][j - 2] + 1) : best;
-    }
-  }
-  return edits[rows][columns];
-}
-
-static const char *nearest_word(const char *word, const char *const *choices) {
-  const char *nearest = NULL;
-  int64_t least_edits = strlen(word) > 3 ? 3 : 2;
-  for (; *choices; choices++) {
-    bool is_start = *word && strncmp(*choices, word, strlen(word)) == 0;
-    int64_t edits = is_start ? 1 : edit_distance(word, *choices);
-    if (edits >= least_edits) continue;
-    nearest = *choices;
-    least_edits = edits;
-  }
-  return nearest;
-}
-
 /* Keeps a misplaced URL, which may hold a password, out of the message that would quote it. */
 static void refuse_url(const command_syntax *syntax, const char *word) {
   if (strstr(word, "://")) usage_error(syntax, "a server's URL goes after --url");
@@ -74,7 +43,9 @@ __attribute__((noreturn)) static void refuse_word(const command_syntax *syntax, 
                                                   const char *const *choices) {
   refuse_url(syntax, word);
   const char *shown = PRINTABLE(word, strlen(word));
-  const char *nearest = nearest_word(word, choices);
+  size_t choice_count = 0;
+  while (choices[choice_count]) choice_count++;
+  const char *nearest = spelling_nearest(word, strlen(word), choices, choice_count);
   if (!nearest) usage_error(syntax, "unknown %s \"%s%s\"", noun, dashes, shown);
   usage_error(syntax, "unknown %s \"%s%s\"; did you mean \"%s%s\"?", noun, dashes, shown, dashes,
               nearest);

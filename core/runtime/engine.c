@@ -108,7 +108,7 @@ static leasedog_outcome check_config(const leasedog_config *config) {
   return LEASEDOG_OK;
 }
 
-static leasedog_config with_defaults(const leasedog_config *given) {
+leasedog_config config_with_defaults(const leasedog_config *given) {
   leasedog_config config = given != NULL ? *given : (leasedog_config){0};
   const char *environment_url = getenv("LEASEDOG_URL");
   if (config.url == NULL) {
@@ -164,7 +164,7 @@ leasedog_outcome leasedog_open(const leasedog_config *config, leasedog_engine **
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start_counting_forks);
   *engine = NULL;
-  leasedog_config settings = with_defaults(config);
+  leasedog_config settings = config_with_defaults(config);
   leasedog_outcome outcome = check_config(&settings);
   if (outcome != LEASEDOG_OK) return outcome;
 

@@ -85,3 +85,6 @@ bool engine_close_if_asked(leasedog_engine *engine);
 
 /* Frees an engine that failed to open. */
 void engine_discard(leasedog_engine *engine);
+
+/* `given`, which may be NULL, with each default filled in. */
+leasedog_config config_with_defaults(const leasedog_config *given);

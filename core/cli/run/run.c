@@ -155,7 +155,9 @@ static int run_job(wrapper *run) {
   bool had_terminal = terminal_take_back(&run->tty);
   release_and_close(run);
   guardian_dismiss(&run->watcher);
-  if (run->is_lost) return exit_status_of(LEASEDOG_LOST);
+  if (run->is_lost || (run->times->was_term_sent && !run->is_clearing_leftovers)) {
+    return exit_status_of(LEASEDOG_LOST);
+  }
   if (job_died_of(&run->command, SIGINT) && (had_terminal || run->was_interrupted_by_keyboard)) {
     /* A Ctrl-C that reached only the job was meant for the script that called us as well. */
     die_of_interrupt(!run->was_interrupted_by_keyboard);

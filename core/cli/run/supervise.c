@@ -11,8 +11,7 @@
 /* Returns when to look again. */
 static int64_t follow_lease(wrapper *run) {
   int64_t deadline_us = leasedog_deadline_us(run->lock);
-  if (deadline_us == 0 || run->is_lost) {
-    run->is_lost = true;
+  if (deadline_us == 0) {
     timetable_end_now(run->times);
     guardian_alert(&run->watcher);
     return NEVER_US;
@@ -28,6 +27,7 @@ static int64_t follow_lease(wrapper *run) {
 /* The guardian may have been the one to send TERM. */
 static void note_lease_running_out(wrapper *run) {
   if (!run->times->was_term_sent || run->is_lost || run->is_clearing_leftovers) return;
+  if (!leasedog_is_held(run->lock)) return; /* an event is about to say why */
   run->is_lost = true;
   bool is_fixed = run->settings.lock.lease_ms != LEASEDOG_WATCHDOG;
   complain("ending the command: the lease of \"%s\" is running out%s", run->shown_name,

@@ -33,7 +33,7 @@ typedef struct wrapper {
   char refusal[ERROR_MESSAGE_BYTES];
   int64_t granted_at_us;
   bool is_at_risk;
-  bool is_lost; /* or so nearly that the job was ended for it */
+  bool is_lost; /* and said to be; or so nearly that the job was ended for it */
 
   job command;
   timetable *times;
