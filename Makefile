@@ -9,6 +9,7 @@
 BUILD ?= build
 CFLAGS ?= -O2 -g
 LUAJIT ?= luajit
+OBJCOPY ?= objcopy
 PKG_CONFIG ?= pkg-config
 
 VERSION := $(shell sed -n 's/^\#define LEASEDOG_VERSION "\(.*\)"/\1/p' core/include/leasedog.h)

@@ -12,7 +12,8 @@ LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
 # hiredis goes in statically and hidden, because its structs differ between versions and the host
 # may have another. libev and LuaJIT are opened at run time, for like reasons.
 HIREDIS_LIBS ?= -l:libhiredis.a
-LIBRARY_LIBS = $(HIREDIS_LIBS) -lssl -lcrypto -lutf8proc -lm
+LIBRARY_LIBS = $(HIREDIS_LIBS) $(SYSTEM_LIBS)
+SYSTEM_LIBS = -lssl -lcrypto -lutf8proc -lm
 
 all: $(BUILD)/libleasedog.so $(BUILD)/libleasedog.a
 
@@ -32,5 +33,12 @@ $(BUILD)/$(SONAME): $(LIBRARY_OBJECTS)
 $(BUILD)/libleasedog.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
+# One object, in which every name but the public ones is local, so that none clashes with a host's.
 $(BUILD)/libleasedog.a: $(LIBRARY_OBJECTS)
+	$(CC) -r -nostdlib $^ $(HIREDIS_LIBS) -o $(BUILD)/obj/leasedog.o
+	$(OBJCOPY) --wildcard --keep-global-symbol='leasedog_*' $(BUILD)/obj/leasedog.o
+	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/leasedog.o
+
+# For our own modules and test programs, which may reach inside.
+$(BUILD)/libleasedog-internal.a: $(LIBRARY_OBJECTS)
 	rm -f $@ && $(AR) rcs $@ $^

@@ -12,8 +12,8 @@ test-programs: lua-module-5.4
 lua-module: $(BUILD)/lua/leasedog/core.so
 lua-module-5.4: $(BUILD)/lua5.4/leasedog/core.so
 
-$(BUILD)/lua/leasedog/core.so: $(BINDING_OBJECTS) $(BUILD)/libleasedog.a
-$(BUILD)/lua5.4/leasedog/core.so: $(BINDING_54_OBJECTS) $(BUILD)/libleasedog.a
+$(BUILD)/lua/leasedog/core.so: $(BINDING_OBJECTS) $(BUILD)/libleasedog-internal.a
+$(BUILD)/lua5.4/leasedog/core.so: $(BINDING_54_OBJECTS) $(BUILD)/libleasedog-internal.a
 
 # nodelete: a thread of ours may still be on its way out when the Lua state unloads the module.
 $(BUILD)/lua/leasedog/core.so $(BUILD)/lua5.4/leasedog/core.so:

@@ -23,9 +23,9 @@ test: all test-programs
 	  $$(find $(SPECS) -name '*_spec.lua' | sort)
 
 # A program that needs more sets, for its own target, TEST_LIBS or further object prerequisites.
-$(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(BUILD)/libleasedog.a
+$(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(BUILD)/libleasedog-internal.a
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(BUILD)/libleasedog.a $(LIBRARY_LIBS) $(TEST_LIBS) -o $@
+	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(BUILD)/libleasedog-internal.a $(LIBRARY_LIBS) $(TEST_LIBS) -o $@
 
 # Never sanitized, since Redis loads it too.
 $(BUILD)/tests/shifted_clock.so: tests/support/shifted_clock.c | packages

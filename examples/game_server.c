@@ -1,0 +1,179 @@
+/* A 60 Hz game server. Each player is locked to one server, saves carry the lock's token, and the
+ * servers elect one leader for the zone. Start two, and kill the first.
+ *
+ *   game_server NAME SAVE_DIRECTORY [POLICY]
+ *
+ * It reads commands from standard input:
+ *   login ID [COUNT]   logout ID   save ID   online   hitch MILLISECONDS   quit */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <leasedog.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { TICK_US = 1000000 / 60, EVENTS_PER_TICK = 1000, MAX_PLAYERS = 200000, LINE_BYTES = 128 };
+
+static leasedog_engine *engine;
+static const char *server_name, *save_directory;
+static leasedog_lock *players[MAX_PLAYERS]; /* NULL while offline */
+static leasedog_lock *zone;
+static bool is_running = true;
+
+/* ---- Players ---- */
+
+static void on_player_event(const leasedog_event *event) {
+  leasedog_lock **seat = event->data;
+  const char *name = leasedog_lock_name(event->lock, NULL);
+  if (event->type == LEASEDOG_EVENT_ACQUIRED) printf("%s logged in\n", name);
+  if (*seat != event->lock) return; /* logged out meanwhile */
+  if (event->type == LEASEDOG_EVENT_REFUSED || event->type == LEASEDOG_EVENT_LOST) {
+    printf("%s %s: %s\n", name, event->type == LEASEDOG_EVENT_LOST ? "kicked" : "refused",
+           event->detail);
+    leasedog_release(*seat);
+    *seat = NULL;
+  }
+}
+
+static void login(long id) {
+  char name[LINE_BYTES];
+  int name_len = snprintf(name, sizeof name, "player:%ld", id);
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  options.wait_ms = 0; /* a second login is refused, not queued */
+  options.label = server_name;
+  options.on_event = on_player_event;
+  options.data = &players[id];
+  if (players[id] != NULL) {
+    printf("%s refused: already on this server\n", name);
+  } else if (leasedog_acquire(engine, name, name_len, &options, &players[id]) != LEASEDOG_OK) {
+    printf("%s refused: %s\n", name, leasedog_last_error());
+  }
+}
+
+static void logout(long id) {
+  leasedog_release(players[id]);
+  players[id] = NULL;
+}
+
+/* Stands for a database. This server could freeze just after is_held() and write much later, so
+ * the store itself turns away a token that is older than the last one it saw. */
+static bool store_save(long id, uint64_t token) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/player-%ld", save_directory, id);
+  int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0644);
+  if (file < 0) return false;
+  char saved[LINE_BYTES] = "";
+  bool is_accepted = flock(file, LOCK_EX) == 0 && pread(file, saved, sizeof saved - 1, 0) >= 0 &&
+                     token >= strtoull(saved, NULL, 10) && ftruncate(file, 0) == 0 &&
+                     dprintf(file, "%" PRIu64 " saved by %s\n", token, server_name) > 0;
+  close(file);
+  return is_accepted;
+}
+
+static void save(long id) {
+  bool is_saved = leasedog_is_held(players[id]) && store_save(id, leasedog_token(players[id]));
+  printf("player:%ld %s\n", id, is_saved ? "saved" : "not saved");
+}
+
+static void count_online(void) {
+  size_t count = 0;
+  for (size_t id = 0; id < MAX_PLAYERS; id++) count += leasedog_is_held(players[id]);
+  printf("%zu online\n", count);
+}
+
+/* ---- The zone's leader ---- */
+
+static void campaign(void);
+
+static void on_zone_event(const leasedog_event *event) {
+  if (event->type == LEASEDOG_EVENT_ACQUIRED) printf("leading the zone\n");
+  if (event->type == LEASEDOG_EVENT_REFUSED) printf("cannot campaign: %s\n", event->detail);
+  if (event->type == LEASEDOG_EVENT_LOST && is_running) {
+    printf("no longer leading: %s\n", event->detail);
+    leasedog_release(zone);
+    campaign();
+  }
+}
+
+static void campaign(void) {
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  options.kind = LEASEDOG_KIND_LEADER;
+  options.label = server_name;
+  options.on_event = on_zone_event;
+  if (leasedog_acquire(engine, "zone:1", strlen("zone:1"), &options, &zone) != LEASEDOG_OK) {
+    printf("cannot campaign: %s\n", leasedog_last_error());
+  }
+}
+
+/* ---- The game loop ---- */
+
+static void obey(char *line) {
+  char *rest = line + strcspn(line, " \n");
+  if (*rest != '\0') *rest++ = '\0';
+  long number = strtol(rest, &rest, 10);
+  long count = strtol(rest, NULL, 10);
+  if (number < 0 || count < 0 || count > MAX_PLAYERS || number >= MAX_PLAYERS - count) {
+    printf("numbers are from 0 to %d\n", MAX_PLAYERS - 1);
+  } else if (strcmp(line, "login") == 0) {
+    for (long id = number; id < number + (count > 0 ? count : 1); id++) login(id);
+  } else if (strcmp(line, "logout") == 0) {
+    logout(number);
+  } else if (strcmp(line, "save") == 0) {
+    save(number);
+  } else if (strcmp(line, "online") == 0) {
+    count_online();
+  } else if (strcmp(line, "hitch") == 0) {
+    usleep(number * 1000); /* the engine's thread renews meanwhile, up to the stall_limit */
+    printf("hitch over\n");
+  } else if (strcmp(line, "quit") == 0) {
+    is_running = false;
+  } else {
+    printf("unknown command\n");
+  }
+}
+
+static void tick(void) {
+  leasedog_progress(engine);
+  leasedog_dispatch(engine, EVENTS_PER_TICK);
+  char line[LINE_BYTES];
+  if (fgets(line, sizeof line, stdin) != NULL) obey(line);
+  if (feof(stdin)) is_running = false;
+  clearerr(stdin);
+  fflush(stdout);
+}
+
+static void on_log(leasedog_notice_type type, const char *message, void *data) {
+  (void)data;
+  fprintf(stderr, "%s: %s\n", leasedog_notice_name(type), message);
+}
+
+int main(int argc, char **argv) {
+  if (argc < 3) {
+    fprintf(stderr, "usage: game_server NAME SAVE_DIRECTORY [POLICY]\n");
+    return 1;
+  }
+  server_name = argv[1];
+  save_directory = argv[2];
+  leasedog_config config = {.policy = argc > 3 ? argv[3] : "game", .log = on_log};
+  if (leasedog_open(&config, &engine) != LEASEDOG_OK) {
+    fprintf(stderr, "%s\n", leasedog_last_error());
+    return 1;
+  }
+  int stdin_flags = fcntl(STDIN_FILENO, F_GETFL);
+  fcntl(STDIN_FILENO, F_SETFL, stdin_flags | O_NONBLOCK);
+  campaign();
+  while (is_running) {
+    int64_t tick_end_us = leasedog_now_us() + TICK_US;
+    tick();
+    int64_t spare_us = tick_end_us - leasedog_now_us();
+    if (spare_us > 0) usleep(spare_us);
+  }
+  fcntl(STDIN_FILENO, F_SETFL, stdin_flags);
+  for (long id = 0; id < MAX_PLAYERS; id++) logout(id);
+  leasedog_release(zone);
+  leasedog_close(engine);
+  return 0;
+}

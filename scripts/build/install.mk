@@ -1,0 +1,74 @@
+# make install | uninstall [PREFIX=/usr/local] [DESTDIR=]
+# make install-lua5.4     the Lua module for Lua 5.4 as well
+# make dist               a source tarball, in the build directory
+
+PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+INSTALL ?= install
+
+LUA_MODULE_FILES := $(shell cd lua && find leasedog resty -name '*.lua' -not -path '*/console/*')
+
+# What goes where, as source:destination. The sources hold no spaces; PREFIX may.
+lua_files = $(foreach file,$(LUA_MODULE_FILES),lua/$(file):$(1)/$(file))
+UNDER_PREFIX = core/include/leasedog.h:include/leasedog.h $(call lua_files,share/lua/5.1) \
+  $(foreach file,$(SHIPPED_POLICIES),$(file):share/leasedog/policies/$(notdir $(file))) \
+  $(INSTALLED_EXTRAS)
+UNDER_PREFIX_EXECUTABLE = $(BUILD)/leasedog:bin/leasedog \
+  $(BUILD)/lua/leasedog/core.so:lib/lua/5.1/leasedog/core.so
+UNDER_PREFIX_54 = $(call lua_files,share/lua/5.4) \
+  $(BUILD)/lua5.4/leasedog/core.so:lib/lua/5.4/leasedog/core.so
+UNDER_LIBDIR = $(BUILD)/$(SONAME):$(SONAME) $(BUILD)/libleasedog.a:libleasedog.a \
+  $(BUILD)/leasedog.pc:pkgconfig/leasedog.pc
+
+# $(call put,pairs,directory,mode) and $(call take,pairs,directory)
+put = for pair in $(1); do $(INSTALL) -D -m $(3) "$${pair%%:*}" "$(2)/$${pair\#*:}" || exit; done
+take = for pair in $(1); do rm -f "$(2)/$${pair\#*:}"; done
+
+# Without it, a program cannot find a library that is new in /usr/local/lib.
+REFRESH_LINKER_CACHE = $(if $(DESTDIR),,[ "$$(id -u)" != 0 ] || /sbin/ldconfig)
+
+.PHONY: install install-lua5.4 install-rock uninstall dist $(BUILD)/leasedog.pc
+
+$(BUILD)/leasedog.pc:
+	@mkdir -p $(@D)
+	@printf '%s\n' 'prefix=$(PREFIX)' 'libdir=$(LIBDIR)' '' 'Name: leasedog' \
+	  'Description: Distributed locks on Redis, kept alive by a watchdog' 'Version: $(VERSION)' \
+	  'Cflags: "-I$${prefix}/include"' 'Libs: "-L$${libdir}" -lleasedog' \
+	  'Libs.private: $(SYSTEM_LIBS) -pthread' > $@
+
+install: all $(BUILD)/leasedog.pc
+	@$(call put,$(UNDER_PREFIX),$(DESTDIR)$(PREFIX),644)
+	@$(call put,$(UNDER_PREFIX_EXECUTABLE),$(DESTDIR)$(PREFIX),755)
+	@$(call put,$(UNDER_LIBDIR),$(DESTDIR)$(LIBDIR),644)
+	@ln -sf $(SONAME) "$(DESTDIR)$(LIBDIR)/libleasedog.so"
+	@$(REFRESH_LINKER_CACHE)
+	@echo "Installed leasedog $(VERSION) under $(DESTDIR)$(PREFIX)"
+
+install-lua5.4: lua-module-5.4
+	@$(call put,$(UNDER_PREFIX_54),$(DESTDIR)$(PREFIX),644)
+
+uninstall:
+	@$(call take,$(UNDER_PREFIX) $(UNDER_PREFIX_EXECUTABLE) $(UNDER_PREFIX_54),$(DESTDIR)$(PREFIX))
+	@$(call take,$(UNDER_LIBDIR) libleasedog.so,$(DESTDIR)$(LIBDIR))
+	@for own in share/leasedog {share,lib}/lua/5.{1,4}/leasedog share/lua/5.{1,4}/resty/leasedog; do \
+	  [ ! -d "$(DESTDIR)$(PREFIX)/$$own" ] || find "$(DESTDIR)$(PREFIX)/$$own" -type d -empty -delete; \
+	done
+	@$(REFRESH_LINKER_CACHE)
+uninstall: SHELL := /bin/bash
+
+# For the rockspec. The binding is compiled afresh, since each rock may be for another Lua.
+install-rock:
+	rm -rf $(BUILD)/obj/5.4
+	$(MAKE) lua-module-5.4 LUA54_CFLAGS='-I$(ROCK_LUA_INCDIR)'
+	@$(call put,$(call lua_files,.),$(ROCK_LUADIR),644)
+	@$(call put,$(BUILD)/lua5.4/leasedog/core.so:leasedog/core.so,$(ROCK_LIBDIR),755)
+	rm -rf $(BUILD)/obj/5.4 $(BUILD)/lua5.4
+
+dist:
+	@mkdir -p $(BUILD)
+	git archive --prefix=leasedog-$(VERSION)/ -o $(BUILD)/leasedog-$(VERSION).tar.gz HEAD
+
+.PHONY: test-install
+PACKAGES_test-install := build demo test ci
+test-install: packages
+	@$(TEST_ENV) $(LUAJIT) tests/support/run_specs.lua 1 '$(FILTER)' tests/install/install_spec.lua

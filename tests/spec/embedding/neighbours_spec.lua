@@ -1,0 +1,80 @@
+local shell = require "support.shell"
+local support = require "support"
+
+describe("the library, as a host's neighbour", function()
+  local NEIGHBOURS = "$(pkg-config --cflags --libs lua5.4 hiredis libevent_core)"
+  local redis
+
+  setup(function()
+    redis = support.start_redis()
+  end)
+
+  local function build_and_run(script)
+    local sanitize = support.is_sanitized and "-fsanitize=address,undefined" or ""
+    local env = {
+      LEASEDOG_URL = redis.url,
+      BUILD = support.paths.build,
+      HOSTS = support.paths.root .. "/tests/hosts",
+      FLAGS = ("-I%s/core/include %s"):format(support.paths.root, sanitize),
+      LD_LIBRARY_PATH = support.paths.build,
+    }
+    return shell(script, { env = env, cwd = support.temp_dir() })
+  end
+
+  it("defines only names that start with leasedog_, shared or static", function()
+    local symbols = build_and_run [[
+      nm -D --defined-only -j "$BUILD/libleasedog.so"
+      nm -g --defined-only -j "$BUILD/libleasedog.a" | grep -v -e ':$' -e '^$']]
+    assert.matches("leasedog_acquire\n.*leasedog_acquire\n", symbols)
+    for symbol in symbols:gmatch "%S+" do
+      assert.matches("^leasedog_", symbol)
+    end
+  end)
+
+  it("defines everything that its header declares", function()
+    local symbols = build_and_run 'nm -D --defined-only -j "$BUILD/libleasedog.so"'
+    local header, count = support.read_file(support.paths.root .. "/core/include/leasedog.h"), 0
+    for name in header:gmatch "\nLEASEDOG_API [^(]-(leasedog_[%w_]+)%(" do
+      assert.matches(name .. "\n", symbols, 1, true)
+      count = count + 1
+    end
+    assert.equal(count, select(2, symbols:gsub("\n", "")))
+  end)
+
+  it("has a versioned soname, and pulls in no Lua, hiredis or libev", function()
+    local dynamic = build_and_run 'readelf -d "$BUILD/libleasedog.so"'
+    assert.matches("soname: %[libleasedog%.so%.%d+%]", dynamic)
+    for _, library in ipairs { "lua", "hiredis", "libev" } do
+      assert.is_nil(dynamic:match("Shared library: %[[%w]-" .. library))
+    end
+  end)
+
+  it("has a header that is clean C11 and C++17", function()
+    local output = build_and_run [[
+      echo '#include <leasedog.h>
+        leasedog_options options = LEASEDOG_OPTIONS_INIT;' > use.c
+      strict="$FLAGS -Wall -Wextra -Wpedantic -Wconversion -fsyntax-only"
+      cc -std=c11 $strict use.c 2>&1
+      c++ -x c++ -std=c++17 $strict use.c 2>&1]]
+    assert.equal("", output)
+  end)
+
+  for linking, libraries in pairs {
+    ["linked first"] = '-L"$BUILD" -lleasedog ' .. NEIGHBOURS,
+    ["linked last"] = NEIGHBOURS .. ' -L"$BUILD" -lleasedog',
+    ["linked statically"] = '"$BUILD/libleasedog.a" -lssl -lcrypto -lutf8proc -lm ' .. NEIGHBOURS,
+  } do
+    it("runs policies beside Lua 5.4, hiredis and libevent, " .. linking, function()
+      local script = 'cc $FLAGS -Wl,-E "$HOSTS/neighbour.c" %s -o host && ./host'
+      assert.equal("lease 6000\n", build_and_run(script:format(libraries)))
+    end)
+  end
+
+  it("leaves libevent whole for a plugin that is loaded later", function()
+    local output = build_and_run(([[
+      cc $FLAGS -shared -fPIC "$HOSTS/neighbour.c" %s -o plugin.so
+      cc $FLAGS "$HOSTS/plugin_host.c" -L"$BUILD" -lleasedog -o host
+      ./host ./plugin.so]]):format(NEIGHBOURS))
+    assert.equal("lease 6000\n", output)
+  end)
+end)
