@@ -5,6 +5,7 @@
 
 /* Each command gets its own name in argv[0], and returns the exit status. */
 int run_command(int argc, char **argv);
+int policy_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 
 /* The options that every command takes. NULL stands for the library's default. */

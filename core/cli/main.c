@@ -17,6 +17,7 @@ typedef struct command {
 
 static const command commands[] = {
     {"run", run_command, "run a command while holding a lock"},
+    {"policy", policy_command, "check a policy, or simulate a lock under it"},
     {"bench", bench_command, "measure locking on a server"},
 };
 

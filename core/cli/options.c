@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "policy/spelling.h"
+#include "base/spelling.h"
 
 enum { OPERAND = 1, FIRST_LONG_OPTION = 256 };
 

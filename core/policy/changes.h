@@ -7,9 +7,6 @@
 /* How messages name a policy that was given as text. */
 #define TEXT_ORIGIN "policy source"
 
-/* Any thread may make this call. */
-uint64_t policy_keeper_seed(const policy_keeper *keeper);
-
 /* Each takes over `next` whatever the outcome: OK, BAD_POLICY or EXHAUSTED. */
 leasedog_outcome policy_keeper_load(policy_keeper *keeper, policy *next);
 leasedog_outcome policy_keeper_override(policy_keeper *keeper, int key, policy *next);

@@ -4,7 +4,7 @@
 
 #include "base/duration.h"
 #include "base/error.h"
-#include "policy/spelling.h"
+#include "base/spelling.h"
 
 #define MAX_MS ((double)LEASEDOG_MAX_LEASE_MS)
 #define MAX_LIMIT_MS (3650 * 86400e3)

@@ -107,8 +107,6 @@ uint64_t policy_keeper_fault_count(const policy_keeper *keeper) {
   return keeper->judge.fault_count;
 }
 
-uint64_t policy_keeper_seed(const policy_keeper *keeper) { return keeper->seed; }
-
 const layers *policy_keeper_layers(const policy_keeper *keeper) { return &keeper->judge.stack; }
 
 /* Puts `next` in force, or frees `newcomer`, the one policy that is new in it. */

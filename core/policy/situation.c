@@ -1,8 +1,8 @@
 #include "policy/situation.h"
 
+#include "base/spelling.h"
 #include "policy/globals.h"
 #include "policy/sandbox.h"
-#include "policy/spelling.h"
 
 enum { NAME, KIND, ATTEMPT, WAITERS, WAITED, HELD, REMAINING, RTT, LEASE };
 

@@ -1,11 +1,20 @@
 /* The public calls that change or show an engine's policy. Files are read and compiled on the
  * caller's side, so the loop is held only for the swap. */
+#include <sys/random.h>
+
 #include "base/error.h"
 #include "policy/changes.h"
 #include "policy/describe.h"
 #include "runtime/engine.h"
 
 enum { WHOLE_POLICY = -1 };
+
+/* For jitter only, so the clock will do if the kernel has no randomness yet. */
+static uint64_t fresh_seed(void) {
+  uint64_t seed = 0;
+  ssize_t count = getrandom(&seed, sizeof seed, GRND_NONBLOCK);
+  return count == (ssize_t)sizeof seed ? seed : (uint64_t)leasedog_now_us();
+}
 
 static leasedog_outcome put_in_force(leasedog_engine *engine, int key, policy *next) {
   leasedog_outcome outcome = engine_enter(engine);
@@ -22,8 +31,7 @@ static leasedog_outcome put_in_force(leasedog_engine *engine, int key, policy *n
 static leasedog_outcome load(leasedog_engine *engine, leasedog_outcome read,
                              policy_source *source) {
   policy *next = NULL;
-  leasedog_outcome outcome =
-      policy_compile_if_read(read, source, policy_keeper_seed(engine->policy), &next);
+  leasedog_outcome outcome = policy_compile_if_read(read, source, fresh_seed(), &next);
   return outcome == LEASEDOG_OK ? put_in_force(engine, WHOLE_POLICY, next) : outcome;
 }
 
@@ -59,8 +67,7 @@ leasedog_outcome leasedog_policy_set(leasedog_engine *engine, const char *field,
   if (field == NULL || value == NULL) return fail(LEASEDOG_INVALID, "give a field and a value");
   policy *next = NULL;
   int key = 0;
-  leasedog_outcome outcome =
-      policy_compile_override(field, value, policy_keeper_seed(engine->policy), &key, &next);
+  leasedog_outcome outcome = policy_compile_override(field, value, fresh_seed(), &key, &next);
   return outcome == LEASEDOG_OK ? put_in_force(engine, key, next) : outcome;
 }
 

@@ -1,4 +1,4 @@
-#include "policy/spelling.h"
+#include "base/spelling.h"
 
 #include <string.h>
 
