@@ -11,13 +11,12 @@
 /* How soon a client on the engine's thread notices an interrupt. */
 enum { LONGEST_TURN_MS = 1000 };
 
-static void on_turn(reactor *events) { (void)events; }
 static void on_alarm(timer_watcher *alarm) { (void)alarm; }
 
 static leasedog_outcome open_engine(client *self) {
   leasedog_config config = config_of(&self->settings->shared);
   if (self->settings->mode != MODE_LOOP) return connect_engine(&config, &self->engine);
-  leasedog_outcome outcome = reactor_init(&self->events, NULL, on_turn);
+  leasedog_outcome outcome = reactor_init(&self->events, NULL, NULL);
   if (outcome != LEASEDOG_OK) return outcome;
   self->alarm.on_due = on_alarm;
   config.loop = self->events.loop;
@@ -72,7 +71,7 @@ void client_turn(client *self, int64_t until_us) {
     return;
   }
   reactor_set_timer(&self->events, &self->alarm, until_us);
-  reactor_run_once(&self->events);
+  reactor_sleep(&self->events);
   reactor_stop_timer(&self->events, &self->alarm);
 }
 

@@ -34,10 +34,6 @@ static int64_t reply_timeout_us(void *self) {
   return REPLY_TIMEOUT_US;
 }
 
-static void on_turn(reactor *events) {
-  redis_client_flush(CONTAINER_OF(events, server_probe, events)->redis);
-}
-
 leasedog_outcome probe_open(server_probe *probe, const shared_options *shared) {
   leasedog_config config = config_of(shared);
   config = config_with_defaults(&config);
@@ -49,7 +45,7 @@ leasedog_outcome probe_open(server_probe *probe, const shared_options *shared) {
                                    .backoff_us = reconnect_pause_us,
                                    .command_timeout_us = reply_timeout_us};
   *probe = (server_probe){0};
-  leasedog_outcome outcome = reactor_init(&probe->events, NULL, on_turn);
+  leasedog_outcome outcome = reactor_init(&probe->events, NULL, NULL);
   if (outcome != LEASEDOG_OK) return outcome;
   outcome = redis_client_open(&config, &probe->events, &listener, &probe->redis);
   if (outcome != LEASEDOG_OK) reactor_destroy(&probe->events);
@@ -77,7 +73,10 @@ static bool accept_reply(server_probe *probe, const redisReply *reply, int type)
 }
 
 static void await_replies(server_probe *probe) {
-  while (probe->awaited_replies > 0 && !probe->has_failed) reactor_run_once(&probe->events);
+  while (probe->awaited_replies > 0 && !probe->has_failed) {
+    redis_client_flush(probe->redis);
+    reactor_sleep(&probe->events);
+  }
 }
 
 /* The count is known only once the first has answered. */
