@@ -55,7 +55,7 @@ static void answer_rehearsal(const char *function, const char *subject, const ch
 static double decide(const char *field_name, const char *name, long attempt, long lease_ms) {
   int field = key_find(field_name, strlen(field_name));
   if (field < 0 || field >= POLICY_FIELD_COUNT) abort();
-  advisor policy = policy_keeper_advisor(keeper);
+  advisor asked = policy_keeper_advisor(keeper);
   policy_situation situation = {name,
                                 strlen(name),
                                 "exclusive",
@@ -67,7 +67,7 @@ static double decide(const char *field_name, const char *name, long attempt, lon
                                 .rtt_ms = 0.5,
                                 .lease_ms = (double)lease_ms};
   double values[POLICY_FIELD_COUNT];
-  policy.decide(policy.self, POLICY_BIT(field), &situation, values);
+  asked.decide(asked.self, POLICY_BIT(field), &situation, values);
   return values[field];
 }
 
