@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-enum { COLUMNS = 64, ROWS = 8, LABEL_COLUMNS = 10, EIGHTHS = 8, MAX_STORY_LINES = 24 };
+enum { COLUMNS = 60, ROWS = 8, LABEL_COLUMNS = 10, EIGHTHS = 8, MAX_STORY_LINES = 24 };
 
 #define MOMENT_NAME(constant, name, mark) name,
 #define MOMENT_MARK(constant, name, mark) mark,
@@ -84,10 +84,10 @@ static void print_axis(const scenario *plan, const chart *drawn) {
   printf("\n%*s  ", LABEL_COLUMNS, "");
   for (int column = 0; column < COLUMNS; column++) putchar(moment_marks[drawn->marks[column]]);
   printf("\n%*s  %-*s", LABEL_COLUMNS, "", COLUMNS / 4, "0");
-  for (int quarter = 1; quarter < 3; quarter++) {
+  for (int quarter = 1; quarter < 4; quarter++) {
     printf("%-*s", COLUMNS / 4, TIME_TEXT(plan->end_us * quarter / 4));
   }
-  printf("%*s\n", COLUMNS / 4, TIME_TEXT(plan->end_us));
+  puts(TIME_TEXT(plan->end_us));
   puts("  A acquired  ^ renewed  x no answer  ! at risk  R recovered  L lost  ░ outage\n");
 }
 
