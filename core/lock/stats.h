@@ -1,8 +1,7 @@
 /* What the lifecycle counts, for the metrics. */
 #pragma once
 
-#include "base/row.h"
-#include "leasedog.h"
+#include "lock/hot_names.h"
 
 enum { HISTOGRAM_BUCKET_COUNT = 44, OUTCOME_COUNT = LEASEDOG_EXHAUSTED + 1 };
 
@@ -24,11 +23,14 @@ typedef struct lock_stats {
   uint64_t grants, hand_overs, releases, renewals_confirmed, renewals_failed;
   uint64_t refusals[OUTCOME_COUNT];
   uint64_t losses[LEASEDOG_REASON_COUNT];
-  int64_t
-      smallest_margin_us; /* lease left when a renewal was confirmed; NEVER_US before the first */
+  /* Lease left when a renewal was confirmed; NEVER_US before the first. */
+  int64_t smallest_margin_us;
   histogram wait, hold, round_trip;
-  histogram renewal_lag; /* from a renewal's due time to its confirmation */
+  histogram renewal_lag; /* from queueing a renewal to its confirmation */
+  hot_names contended;
 } lock_stats;
 
 /* A request found `name` taken. */
-void stats_record_contention(lock_stats *stats, bytes_view name);
+static inline void stats_record_contention(lock_stats *stats, bytes_view name) {
+  hot_names_record(&stats->contended, name);
+}

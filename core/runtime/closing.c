@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "runtime/engine.h"
+#include "runtime/query.h"
 
 void engine_visit(leasedog_engine *engine) {
   mailbox_lock(&engine->mail);
@@ -85,6 +85,7 @@ static void close_now(leasedog_engine *engine) {
   bool can_wait = engine->driver.has_thread || reactor_leave_host_loop(&engine->events);
   engine->is_closing = true;
   locks_close(&engine->locks);
+  queries_close(engine);
   mailbox_take_input(engine, SIZE_MAX);
   if (can_wait) {
     wait_for_releases(engine);

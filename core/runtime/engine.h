@@ -17,6 +17,7 @@ struct leasedog_engine {
   redis_client *redis;
   policy_keeper *policy;
   timer_watcher schedule_timer;
+  list queries; /* see query.h */
   uint64_t dropped_link_count, reconnect_count;
   bool is_closing; /* loop side: retry nothing more, and answer CLOSED */
 
@@ -54,6 +55,9 @@ void engine_leave(leasedog_engine *engine);
 leasedog_outcome engine_check_name(const char *name, size_t name_len);
 
 /* ---- Between the runtime's own files ---- */
+
+/* The policy's value for what concerns no one lock. Loop side. */
+int64_t connection_setting_us(leasedog_engine *engine, policy_field field, unsigned attempt);
 
 /* How many forks lie between the first engine's process and this one. Cheaper than getpid(). */
 extern _Atomic unsigned fork_count;

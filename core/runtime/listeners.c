@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "runtime/engine.h"
+#include "runtime/query.h"
 
 enum { MAX_WAITING_NOTICES = 1024 };
 
@@ -78,15 +78,16 @@ static void on_connect_failed(void *self, leasedog_outcome outcome, const char *
 }
 
 static void on_subscribed(void *self, bytes_view channel) {
+  queries_hear(self, channel, false);
   locks_on_subscribed(&((leasedog_engine *)self)->locks, channel);
 }
 
 static void on_message(void *self, bytes_view channel, bytes_view payload) {
+  queries_hear(self, channel, true);
   locks_on_message(&((leasedog_engine *)self)->locks, channel, payload);
 }
 
-static int64_t connection_setting_us(leasedog_engine *engine, policy_field field,
-                                     unsigned attempt) {
+int64_t connection_setting_us(leasedog_engine *engine, policy_field field, unsigned attempt) {
   policy_situation situation = {.name = "",
                                 .kind = "connection",
                                 .attempt = attempt,

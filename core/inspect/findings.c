@@ -1,0 +1,216 @@
+#include "inspect/findings.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+enum { FIELD_BYTES = 64, SLOW_ROUND_TRIP_US = 20000, ROUND_TRIPS_PER_LEASE = 10 };
+
+__attribute__((format(printf, 5, 6))) static void note(findings *out, doctor_check check,
+                                                       severity level, const char *advice,
+                                                       const char *format, ...) {
+  if (level <= out->checks[check].level) return;
+  out->checks[check].level = level;
+  out->checks[check].advice = advice;
+  char *summary = out->checks[check].summary;
+  size_t size = sizeof out->checks[check].summary;
+  size_t used = (size_t)snprintf(summary, size, "%s", level == SEVERITY_OK ? "" : out->node);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(summary + used, size - used, format, arguments);
+  va_end(arguments);
+}
+
+static const char *read_field(char value[FIELD_BYTES], const char *info, const char *label) {
+  const char *start = strstr(info, label);
+  start = start ? start + strlen(label) : "";
+  return printable(value, FIELD_BYTES, start, strcspn(start, "\r\n"));
+}
+
+/* "" if INFO has no such line. */
+#define INFO_FIELD(info, name) read_field((char[FIELD_BYTES]){0}, (info), "\n" name ":")
+#define INFO_NUMBER(info, name) strtoll(INFO_FIELD(info, name), NULL, 10)
+
+static void judge_version(findings *out, const char *info) {
+  const char *valkey = INFO_FIELD(info, "valkey_version");
+  const char *redis = INFO_FIELD(info, "redis_version");
+  if (*valkey == '\0' && strtol(redis, NULL, 10) < 7) {
+    note(out, CHECK_VERSION, SEVERITY_PROBLEM, "Upgrade to Redis 7.0 or later, or to Valkey.",
+         "Redis %s is too old", redis);
+    return;
+  }
+  note(out, CHECK_VERSION, SEVERITY_OK, "", "%s %s, %s", *valkey ? "Valkey" : "Redis",
+       *valkey ? valkey : redis, INFO_NUMBER(info, "cluster_enabled") ? "cluster" : "standalone");
+}
+
+static void judge_eviction(findings *out, const char *info) {
+  static const char advice[] = "Set `maxmemory-policy noeviction`, or give locks a Redis of their "
+                               "own. The volatile policies pick keys with a TTL, as locks are.";
+  const char *policy = INFO_FIELD(info, "maxmemory_policy");
+  long long limit = INFO_NUMBER(info, "maxmemory");
+  long long used = INFO_NUMBER(info, "used_memory");
+  bool evicts = strcmp(policy, "noeviction") != 0;
+  if (evicts && limit > 0) {
+    note(out, CHECK_EVICTION, SEVERITY_PROBLEM, advice,
+         "maxmemory-policy %s can drop a held lock when memory is full (%lld keys evicted so far)",
+         policy, INFO_NUMBER(info, "evicted_keys"));
+  } else if (evicts) {
+    note(out, CHECK_EVICTION, SEVERITY_WARNING, advice,
+         "maxmemory-policy %s could drop a held lock once maxmemory is set", policy);
+  } else if (limit > 0 && used > limit - limit / 10) {
+    note(out, CHECK_EVICTION, SEVERITY_WARNING, "Raise maxmemory, or remove other data.",
+         "%.0f%% of maxmemory is used, and a full server refuses new locks",
+         100.0 * (double)used / (double)limit);
+  } else {
+    note(out, CHECK_EVICTION, SEVERITY_OK, "", "noeviction: lock keys are never dropped");
+  }
+}
+
+static void judge_persistence(findings *out, const char *info, const char *appendfsync) {
+  static const char advice[] =
+      "Set `appendonly yes` and `appendfsync always`; or keep Redis down for one lease after a "
+      "crash; or have the protected resource check fencing tokens.";
+  if (strcmp(INFO_FIELD(info, "aof_last_write_status"), "err") == 0 ||
+      strcmp(INFO_FIELD(info, "rdb_last_bgsave_status"), "err") == 0) {
+    note(out, CHECK_PERSISTENCE, SEVERITY_PROBLEM, "Look at Redis's log and its free disk space.",
+         "the latest write to disk failed, so Redis may refuse to grant or renew locks");
+  } else if (INFO_NUMBER(info, "aof_enabled") == 0) {
+    note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
+         "no append-only file: a restart forgets locks, and two holders can overlap");
+  } else if (strcmp(appendfsync, "always") != 0) {
+    note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
+         "appendfsync is %s: a power cut can forget the latest grants",
+         *appendfsync ? appendfsync : "unknown");
+  } else {
+    note(out, CHECK_PERSISTENCE, SEVERITY_OK, "", "every grant is on disk before it is confirmed");
+  }
+}
+
+static void judge_replicas(findings *out, const char *info) {
+  long long connected = INFO_NUMBER(info, "connected_slaves");
+  long long online = 0;
+  for (const char *at = info; (at = strstr(at, ",state=online")) != NULL; at++) online++;
+  if (strcmp(INFO_FIELD(info, "role"), "slave") == 0) {
+    note(out, CHECK_REPLICAS, SEVERITY_PROBLEM, "Name the primary, or use a redis+sentinel:// URL.",
+         "this server is a replica, and cannot grant locks");
+  } else if (online < connected) {
+    note(out, CHECK_REPLICAS, SEVERITY_WARNING, "Let them finish syncing before any failover.",
+         "%lld of %lld replicas are online", online, connected);
+  } else if (connected == 0 && INFO_NUMBER(info, "cluster_enabled")) {
+    note(out, CHECK_REPLICAS, SEVERITY_WARNING, "Give every primary a replica.",
+         "no replica, so its locks are lost if it stays down for a lease");
+  } else if (connected == 0) {
+    note(out, CHECK_REPLICAS, SEVERITY_OK, "", "none, so no failover can drop a grant");
+  } else {
+    note(out, CHECK_REPLICAS, SEVERITY_OK, "", "%lld online", online);
+  }
+}
+
+void judge_server(findings *out, const char *info, const char *appendfsync, bool is_one_of_many) {
+  if (info == NULL) {
+    for (doctor_check check = CHECK_VERSION; check <= CHECK_REPLICAS; check++) {
+      note(out, check, SEVERITY_WARNING, "Allow +info, or run doctor as a user who has it.",
+           "unknown, because Redis refuses INFO");
+    }
+    return;
+  }
+  if (is_one_of_many) {
+    snprintf(out->node, sizeof out->node, "primary on port %lld: ", INFO_NUMBER(info, "tcp_port"));
+  }
+  judge_version(out, info);
+  judge_eviction(out, info);
+  judge_persistence(out, info, appendfsync);
+  judge_replicas(out, info);
+  out->node[0] = '\0';
+}
+
+void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us) {
+  double median_ms = (double)median_us / US_PER_MS;
+  if (median_us * ROUND_TRIPS_PER_LEASE > lease_us) {
+    note(out, CHECK_ROUND_TRIP, SEVERITY_PROBLEM, "Lengthen the policy's lease, or move closer.",
+         "%.2f ms leaves little time to retry a renewal within the lease of %lld ms", median_ms,
+         (long long)(lease_us / US_PER_MS));
+  } else if (median_us > SLOW_ROUND_TRIP_US) {
+    note(out, CHECK_ROUND_TRIP, SEVERITY_WARNING,
+         "Move closer to Redis, or look for slow commands with SLOWLOG GET.",
+         "%.2f ms, which every acquire waits at least", median_ms);
+  } else {
+    note(out, CHECK_ROUND_TRIP, SEVERITY_OK, "", "%.2f ms", median_ms);
+  }
+}
+
+static void judge_rights(findings *out, const char *denied) {
+  static const char advice[] = "Grant them with ACL SETUSER; docs/deployment.md has the full rule.";
+  int needed_len = (int)strcspn(denied, "\n");
+  const char *useful = denied + needed_len + (denied[needed_len] != '\0');
+  if (needed_len > 0) {
+    note(out, CHECK_RIGHTS, SEVERITY_PROBLEM, advice, "locks need what this user lacks: %s",
+         PRINTABLE(denied, (size_t)needed_len));
+  } else if (*useful) {
+    note(out, CHECK_RIGHTS, SEVERITY_WARNING, advice,
+         "locks work, but listing, inspecting or replica checks need: %s",
+         PRINTABLE(useful, strlen(useful)));
+  } else {
+    note(out, CHECK_RIGHTS, SEVERITY_OK, "", "this user may run the commands that locks need");
+  }
+}
+
+static void judge_clock(findings *out, int64_t server_us, int64_t counter, int64_t wall_clock_us) {
+  double skew_s = ((double)server_us - (double)wall_clock_us) / US_PER_S;
+  if (server_us <= 0) {
+    note(out, CHECK_CLOCK, SEVERITY_WARNING, "Allow +time, or keep every client's clock on NTP.",
+         "TIME is denied, so tokens rest on the clients' clocks, and could repeat after Redis "
+         "loses its data");
+  } else if (counter - US_PER_S > server_us) {
+    note(out, CHECK_CLOCK, SEVERITY_WARNING,
+         "Keep Redis's data until its clock has caught up, and let NTP slew it, never step it.",
+         "tokens are %.0f s ahead of Redis's clock, and would fall back if it lost its data",
+         (double)(counter - server_us) / US_PER_S);
+  } else if (skew_s > 2 || skew_s < -2) {
+    note(out, CHECK_CLOCK, SEVERITY_WARNING,
+         "Run NTP on Redis and its replicas: a step of that clock ends leases early.",
+         "tokens rest on Redis's clock, which is %+.1f s from this host's", skew_s);
+  } else {
+    note(out, CHECK_CLOCK, SEVERITY_OK, "", "tokens rest on Redis's clock, which agrees with ours");
+  }
+}
+
+void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us) {
+  if (probe->code != STORE_OK) {
+    note(out, CHECK_RIGHTS, SEVERITY_PROBLEM,
+         "Allow +eval +evalsha, and the keys of the locks and of leasedog:tokens.",
+         "the lock scripts cannot run: %s", probe->text);
+    return;
+  }
+  judge_rights(out, probe->text);
+  judge_clock(out, probe->number, probe->extra, wall_clock_us);
+}
+
+void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us) {
+  if (delay_us >= 0) {
+    note(out, CHECK_WAKE_UPS, SEVERITY_OK, "", "a test message arrived in %.2f ms",
+         (double)delay_us / US_PER_MS);
+    return;
+  }
+  note(out, CHECK_WAKE_UPS, SEVERITY_WARNING,
+       "Allow +@pubsub &redisson_* &leasedog:*, and check any proxy on the way. Failing that, "
+       "lower the policy's retry_interval.",
+       "%s, so waiters notice a release only when they poll",
+       is_subscribed ? "a test message did not arrive" : "subscribing failed");
+}
+
+size_t findings_show(const findings *all, leasedog_finding *shown) {
+#define DOCTOR_CHECK_NAME(constant, name) name,
+  static const char *const names[] = {DOCTOR_CHECKS(DOCTOR_CHECK_NAME)};
+  static const char *const severities[] = {"", "ok", "warning", "problem"};
+  size_t count = 0;
+  for (size_t i = 0; i < CHECK_COUNT; i++) {
+    if (all->checks[i].level == SEVERITY_NONE) continue;
+    shown[count++] = (leasedog_finding){names[i], severities[all->checks[i].level],
+                                        all->checks[i].summary, all->checks[i].advice};
+  }
+  return count;
+}

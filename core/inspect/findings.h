@@ -1,0 +1,45 @@
+/* The doctor's verdicts: what it makes of each thing that Redis has told it. */
+#pragma once
+
+#include "lock/store.h"
+
+#define DOCTOR_CHECKS(X)                                                                           \
+  X(ROUND_TRIP, "round_trip")                                                                      \
+  X(VERSION, "version")                                                                            \
+  X(EVICTION, "eviction")                                                                          \
+  X(PERSISTENCE, "persistence")                                                                    \
+  X(REPLICAS, "replicas")                                                                          \
+  X(RIGHTS, "rights")                                                                              \
+  X(WAKE_UPS, "wake_ups")                                                                          \
+  X(CLOCK, "clock")
+
+typedef enum doctor_check {
+#define DOCTOR_CHECK_CONSTANT(constant, name) CHECK_##constant,
+  DOCTOR_CHECKS(DOCTOR_CHECK_CONSTANT)
+#undef DOCTOR_CHECK_CONSTANT
+      CHECK_COUNT
+} doctor_check;
+
+typedef enum severity { SEVERITY_NONE, SEVERITY_OK, SEVERITY_WARNING, SEVERITY_PROBLEM } severity;
+
+/* All zeroes is empty. Of several primaries, each check keeps the worst. */
+typedef struct findings {
+  struct {
+    severity level;
+    char summary[512];
+    const char *advice;
+  } checks[CHECK_COUNT];
+  char node[48]; /* put before a summary that is not ok; empty for a lone server */
+} findings;
+
+/* `info` is INFO's text, or NULL if that was refused; `appendfsync` is "" if unknown. */
+void judge_server(findings *out, const char *info, const char *appendfsync, bool is_one_of_many);
+void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us);
+/* `probe` is the answer of scripts/redis/diagnose.lua, or its refusal. */
+void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us);
+/* `delay_us` is negative if no message came. */
+void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us);
+
+struct leasedog_finding;
+/* Fills `shown`, which points into `all`, and returns how many there are. */
+size_t findings_show(const findings *all, struct leasedog_finding *shown);

@@ -1,0 +1,122 @@
+/* leasedog_metrics(): which metrics there are, and what each means. */
+#include "inspect/metrics.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "runtime/engine.h"
+
+enum { SHOWN_HOT_NAME_COUNT = 10 };
+
+/* A copy, so that the engine does not wait while it is written out. */
+typedef struct snapshot {
+  lock_stats stats;
+  uint64_t policy_faults, reconnects;
+  metric_part refusals[OUTCOME_COUNT], losses[LEASEDOG_REASON_COUNT], hottest[HOT_NAME_SLOTS];
+  size_t refusal_count, loss_count, hottest_count;
+} snapshot;
+
+static void list_parts(snapshot *taken) {
+  for (leasedog_outcome outcome = LEASEDOG_BUSY; outcome <= LEASEDOG_EXHAUSTED; outcome++) {
+    if (outcome == LEASEDOG_LOST || outcome == LEASEDOG_NOT_HELD || outcome == LEASEDOG_BAD_POLICY)
+      continue;
+    taken->refusals[taken->refusal_count++] = (metric_part){
+        view_of_string(leasedog_outcome_name(outcome)), taken->stats.refusals[outcome]};
+  }
+  for (leasedog_reason reason = LEASEDOG_REASON_NONE + 1; reason < LEASEDOG_REASON_COUNT;
+       reason++) {
+    taken->losses[taken->loss_count++] =
+        (metric_part){view_of_string(leasedog_reason_name(reason)), taken->stats.losses[reason]};
+  }
+  hot_name ranked[HOT_NAME_SLOTS];
+  size_t count = hot_names_rank(&taken->stats.contended, ranked);
+  for (size_t i = 0; i < count && i < SHOWN_HOT_NAME_COUNT; i++) {
+    taken->hottest[taken->hottest_count++] = (metric_part){ranked[i].name, ranked[i].count};
+  }
+}
+
+static int64_t renewal_success(const lock_stats *stats) {
+  double total = (double)(stats->renewals_confirmed + stats->renewals_failed);
+  return total > 0 ? (int64_t)((double)stats->renewals_confirmed / total * MILLIONTHS)
+                   : METRIC_UNKNOWN;
+}
+
+#define NUMBER(name_, type_, value_, help_)                                                        \
+  { .name = (name_), .type = (type_), .value = (int64_t)(value_), .help = (help_) }
+#define PARTS(name_, type_, label_, parts_, count_, help_)                                         \
+  {                                                                                                \
+    .name = (name_), .type = (type_), .label_name = (label_), .parts = (parts_),                   \
+    .part_count = (count_), .help = (help_)                                                        \
+  }
+#define DURATIONS(name_, durations_, help_)                                                        \
+  { .name = (name_), .type = METRIC_HISTOGRAM, .durations = &(durations_), .help = (help_) }
+
+static void write_snapshot(buffer *out, const snapshot *taken, leasedog_format format) {
+  const lock_stats *stats = &taken->stats;
+  int64_t margin_us = stats->smallest_margin_us;
+  const metric all[] = {
+      NUMBER("held", METRIC_GAUGE, stats->held_count, "Locks that are held."),
+      NUMBER("waiting", METRIC_GAUGE, stats->waiting_count, "Requests without an outcome yet."),
+      NUMBER("at_risk", METRIC_GAUGE, stats->at_risk_count, "Held locks that are not renewing."),
+      NUMBER("grants", METRIC_COUNTER, stats->grants, "Locks granted."),
+      NUMBER("hand_overs", METRIC_COUNTER, stats->hand_overs,
+             "Grants passed between local waiters without asking Redis."),
+      NUMBER("releases", METRIC_COUNTER, stats->releases, "Releases that succeeded."),
+      PARTS("refusals", METRIC_COUNTER, "outcome", taken->refusals, taken->refusal_count,
+            "Requests that ended without a grant."),
+      PARTS("losses", METRIC_COUNTER, "reason", taken->losses, taken->loss_count,
+            "Locks that ended without being released."),
+      NUMBER("renewals", METRIC_COUNTER, stats->renewals_confirmed, "Renewals confirmed."),
+      NUMBER("renewal_failures", METRIC_COUNTER, stats->renewals_failed,
+             "Attempts to renew that failed or were not answered in time."),
+      NUMBER("renewal_success", METRIC_RATIO, renewal_success(stats),
+             "Share of the attempts to renew that were confirmed."),
+      NUMBER("pending_renewals", METRIC_GAUGE, stats->pending_renewal_count,
+             "Renewals that await Redis's answer."),
+      NUMBER("smallest_margin", METRIC_DURATION,
+             margin_us == NEVER_US ? METRIC_UNKNOWN : max_i64(0, margin_us),
+             "The least lease that was left when a renewal was confirmed."),
+      NUMBER("policy_faults", METRIC_COUNTER, taken->policy_faults, "Failed policy calls."),
+      NUMBER("reconnects", METRIC_COUNTER, taken->reconnects, "Links that dropped and came back."),
+      DURATIONS("wait", stats->wait, "From a request to its grant."),
+      DURATIONS("hold", stats->hold, "From a grant to its release or loss."),
+      DURATIONS("round_trip", stats->round_trip, "From sending a request to Redis's answer."),
+      DURATIONS("renewal_lag", stats->renewal_lag, "From queueing a renewal to its confirmation."),
+      PARTS("contention", METRIC_GAUGE, "name", taken->hottest, taken->hottest_count,
+            "At least how many requests found this name taken, for the hottest names."),
+  };
+  (format == LEASEDOG_FORMAT_JSON ? metrics_write_json
+   : format == LEASEDOG_FORMAT_TABLE
+       ? metrics_write_table
+       : metrics_write_prometheus)(out, all, sizeof all / sizeof *all);
+}
+
+static leasedog_outcome take_snapshot(leasedog_engine *engine, snapshot *taken) {
+  leasedog_outcome outcome = engine_enter(engine);
+  if (outcome != LEASEDOG_OK) return outcome;
+  taken->stats = engine->locks.stats;
+  taken->policy_faults = policy_keeper_fault_count(engine->policy);
+  taken->reconnects = engine->reconnect_count;
+  engine_leave(engine);
+  list_parts(taken);
+  return LEASEDOG_OK;
+}
+
+leasedog_outcome leasedog_metrics(leasedog_engine *engine, leasedog_format format, char **text) {
+  *text = NULL;
+  if ((unsigned)format > LEASEDOG_FORMAT_PROMETHEUS) {
+    return fail(LEASEDOG_INVALID, "%d is not a leasedog_format", (int)format);
+  }
+  snapshot *taken = calloc(1, sizeof *taken);
+  if (taken == NULL) return fail_out_of_memory();
+  leasedog_outcome outcome = take_snapshot(engine, taken);
+  if (outcome == LEASEDOG_OK) {
+    buffer out = {0};
+    write_snapshot(&out, taken, format);
+    *text = buffer_take_string(&out);
+    if (*text == NULL) outcome = fail_out_of_memory();
+  }
+  free(taken);
+  return outcome;
+}

@@ -1,0 +1,201 @@
+/* Metrics as a table, as JSON, and in Prometheus's text format. No number goes through %f, whose
+ * decimal point follows the host's locale. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "inspect/metrics.h"
+
+/* Prometheus gets every second bound, from 16 us to 19 hours. */
+enum { FIRST_BOUND = 4, LAST_BOUND = 36, BOUND_STEP = 2, NAME_COLUMNS = 18 };
+
+static const unsigned percentiles[] = {50, 90, 99, 100};
+
+enum { PERCENTILE_COUNT = sizeof percentiles / sizeof *percentiles };
+
+/* `value` / `unit`, exactly; `unit` is a power of ten. */
+static void append_decimal(buffer *out, uint64_t value, uint64_t unit) {
+  buffer_printf(out, "%" PRIu64 "%s", value / unit, value % unit ? "." : "");
+  for (value %= unit; value != 0; value %= unit) {
+    unit /= 10;
+    buffer_printf(out, "%" PRIu64, value / unit);
+  }
+}
+
+static uint64_t count_up_to(const histogram *durations, size_t last_bucket) {
+  uint64_t count = 0;
+  for (size_t i = 0; i <= last_bucket; i++) count += durations->buckets[i];
+  return count;
+}
+
+static uint64_t count_all(const histogram *durations) {
+  return count_up_to(durations, HISTOGRAM_BUCKET_COUNT - 1);
+}
+
+/* The bound of the bucket that the percentile is in. */
+static uint64_t percentile_us(const histogram *durations, unsigned percent) {
+  uint64_t rank = (count_all(durations) * percent + 99) / 100;
+  size_t bucket = 0;
+  while (count_up_to(durations, bucket) < rank) bucket++;
+  return UINT64_C(1) << bucket;
+}
+
+/* Distinct names stay distinct, because a backslash is escaped too. */
+static void append_label(buffer *out, bytes_view label, bool is_quoted) {
+  char shown[4 * (LEASEDOG_MAX_NAME_BYTES + 2)];
+  for (const char *at = label.bytes, *end = at + label.len; at < end;) {
+    const char *backslash = memchr(at, '\\', (size_t)(end - at));
+    printable(shown, sizeof shown, at, (size_t)((backslash ? backslash : end) - at));
+    for (const char *byte = shown; *byte; byte++) {
+      if (is_quoted && (*byte == '"' || *byte == '\\')) buffer_append_string(out, "\\");
+      buffer_append(out, byte, 1);
+    }
+    if (backslash) buffer_append_string(out, is_quoted ? "\\\\x5c" : "\\x5c");
+    at = backslash ? backslash + 1 : end;
+  }
+}
+
+static void append_rounded_time(buffer *out, uint64_t time_us) {
+  uint64_t unit = time_us < US_PER_MS ? 1 : time_us < US_PER_S ? US_PER_MS : US_PER_S;
+  uint64_t step = unit == 1 ? 1 : unit / 10;
+  append_decimal(out, (time_us + step / 2) / step * step, unit);
+  buffer_append_string(out, unit == 1 ? "us" : unit == US_PER_MS ? "ms" : "s");
+}
+
+static void append_table_histogram(buffer *out, const histogram *durations) {
+  uint64_t count = count_all(durations);
+  buffer_printf(out, "%" PRIu64, count);
+  if (count == 0) return;
+  buffer_append_string(out, ", mean ");
+  append_rounded_time(out, durations->sum_us / count);
+  for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
+    buffer_printf(out, ", %u%% < ", percentiles[i]);
+    append_rounded_time(out, percentile_us(durations, percentiles[i]));
+  }
+}
+
+static void append_table_parts(buffer *out, const metric *shown) {
+  size_t count = 0;
+  for (size_t i = 0; i < shown->part_count; i++) {
+    if (shown->parts[i].value == 0) continue;
+    if (count++ > 0) buffer_printf(out, "\n%*s", NAME_COLUMNS, "");
+    buffer_printf(out, "%" PRIu64 " ", shown->parts[i].value);
+    append_label(out, shown->parts[i].label, false);
+  }
+  if (count == 0) buffer_append_string(out, "0");
+}
+
+void metrics_write_table(buffer *out, const metric *metrics, size_t count) {
+  for (const metric *shown = metrics; shown < metrics + count; shown++) {
+    buffer_printf(out, "%-*s", NAME_COLUMNS, shown->name);
+    if (shown->durations) {
+      append_table_histogram(out, shown->durations);
+    } else if (shown->parts) {
+      append_table_parts(out, shown);
+    } else if (shown->value == METRIC_UNKNOWN) {
+      buffer_append_string(out, "-");
+    } else if (shown->type == METRIC_DURATION) {
+      append_rounded_time(out, (uint64_t)shown->value);
+    } else if (shown->type == METRIC_RATIO) {
+      append_decimal(out, (uint64_t)shown->value / 100, 100);
+      buffer_append_string(out, "%");
+    } else {
+      buffer_printf(out, "%" PRId64, shown->value);
+    }
+    buffer_append_string(out, "\n");
+  }
+}
+
+static void append_json_histogram(buffer *out, const histogram *durations) {
+  uint64_t count = count_all(durations);
+  buffer_printf(out, "{\"count\":%" PRIu64 ",\"sum\":", count);
+  append_decimal(out, durations->sum_us, US_PER_MS);
+  for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
+    buffer_printf(out, ",\"p%u\":%s", percentiles[i], count == 0 ? "null" : "");
+    if (count > 0) append_decimal(out, percentile_us(durations, percentiles[i]), US_PER_MS);
+  }
+  buffer_append_string(out, "}");
+}
+
+/* A counter's labels are fixed words, so they are keys; a gauge's are users' names, in order. */
+static void append_json_parts(buffer *out, const metric *shown) {
+  bool is_list = shown->type == METRIC_GAUGE;
+  buffer_append_string(out, is_list ? "[" : "{");
+  for (size_t i = 0; i < shown->part_count; i++) {
+    if (i > 0) buffer_append_string(out, ",");
+    if (is_list) buffer_printf(out, "{\"%s\":", shown->label_name);
+    json_append_string(out, shown->parts[i].label.bytes, shown->parts[i].label.len);
+    buffer_printf(out, is_list ? ",\"count\":%" PRIu64 "}" : ":%" PRIu64, shown->parts[i].value);
+  }
+  buffer_append_string(out, is_list ? "]" : "}");
+}
+
+static bool is_time(const metric *shown) { return shown->type >= METRIC_DURATION; }
+
+static void append_value(buffer *out, const metric *shown, uint64_t time_unit_us) {
+  uint64_t unit = is_time(shown) ? time_unit_us : shown->type == METRIC_RATIO ? MILLIONTHS : 1;
+  append_decimal(out, (uint64_t)shown->value, unit);
+}
+
+void metrics_write_json(buffer *out, const metric *metrics, size_t count) {
+  for (const metric *shown = metrics; shown < metrics + count; shown++) {
+    buffer_printf(out, "%s\"%s%s\":", shown == metrics ? "{" : ",", shown->name,
+                  is_time(shown) ? "_ms" : "");
+    if (shown->durations) {
+      append_json_histogram(out, shown->durations);
+    } else if (shown->parts) {
+      append_json_parts(out, shown);
+    } else if (shown->value == METRIC_UNKNOWN) {
+      buffer_append_string(out, "null");
+    } else {
+      append_value(out, shown, US_PER_MS);
+    }
+  }
+  buffer_append_string(out, "}\n");
+}
+
+static void append_prometheus_histogram(buffer *out, const char *name, const histogram *durations) {
+  for (size_t bound = FIRST_BOUND; bound <= LAST_BOUND; bound += BOUND_STEP) {
+    buffer_printf(out, "%s_bucket{le=\"", name);
+    append_decimal(out, UINT64_C(1) << bound, US_PER_S);
+    buffer_printf(out, "\"} %" PRIu64 "\n", count_up_to(durations, bound));
+  }
+  buffer_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n%s_sum ", name, count_all(durations),
+                name);
+  append_decimal(out, durations->sum_us, US_PER_S);
+  buffer_printf(out, "\n%s_count %" PRIu64 "\n", name, count_all(durations));
+}
+
+static void append_prometheus_samples(buffer *out, const char *name, const metric *shown) {
+  if (shown->durations) {
+    append_prometheus_histogram(out, name, shown->durations);
+  } else if (!shown->parts && shown->value != METRIC_UNKNOWN) {
+    buffer_printf(out, "%s ", name);
+    append_value(out, shown, US_PER_S);
+    buffer_append_string(out, "\n");
+  }
+  for (size_t i = 0; shown->parts && i < shown->part_count; i++) {
+    buffer_printf(out, "%s{%s=\"", name, shown->label_name);
+    append_label(out, shown->parts[i].label, true);
+    buffer_printf(out, "\"} %" PRIu64 "\n", shown->parts[i].value);
+  }
+}
+
+void metrics_write_prometheus(buffer *out, const metric *metrics, size_t count) {
+  static const struct {
+    const char *suffix, *type;
+  } forms[] = {[METRIC_COUNTER] = {"_total", "counter"},
+               [METRIC_GAUGE] = {"", "gauge"},
+               [METRIC_RATIO] = {"_ratio", "gauge"},
+               [METRIC_DURATION] = {"_seconds", "gauge"},
+               [METRIC_HISTOGRAM] = {"_seconds", "histogram"}};
+  for (const metric *shown = metrics; shown < metrics + count; shown++) {
+    char name[64];
+    snprintf(name, sizeof name, "leasedog_%s%s", shown->name, forms[shown->type].suffix);
+    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, shown->help, name,
+                  forms[shown->type].type);
+    append_prometheus_samples(out, name, shown);
+  }
+}

@@ -1,0 +1,202 @@
+#include "inspect/reading.h"
+
+#include <stdlib.h>
+
+#include "lock/wire.h"
+#include "redis_scripts.h"
+
+enum { SUMMARY_STRING_COUNT = 4, HOLDER_STRING_COUNT = 8 };
+
+reading *reading_create(bytes_view prefix, bytes_view name) {
+  reading *found = calloc(1, sizeof *found + prefix.len + name.len + 1);
+  if (found == NULL) return NULL;
+  memcpy(mempcpy(found->key, prefix.bytes, prefix.len), name.bytes, name.len);
+  found->prefix_len = prefix.len;
+  found->key_len = prefix.len + name.len;
+  return found;
+}
+
+void reading_free(reading *found) {
+  if (found == NULL) return;
+  buffer_destroy(&found->text);
+  free(found->holders);
+  free(found);
+}
+
+row reading_row(const reading *found) {
+  row out = {0};
+  bytes_view key = reading_key(found);
+  ROW_KEY(&out, key);
+  if (!found->is_bare) {
+    wire_tag tag = wire_tag_for(key);
+    ROW_KEY(&out, VIEW_OF("redisson_lock_queue:"), tag.open, key, tag.close);
+    ROW_KEY(&out, VIEW_OF("redisson_lock_token:"), tag.open, key, tag.close);
+    ROW_KEY(&out, tag.open, key, tag.close, VIEW_OF(":timeout"));
+  }
+  row_number(&out, out.key_count);
+  return out;
+}
+
+static const char *next_string(const char **cursor) {
+  const char *text = *cursor;
+  *cursor += strlen(text) + 1;
+  return text;
+}
+
+static int64_t next_number(const char **cursor) { return strtoll(next_string(cursor), NULL, 10); }
+
+static leasedog_holder next_holder(const char **cursor) {
+  leasedog_holder holder;
+  holder.client = next_string(cursor);
+  holder.id = next_string(cursor);
+  holder.host = next_string(cursor);
+  holder.label = next_string(cursor);
+  holder.pid = next_number(cursor);
+  holder.token = (uint64_t)next_number(cursor);
+  holder.age_ms = next_number(cursor);
+  holder.lease_left_ms = next_number(cursor);
+  return holder;
+}
+
+/* The living first, oldest grant first. */
+static int compare_holders(const void *left, const void *right) {
+  const leasedog_holder *a = left;
+  const leasedog_holder *b = right;
+  int by_life = (a->lease_left_ms == 0) - (b->lease_left_ms == 0);
+  if (by_life != 0) return by_life;
+  return a->token != b->token ? (a->token > b->token) - (a->token < b->token)
+                              : strcmp(a->id, b->id);
+}
+
+static bool decode(reading *found) {
+  leasedog_status *status = &found->status;
+  const char *cursor = found->text.bytes;
+  status->state = next_string(&cursor);
+  status->kind = next_string(&cursor);
+  status->waiting = next_number(&cursor);
+  status->count = next_number(&cursor);
+  if (found->stored_count == 0) return true;
+
+  found->holders = calloc(found->stored_count, sizeof *found->holders);
+  if (found->holders == NULL) return false;
+  for (size_t i = 0; i < found->stored_count; i++) {
+    found->holders[i] = next_holder(&cursor);
+    status->holder_count += found->holders[i].lease_left_ms != 0;
+  }
+  qsort(found->holders, found->stored_count, sizeof *found->holders, compare_holders);
+  status->holders = found->holders;
+  if (strcmp(status->kind, "permit") == 0) {
+    /* An expired permit is free, although only the next acquire counts it back in. */
+    status->count += (int64_t)(found->stored_count - status->holder_count);
+    if (status->holder_count == 0) status->state = "free";
+  }
+  return true;
+}
+
+/* How many holders the page has; -1 if it is not in the script's form. */
+static ptrdiff_t count_holders(const store_result *page) {
+  ptrdiff_t count = -SUMMARY_STRING_COUNT;
+  for (size_t i = 0; i < page->text_len; i++) count += page->text[i] == '\0';
+  return count < 0 || count % HOLDER_STRING_COUNT != 0 ? -1 : count / HOLDER_STRING_COUNT;
+}
+
+static void append_page(reading *found, const store_result *page) {
+  const char *start = page->text;
+  for (int i = 0; found->text.len > 0 && i < SUMMARY_STRING_COUNT; i++) next_string(&start);
+  const char *end = memrchr(page->text, '\0', page->text_len);
+  buffer_append(&found->text, start, (size_t)(end + 1 - start));
+}
+
+static void ask(reader *self, reading *found);
+
+static void take_page(reader *self, reading *found, const store_result *page) {
+  ptrdiff_t holder_count = count_holders(page);
+  if (holder_count < 0) {
+    query_finish(&self->asking, LEASEDOG_UNAVAILABLE, "Redis gave a reply that makes no sense");
+    return;
+  }
+  append_page(found, page);
+  found->stored_count += (size_t)holder_count;
+  found->status.lease_left_ms = page->number;
+  found->cursor = (uint64_t)page->extra;
+  if (found->cursor != 0) {
+    ask(self, found);
+  } else if (!found->text.failed && decode(found)) {
+    self->on_read(self, found);
+  } else {
+    query_fail_out_of_memory(&self->asking);
+  }
+}
+
+/* Whether a later page is of the same lock as the first: its state and kind agree. */
+static bool continues(const reading *found, const store_result *page) {
+  const char *end = found->text.bytes;
+  next_string(&end);
+  next_string(&end);
+  size_t len = (size_t)(end - found->text.bytes);
+  return page->text_len >= len && memcmp(page->text, found->text.bytes, len) == 0;
+}
+
+static void forget(reading *found) {
+  free(found->holders);
+  found->holders = NULL;
+  found->stored_count = found->cursor = 0;
+  buffer_clear(&found->text);
+  found->status = (leasedog_status){.name = found->key + found->prefix_len,
+                                    .name_len = found->key_len - found->prefix_len};
+}
+
+static void on_page(reader *self, reading *found, const store_result *page) {
+  self->is_bare |= found->is_denied_helpers;
+  if (found->text.len > 0 && !continues(found, page)) {
+    /* A page without holders speaks for the whole key; any other change calls for a new start. */
+    forget(found);
+    if (count_holders(page) > 0) {
+      ask(self, found);
+      return;
+    }
+  }
+  if (found->only_type && page->text_len == 0) {
+    self->on_read(self, found);
+  } else {
+    take_page(self, found, page);
+  }
+}
+
+static void on_refusal(reader *self, reading *found, const store_result *refusal) {
+  if (!found->is_bare) {
+    found->is_bare = true;
+    found->is_denied_helpers = refusal->code == STORE_DENIED;
+    ask(self, found);
+  } else if (found->only_type && strstr(refusal->text, "permissions to access") != NULL) {
+    /* SCAN also shows the keys of other ACL users. */
+    forget(found);
+    self->on_read(self, found);
+  } else {
+    query_fail(&self->asking, refusal);
+  }
+}
+
+static void on_result(query *asking, const store_result *result, void *context) {
+  reader *self = CONTAINER_OF(asking, reader, asking);
+  if (result->code == STORE_OK) {
+    on_page(self, context, result);
+  } else if (result->code == STORE_BUSY) {
+    ask(self, context);
+  } else {
+    on_refusal(self, context, result);
+  }
+}
+
+static void ask(reader *self, reading *found) {
+  row content = reading_row(found);
+  row_number(&content, found->cursor);
+  ROW_ARGUMENT(&content, view_of_string(found->only_type ? found->only_type : ""));
+  query_run_script(&self->asking, &script_inspect, reading_key(found), &content, on_result, found);
+}
+
+void reading_start(reader *self, reading *found) {
+  forget(found);
+  found->is_bare |= self->is_bare;
+  ask(self, found);
+}

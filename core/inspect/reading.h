@@ -1,0 +1,49 @@
+/* What Redis holds under one key, read by scripts/redis/inspect.lua: in one call, or page by page
+ * if there are many holders. */
+#pragma once
+
+#include "runtime/query.h"
+
+typedef struct reading reading;
+
+/* How a query reads its keys. */
+typedef struct reader {
+  query asking;
+  void (*on_read)(struct reader *self, reading *found);
+  bool is_bare; /* the ACL forbids the helper keys, so ask without them */
+} reader;
+
+struct reading {
+  list_node link; /* for its owner */
+  /* If set, anything but a lock whose key has this Redis type is skipped. */
+  const char *only_type;
+  /* `state` is NULL if the key was skipped. Of `holders`, the first status.holder_count are alive;
+   * the rest have expired, but are still stored. */
+  leasedog_status status;
+  leasedog_holder *holders;
+  size_t stored_count;
+
+  buffer text; /* the strings of `status` */
+  uint64_t cursor;
+  bool is_bare, is_denied_helpers;
+  size_t key_len, prefix_len;
+  char key[];
+};
+
+/* NULL if memory ran out. */
+reading *reading_create(bytes_view prefix, bytes_view name);
+void reading_free(reading *found);
+
+/* Loop side. Reads the key, afresh if it was read before; calls on_read unless the query fails. */
+void reading_start(reader *self, reading *found);
+
+/* Starts a row of inspect.lua or force.lua: its keys and first argument. */
+row reading_row(const reading *found);
+
+static inline bytes_view reading_key(const reading *found) {
+  return (bytes_view){found->key, found->key_len};
+}
+
+static inline bool reading_has_state(const reading *found, const char *state) {
+  return found->status.state != NULL && strcmp(found->status.state, state) == 0;
+}

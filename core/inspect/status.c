@@ -1,0 +1,135 @@
+/* leasedog_inspect() and leasedog_force_release(), which is an inspection and then a removal. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "inspect/reading.h"
+#include "redis_scripts.h"
+
+typedef struct inspection {
+  reader reads;
+  reading *found;
+  leasedog_status_fn *done;
+  void *data;
+
+  uint64_t token;  /* whom to force; 0 for everyone */
+  bool has_missed; /* whoever was to be forced had left, and this is a second look */
+  bool has_removed;
+} inspection;
+
+static inspection *inspection_of(query *asking) {
+  return CONTAINER_OF(asking, inspection, reads.asking);
+}
+
+static void free_inspection(inspection *self) {
+  reading_free(self->found);
+  free(self);
+}
+
+static void start(query *asking) {
+  inspection *self = inspection_of(asking);
+  reading_start(&self->reads, self->found);
+}
+
+static void deliver(query *asking) {
+  inspection *self = inspection_of(asking);
+  bool has_status = asking->outcome == LEASEDOG_OK || asking->outcome == LEASEDOG_BUSY;
+  if (self->done) {
+    self->done(asking->outcome, asking->detail, has_status ? &self->found->status : NULL,
+               self->data);
+  }
+  free_inspection(self);
+}
+
+static leasedog_outcome post(leasedog_engine *engine, bytes_view name, const inspection *wanted) {
+  static const query_type type = {.start = start, .deliver = deliver};
+  leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
+  if (outcome != LEASEDOG_OK) return outcome;
+  inspection *self = malloc(sizeof *self);
+  if (self == NULL) return fail_out_of_memory();
+  *self = *wanted;
+  self->found = reading_create(engine->prefix, name);
+  outcome = self->found ? query_post(engine, &self->reads.asking, &type) : fail_out_of_memory();
+  if (outcome != LEASEDOG_OK) free_inspection(self);
+  return outcome;
+}
+
+static void report(reader *reads, reading *found) {
+  (void)found;
+  query_succeed(&reads->asking);
+}
+
+leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name, size_t name_len,
+                                  leasedog_status_fn *done, void *data) {
+  return post(engine, (bytes_view){name, name_len},
+              &(inspection){.reads.on_read = report, .done = done, .data = data});
+}
+
+static void on_removed(query *asking, const store_result *result, void *context) {
+  (void)context;
+  inspection *self = inspection_of(asking);
+  if (result->code != STORE_OK && result->code != STORE_GONE) {
+    query_fail(asking, result);
+    return;
+  }
+  self->has_removed |= result->code == STORE_OK || result->may_have_run;
+  if (query_has_open_questions(asking)) return;
+  if (self->has_removed) {
+    query_succeed(asking);
+    return;
+  }
+  self->has_missed = true;
+  reading_start(&self->reads, self->found);
+}
+
+static void remove_holder(inspection *self, const char *id, uint64_t token) {
+  row content = reading_row(self->found);
+  ROW_ARGUMENT(&content, view_of_string(self->found->status.kind));
+  ROW_ARGUMENT(&content, view_of_string(id));
+  row_number(&content, token);
+  query_run_script(&self->reads.asking, &script_force, reading_key(self->found), &content,
+                   on_removed, NULL);
+}
+
+/* Leaves only the holders of `token` in the status. False, with nothing changed, if there is none.
+ */
+static bool narrow_to_token(reading *found, uint64_t token) {
+  size_t count = 0;
+  for (size_t i = 0; i < found->status.holder_count; i++) {
+    if (found->holders[i].token == token) found->holders[count++] = found->holders[i];
+  }
+  if (count > 0) found->stored_count = found->status.holder_count = count;
+  return count > 0;
+}
+
+static void force(reader *reads, reading *found) {
+  query *asking = &reads->asking;
+  inspection *self = inspection_of(asking);
+  const char *name = PRINTABLE(found->status.name, found->status.name_len);
+  bool is_held = reading_has_state(found, "held");
+  bool is_cooling = reading_has_state(found, "cooldown");
+  if (is_cooling && self->token == 0 && !self->has_missed) {
+    remove_holder(self, "ld:cooldown", 0);
+  } else if (is_cooling || reading_has_state(found, "free")) {
+    query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
+  } else if (!is_held) {
+    query_finish(asking, LEASEDOG_CONFLICT,
+                 "\"%s\" is not a lock of leasedog's or Redisson's, so it was left alone", name);
+  } else if (self->has_missed) {
+    query_finish(asking, LEASEDOG_BUSY, "\"%s\" has just passed to another holder", name);
+  } else if (self->token != 0 && !narrow_to_token(found, self->token)) {
+    query_finish(asking, LEASEDOG_BUSY, "no holder of \"%s\" has the token %" PRIu64, name,
+                 self->token);
+  } else if (found->stored_count == 0) {
+    query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
+  } else {
+    for (size_t i = 0; i < found->stored_count; i++) {
+      remove_holder(self, found->holders[i].id, found->holders[i].token);
+    }
+  }
+}
+
+leasedog_outcome leasedog_force_release(leasedog_engine *engine, const char *name, size_t name_len,
+                                        uint64_t token, leasedog_status_fn *done, void *data) {
+  return post(engine, (bytes_view){name, name_len},
+              &(inspection){.reads.on_read = force, .done = done, .data = data, .token = token});
+}

@@ -1,0 +1,84 @@
+-- Removes one holder that inspect.lua has shown, and nobody else, so a resend does no harm.
+--
+-- Arguments: the kind, the holder's id and its token, as they were shown.
+-- Answer: OK, or GONE if that holder is no longer there.
+
+local batch = require("lib.batch")
+local holders = require("lib.holders")
+local inspection = require("lib.inspection")
+local wake = require("lib.wake")
+
+local MAX_HOLD_KEYS = 100
+
+---@param key string
+---@param holder? StoredHolder
+local function tell(key, holder)
+  if holder and holder.engine then
+    redis.pcall("PUBLISH", "leasedog:engine:" .. holder.engine, holder.serial .. ":" .. key)
+  end
+end
+
+---A Java thread has the same field in every hold, so only the counter tells its holds apart.
+local function is_later_java_grant(keys, holder, token)
+  return holder and holder.client == "redisson" and token ~= "0" and keys.counter
+    and redis.pcall("GET", keys.counter) ~= token
+end
+
+local function remove_exclusive(keys, field, token)
+  local holder = holders.of_owner(field)
+  if is_later_java_grant(keys, holder, token) or redis.pcall("HDEL", keys.lock, field) ~= 1 then
+    return false
+  end
+  tell(keys.lock, holder)
+  local channel = "redisson_lock__channel:" .. holders.tagged(keys.lock)
+  wake(channel, "0")
+  local head = keys.queue and redis.pcall("LINDEX", keys.queue, 0)
+  if type(head) == "string" then
+    wake(channel .. ":" .. head, "0")
+  end
+  return true
+end
+
+local function remove_read_write(keys, field)
+  local owner, write_count = field:gsub(":write$", "")
+  local value = redis.pcall("HGET", keys.lock, field)
+  if type(value) ~= "string" then
+    return false
+  end
+  redis.call("HDEL", keys.lock, field)
+  for number = 1, write_count == 0 and math.min(tonumber(value) or 0, MAX_HOLD_KEYS) or 0 do
+    redis.pcall("DEL", holders.read_hold_key(keys.lock, owner, number))
+  end
+  tell(keys.lock, holders.of_owner(owner))
+  local is_free = redis.call("HLEN", keys.lock) == 1
+  if is_free then
+    redis.call("HDEL", keys.lock, "mode")
+  elseif write_count > 0 then
+    redis.call("HSET", keys.lock, "mode", "read")
+  end
+  if is_free or write_count > 0 then
+    wake("redisson_rwlock:" .. holders.tagged(keys.lock), write_count > 0 and "1" or "0")
+  end
+  return true
+end
+
+local function remove_permit(keys, hex_id)
+  local id = hex_id:gsub("%x%x", function(digits)
+    return string.char(tonumber(digits, 16))
+  end)
+  if redis.pcall("ZREM", keys.permits, id) ~= 1 then
+    return false
+  end
+  local free_count = redis.call("INCRBY", keys.lock, 1)
+  tell(keys.lock, holders.of_permit(id))
+  wake("redisson_sc:" .. holders.tagged(keys.lock), ("%d"):format(math.max(free_count, 1)))
+  return true
+end
+
+local removers = { read = remove_read_write, write = remove_read_write, permit = remove_permit }
+
+return inspection.each_row(3, function(row, keys, kind, id, token)
+  if not (removers[kind] or remove_exclusive)(keys, id, token) then
+    batch.answer(row, batch.GONE)
+  end
+end)

@@ -1,0 +1,223 @@
+-- Describes keys without changing them. core/inspect/reading.c is the other side.
+--
+-- Arguments: a cursor into the holders; a Redis type, to skip all but locks of that type, or "".
+-- Answer: lease left, next cursor, and NUL-ended strings: state, kind, waiting, count, then for each
+-- holder client, id, host, label, pid, token, age, lease left. BUSY means "ask again".
+
+local batch = require("lib.batch")
+local clock = require("lib.clock")
+local holders = require("lib.holders")
+local inspection = require("lib.inspection")
+
+-- These bound one call's work, whatever the size of the keys.
+local PAGE_HOLDERS, CALL_HOLDERS, MAX_VALUE_BYTES, MAX_COUNT_BYTES = 100, 500, 1100, 20
+local NEVER_SCORE = 922337203685477
+local CHANNELS = {
+  read = "redisson_rwlock:",
+  write = "redisson_rwlock:",
+  permit = "redisson_sc:",
+}
+
+local now_us = clock.now_us()
+local holders_read = 0
+
+---@return any reply nil if the command was refused, or the key is of another type
+local function try(...)
+  local reply = redis.pcall(...)
+  return not (type(reply) == "table" and reply.err) and reply or nil
+end
+
+---@param key? string
+---@param max_bytes integer
+---@return string?
+local function short_string(key, max_bytes)
+  return key and (try("STRLEN", key) or math.huge) <= max_bytes and redis.call("GET", key) or nil
+end
+
+---@param key string
+---@param field string
+---@return string value empty if it is missing or too long
+local function short_field(key, field)
+  return redis.call("HSTRLEN", key, field) <= MAX_VALUE_BYTES and redis.call("HGET", key, field)
+    or ""
+end
+
+---@param channel string
+---@return integer count -1 if Redis does not tell
+local function listeners(channel)
+  local classic = try("PUBSUB", "NUMSUB", channel)
+  local sharded = ARGV[1] ~= "classic" and try("PUBSUB", "SHARDNUMSUB", channel)
+  return classic and classic[2] + (sharded and sharded[2] or 0) or -1
+end
+
+---@param owner string
+---@param value string
+---@return StoredHolder?
+local function field_holder(owner, value)
+  local holder = holders.of_owner(owner)
+  if holder and holder.client == "redisson" then
+    return value:find("^%d+$") and holder or nil
+  end
+  return holder and holders.read_grant(holder, value) and holder or nil
+end
+
+local function describe_exclusive(keys, left_ms)
+  local owner = redis.call("HKEYS", keys.lock)[1]
+  local value = short_field(keys.lock, owner)
+  if owner == "ld:cooldown" and value == "t0" then
+    return { state = "cooldown" }
+  end
+  local holder = field_holder(owner, value)
+  if not holder then
+    return nil
+  end
+  local counter = (short_string(keys.counter, MAX_COUNT_BYTES) or ""):match("^%d+$")
+  holder.token, holder.left_ms = holder.token or counter, left_ms
+  local is_fenced = counter and counter == holder.token
+  return { state = "held", kind = is_fenced and "fenced" or "exclusive", holder }
+end
+
+---A reader lives as long as the last of its hold keys; Java's have one for each re-entry.
+local function reader(key, owner, count)
+  local holder = count:find("^%d+$") and holders.of_owner(owner)
+  if not holder then
+    return nil
+  end
+  holder.left_ms = 0
+  for number = 1, math.min(count + 0, PAGE_HOLDERS) do
+    local hold_key = holders.read_hold_key(key, owner, number)
+    holder.left_ms = math.max(holder.left_ms, try("PTTL", hold_key) or redis.call("PTTL", key))
+    holders_read = holders_read + 1
+  end
+  local grant = short_string(holders.read_hold_key(key, owner, 1), MAX_VALUE_BYTES)
+  holders.read_grant(holder, grant or "")
+  return holder
+end
+
+local function writer(field, value, left_ms)
+  local holder = field_holder(field:sub(1, -#":write" - 1), value)
+  if holder then
+    holder.id, holder.left_ms = field, left_ms
+  end
+  return holder
+end
+
+local function describe_read_write(key, left_ms, cursor)
+  local mode = short_field(key, "mode")
+  if mode ~= "read" and mode ~= "write" then
+    return nil
+  end
+  -- One field first, so that a foreign hash of big values is not read by the page.
+  for _, field in ipairs(redis.call("HRANDFIELD", key, 2)) do
+    if field ~= "mode" and not holders.of_owner((field:gsub(":write$", ""))) then
+      return nil
+    end
+  end
+  local page = redis.call("HSCAN", key, cursor, "COUNT", PAGE_HOLDERS)
+  local found = { state = "held", kind = mode, cursor = page[1] }
+  for at = 1, #page[2], 2 do
+    local field, value = page[2][at], page[2][at + 1]
+    if field ~= "mode" then
+      local holder = field:find(":write$") and writer(field, value, left_ms)
+        or reader(key, field, value)
+      if not holder then
+        return nil
+      end
+      found[#found + 1] = holder
+    end
+  end
+  return found
+end
+
+local function describe_permits(keys, free_count, cursor)
+  local page = keys.permits and try("ZSCAN", keys.permits, cursor, "COUNT", PAGE_HOLDERS)
+  if not page or (#page[2] == 0 and cursor == "0" and page[1] == "0") then
+    return nil
+  end
+  local found = { state = "held", kind = "permit", count = free_count, cursor = page[1] }
+  for at = 1, #page[2], 2 do
+    local holder, expires_ms = holders.of_permit(page[2][at]), tonumber(page[2][at + 1])
+    if not holder or not expires_ms then
+      return nil
+    end
+    holder.left_ms = expires_ms >= NEVER_SCORE and -1 or math.max(0, expires_ms - now_us / 1000)
+    found[#found + 1] = holder
+  end
+  holders_read = holders_read + #found
+  return found
+end
+
+---Nothing but its waiters tells a latch from any other counter.
+local function describe_counter(keys, cursor)
+  local count = (short_string(keys.lock, MAX_COUNT_BYTES) or ""):match("^%-?%d+$")
+  local permits = count and describe_permits(keys, count, cursor)
+  if permits or not count then
+    return permits
+  end
+  local waiting = listeners("redisson_countdownlatch__channel__{" .. keys.lock .. "}")
+  return waiting > 0 and { state = "data", kind = "latch", count = count, waiting = waiting } or nil
+end
+
+local function describe_lock(keys, key_type, left_ms, cursor)
+  if key_type == "string" then
+    return describe_counter(keys, cursor)
+  elseif key_type ~= "hash" or left_ms < 0 then
+    return nil
+  elseif redis.call("HLEN", keys.lock) == 1 then
+    return describe_exclusive(keys, left_ms)
+  end
+  return describe_read_write(keys.lock, left_ms, cursor)
+end
+
+local function count_waiters(found, keys)
+  local queued = keys.queue and try("LLEN", keys.queue) or 0
+  if queued > 0 and (found.kind == "exclusive" or not found.kind) then
+    found.kind, found.waiting = "fair", queued
+  end
+  local prefix = CHANNELS[found.kind or ""] or "redisson_lock__channel:"
+  found.waiting = found.waiting or listeners(prefix .. holders.tagged(keys.lock))
+end
+
+---A default token is the time of the grant, give or take the millisecond that a counter may run ahead.
+local function age_ms(holder, kind)
+  local token = holder.client == "leasedog" and kind ~= "fenced" and tonumber(holder.token or "")
+  local is_time = token and token > 1e15 and token < now_us + 1e6
+  return is_time and math.max(0, now_us - token) / 1000 or -1
+end
+
+local function encode(found)
+  local parts = { found.state, found.kind or "", found.waiting, found.count or 0 }
+  for _, holder in ipairs(found) do
+    parts[#parts + 1] = table.concat({
+      holder.client,
+      holder.id,
+      holder.host or "",
+      holder.label or "",
+      holder.pid or "0",
+      holder.token or "0",
+      ("%.0f"):format(age_ms(holder, found.kind)),
+      ("%.0f"):format(holder.left_ms),
+    }, "\0")
+  end
+  return table.concat(parts, "\0") .. "\0"
+end
+
+local function inspect(row, keys, cursor, only_type)
+  local left_ms = redis.call("PTTL", keys.lock)
+  local key_type = redis.call("TYPE", keys.lock).ok
+  local found = describe_lock(keys, key_type, left_ms, cursor)
+  if only_type ~= "" and not (found and key_type == only_type) then
+    return
+  end
+  found = found or { state = left_ms == -2 and "free" or left_ms == -1 and "data" or "foreign" }
+  count_waiters(found, keys)
+  batch.answer(row, batch.OK, math.max(left_ms, -1), tonumber(found.cursor or 0), encode(found))
+end
+
+return inspection.each_row(2, function(row, keys, cursor, only_type)
+  if holders_read < CALL_HOLDERS then
+    inspect(row, keys, cursor, only_type)
+  else
+    batch.answer(row, batch.BUSY)
+  end
+end)

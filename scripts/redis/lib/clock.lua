@@ -1,0 +1,12 @@
+-- The time that everything stored is measured by: the server's, or the client's if TIME is denied.
+
+local clock = {}
+
+---@return number now_us
+---@return boolean is_servers
+function clock.now_us()
+  local time = redis.pcall("TIME")
+  return time.err and ARGV[2] + 0 or time[1] * 1000000 + time[2], not time.err
+end
+
+return clock
