@@ -155,6 +155,8 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
   held->confirmed_us = all->now_us;
   held->attempt = 0;
   held->is_backing_off = false;
+  /* A later retry had only the old lease's patience, and would put the new one at risk. */
+  if (held->reason == LEASEDOG_REASON_UNREACHABLE) requests_abandon(all, held);
   if (held->request == NULL) {
     bool is_outdated = request->submitted_us <= all->policy_changed_us;
     plan_renewal(all, held, is_outdated ? 0 : request->base.sent_us, deadline_us);
