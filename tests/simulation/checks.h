@@ -1,0 +1,34 @@
+/* The guarantees as checks. Each ends the run if it fails; claims.c has those on Redis's keys. */
+#pragma once
+
+#include "network.h"
+
+/* ---- event_checks.c: what callers are told ---- */
+
+/* Also moves the request to its next stage. */
+void check_event(sim_request *request, const hold_event *event);
+
+/* ---- grant_checks.c: who may be granted, and with which token ---- */
+
+void check_grant(const sim_request *request);
+
+/* Whether they have one engine, name and owner. */
+bool are_relatives(const sim_request *a, const sim_request *b);
+
+/* Whether they may not hold at once. Permits are counted instead. */
+bool requests_conflict(const sim_request *a, const sim_request *b);
+
+/* ---- safety_checks.c: what must never happen ---- */
+
+void check_after_step(void);
+void check_after_turn(const sim_process *process);
+void check_submission(const lock_request *request);
+void check_link_down(const sim_process *process);
+void check_forced_notice(const sim_process *process, const char *message);
+void check_at_rest(const sim_process *process);
+
+/* ---- progress_checks.c: what must happen in time, where no fault is in the way ---- */
+
+/* Nothing has changed since the last step, except the time. */
+void check_before_step(void);
+void check_redis_is_clean(void);

@@ -1,0 +1,170 @@
+#include "claims.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "fake_redis/keyspace.h"
+
+claim *claim_find(claim_set *set, field_id field) {
+  for (claim *found = set->claims; found < set->claims + set->count; found++) {
+    if (same_field(found->field, field)) return found;
+  }
+  return NULL;
+}
+
+static claim *claim_add(claim_set *set, claim added) {
+  EXPECT(set->count < MAX_CLAIMS, "G7", "fields pile up on one name");
+  set->claims[set->count] = added;
+  return &set->claims[set->count++];
+}
+
+int64_t claims_end_us(const sim_name *name) {
+  int64_t ends_us = 0;
+  for (size_t i = 0; i < name->live.count; i++) {
+    ends_us = max_i64(ends_us, name->live.claims[i].ends_us);
+  }
+  return ends_us;
+}
+
+/* ---- Reading ---- */
+
+/* A key lives through the millisecond in which it expires. */
+static int64_t end_of(const stored_key *key) {
+  if (key == NULL) return 0;
+  return key->expires_ms == NEVER_MS ? NEVER_US : (key->expires_ms + 1) * US_PER_MS - EPOCH_US;
+}
+
+static field_id field_of(const short_text *owner) {
+  field_id field = {0};
+  char *rest = NULL;
+  if (strncmp(owner->bytes, "ld:0", 4) != 0) return field;
+  field.engine_id = strtoull(owner->bytes + 3, &rest, 16);
+  field.serial = strtoull(rest + 1, NULL, 16);
+  return field;
+}
+
+static void read_hash(const stored_key *key, claim_set *set) {
+  for (const entry *field = key->entries; field < key->entries + key->count; field++) {
+    bool has_token = field->value.bytes[0] == 't';
+    claim_add(set, (claim){.field = field_of(&field->name),
+                           .token = has_token ? strtoull(field->value.bytes + 1, NULL, 10) : 0,
+                           .ends_us = end_of(key)});
+  }
+}
+
+static void read_claims(const sim_name *name, claim_set *set) {
+  const stored_key *key = key_lookup(view_of_string(name->key));
+  set->count = 0;
+  if (key == NULL) return;
+  if (key->type == TYPE_HASH) {
+    read_hash(key, set);
+  } else {
+    claim_add(set, (claim){.ends_us = end_of(key)});
+  }
+}
+
+/* ---- Comparing ---- */
+
+static const sim_row *find_row(const sim_call *call, const sim_name *name, const field_id *field,
+                               lock_step step) {
+  for (const sim_row *found = call->rows; found < call->rows + call->row_count; found++) {
+    if (found->caller->name == name && found->step == step &&
+        (field == NULL || same_field(found->field, *field))) {
+      return found;
+    }
+  }
+  return NULL;
+}
+
+#define CLAIM_FORMAT "the field %" PRIx64 " of P%" PRIu64 " on %s"
+#define CLAIM_WORDS(shown, name) (shown)->field.serial, (shown)->field.engine_id, (name)->key
+
+static void check_kept(const sim_call *call, const sim_name *name, const claim *old,
+                       const claim *now) {
+  if (old->ends_us <= true_now_us || (now != NULL && now->ends_us >= old->ends_us)) return;
+  bool is_own = find_row(call, name, &old->field, STEP_RELEASE) != NULL;
+  EXPECT(is_own, now != NULL ? "G5" : "G8", "call %u %s " CLAIM_FORMAT, call->number,
+         now != NULL ? "shortened" : "removed", CLAIM_WORDS(old, name));
+}
+
+static void check_written(const sim_call *call, sim_name *name, const claim *old,
+                          const claim *now) {
+  if (now->field.engine_id == 0 && old == NULL && find_row(call, name, NULL, STEP_RELEASE)) return;
+  const sim_row *writer = find_row(call, name, &now->field, STEP_ACQUIRE);
+  if (writer == NULL && old != NULL) writer = find_row(call, name, &now->field, STEP_RENEW);
+  EXPECT(writer != NULL, "G3", "call %u %s " CLAIM_FORMAT ", which it may not", call->number,
+         old != NULL ? "prolonged" : "created", CLAIM_WORDS(now, name));
+  EXPECT(now->ends_us != NEVER_US, "G7", CLAIM_FORMAT " has no TTL", CLAIM_WORDS(now, name));
+}
+
+/* Counters restart at 1 for RFencedLock, and do not compare with ours. */
+static void check_issued(const sim_name *name, const claim *added) {
+  if (added->token == 0 || name->family == FAMILY_FENCED) return;
+  EXPECT(added->token > name->issued_token && added->token < UINT64_C(1) << 53, "G6",
+         CLAIM_FORMAT " got the token %" PRIu64 " after %" PRIu64, CLAIM_WORDS(added, name),
+         added->token, name->issued_token);
+}
+
+static void note_written(const sim_call *call, sim_name *name, claim *now) {
+  TRACE("redis", CLAIM_FORMAT " lasts until %.3f", CLAIM_WORDS(now, name), trace_ms(now->ends_us));
+  now->writer = call;
+  now->wanted_us = true_now_us;
+  claim *robbed = claim_find(&name->robbed, now->field);
+  if (robbed != NULL) robbed->ends_us = max_i64(robbed->ends_us, now->ends_us);
+}
+
+static void replace_claims(sim_name *name, const claim_set *fresh) {
+  name->taken_until_us = max_i64(name->taken_until_us, min_i64(claims_end_us(name), true_now_us));
+  if (claims_end_us(name) <= true_now_us || fresh->count == 0) name->free_us = true_now_us;
+  if (claims_end_us(name) == NEVER_US) name->data_until_us = true_now_us;
+  name->live.count = fresh->count;
+  for (size_t i = 0; i < fresh->count; i++) {
+    name->live.claims[i] = fresh->claims[i];
+    if (fresh->claims[i].token > name->issued_token) name->issued_token = fresh->claims[i].token;
+  }
+}
+
+static void compare_after_call(const sim_call *call, sim_name *name) {
+  claim_set fresh;
+  read_claims(name, &fresh);
+  for (claim *old = name->live.claims; old < name->live.claims + name->live.count; old++) {
+    const claim *now = claim_find(&fresh, old->field);
+    check_kept(call, name, old, now);
+    if (now != NULL || old->ends_us <= true_now_us) continue;
+    TRACE("redis", CLAIM_FORMAT " is removed", CLAIM_WORDS(old, name));
+    seen.happenings[SEEN_ABANDONED_GRANT] += !old->was_granted;
+  }
+  for (claim *now = fresh.claims; now < fresh.claims + fresh.count; now++) {
+    const claim *old = claim_find(&name->live, now->field);
+    if (old != NULL && old->ends_us <= true_now_us) old = NULL;
+    if (old != NULL && old->ends_us >= now->ends_us) {
+      *now = *old;
+      continue;
+    }
+    check_written(call, name, old, now);
+    if (old == NULL) check_issued(name, now);
+    now->was_granted = old != NULL && old->was_granted;
+    note_written(call, name, now);
+  }
+  replace_claims(name, &fresh);
+}
+
+void claims_after_call(const sim_call *call) {
+  for (unsigned i = 0; i < world.name_count; i++) compare_after_call(call, &world.names[i]);
+}
+
+void claims_after_fault(sim_name *name) {
+  claim_set fresh;
+  read_claims(name, &fresh);
+  for (claim *old = name->live.claims; old < name->live.claims + name->live.count; old++) {
+    claim *now = claim_find(&fresh, old->field);
+    if (old->ends_us <= true_now_us) continue;
+    if (now != NULL) {
+      *now = *old;
+    } else if (claim_find(&name->robbed, old->field) == NULL) {
+      claim_add(&name->robbed, *old);
+    }
+  }
+  replace_claims(name, &fresh);
+}

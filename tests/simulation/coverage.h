@@ -1,0 +1,60 @@
+/* Counts of what happened, which show that the checks had something to check. */
+#pragma once
+
+#include "lock/kind.h"
+
+/* What a seed may turn on. The first few strike single calls; the rest strike at a moment. */
+#define FAULTS(X)                                                                                  \
+  X(SLOW, "slow calls")                                                                            \
+  X(LOST_REQUEST, "lost requests")                                                                 \
+  X(LOST_REPLY, "lost replies")                                                                    \
+  X(REFUSAL, "refused calls")                                                                      \
+  X(UNCONFIRMED, "unconfirmed writes")                                                             \
+  X(LOST_MESSAGE, "lost messages")                                                                 \
+  X(NO_MEMORY, "failed allocations")                                                               \
+  X(CUT, "cut links")                                                                              \
+  X(OUTAGE, "partitions")                                                                          \
+  X(PAUSE, "pauses")                                                                               \
+  X(STALL, "stalled hosts")                                                                        \
+  X(POLICY, "policy reloads")                                                                      \
+  X(CLOSE, "closes")                                                                               \
+  X(CRASH, "crashes")                                                                              \
+  X(FOREIGN_KEY, "foreign keys")                                                                   \
+  X(RESTART, "empty restarts")                                                                     \
+  X(DELETE, "deleted keys")                                                                        \
+  X(FORCE, "forced releases")
+
+#define HAPPENINGS(X)                                                                              \
+  X(STEP, "steps")                                                                                 \
+  X(CALL, "script calls")                                                                          \
+  X(BATCH, "calls with several rows")                                                              \
+  X(LATE_LANDING, "calls that landed from a closed connection")                                    \
+  X(LATE_REPLY, "replies from a replaced connection")                                              \
+  X(MESSAGE, "messages delivered")                                                                 \
+  X(RENEWAL, "renewals confirmed")                                                                 \
+  X(HAND_OVER, "hand-overs")                                                                       \
+  X(REENTRY, "re-entries")                                                                         \
+  X(FIXED_LEASE, "fixed leases")                                                                   \
+  X(COOLDOWN, "cooldowns")                                                                         \
+  X(AT_RISK, "at_risk events")                                                                     \
+  X(RECOVERY, "recovered events")                                                                  \
+  X(ABANDONED_GRANT, "grants undone after the wait had ended")
+
+#define FAULT_CONSTANT(constant, text) FAULT_##constant,
+#define HAPPENING_CONSTANT(constant, text) SEEN_##constant,
+typedef enum fault { FAULTS(FAULT_CONSTANT) FAULT_COUNT } fault;
+typedef enum happening { HAPPENINGS(HAPPENING_CONSTANT) HAPPENING_COUNT } happening;
+
+typedef struct coverage {
+  uint64_t happenings[HAPPENING_COUNT], faults[FAULT_COUNT];
+  uint64_t grants[KIND_COUNT], refusals[OUTCOME_COUNT], releases[OUTCOME_COUNT];
+  uint64_t losses[LEASEDOG_REASON_COUNT];
+} coverage;
+
+extern coverage seen;
+
+const char *kind_label(unsigned kind);
+void coverage_add(coverage *total, const coverage *part);
+
+/* Returns how many things that should happen never did. */
+unsigned coverage_print(const coverage *total);

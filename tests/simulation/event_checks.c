@@ -1,0 +1,151 @@
+#include "checks.h"
+#include "claims.h"
+
+static bool was_troubled_since(const sim_request *request, int64_t since_us) {
+  return process_calm_us(request->process) >= since_us;
+}
+
+/* A failure is retried after a backoff, and is blamed until then. */
+static bool may_blame_redis(const sim_request *request) {
+  return was_troubled_since(request,
+                            request->started_us - request->process->longest_backoff_us - SETTLE_US);
+}
+
+static bool holds_as_other_kind(const sim_request *request) {
+  FOR_EACH_REQUEST(other) {
+    if (other->stage == STAGE_HOLDING && are_relatives(other, request) &&
+        other->order.kind != request->order.kind) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static bool is_refusal_due(const sim_request *request, leasedog_outcome outcome) {
+  const hold_order *order = &request->order;
+  const sim_name *name = request->name;
+  bool is_wait_over = process_clock_us(request->process) >= after_ms(order->now_us, order->wait_ms);
+  switch (outcome) {
+  case LEASEDOG_BUSY:
+    return order->wait_ms == 0;
+  case LEASEDOG_TIMEOUT:
+    return order->wait_ms != 0 && is_wait_over;
+  case LEASEDOG_UNAVAILABLE:
+    return is_wait_over && may_blame_redis(request);
+  case LEASEDOG_CANCELLED:
+    return request->was_cancelled;
+  case LEASEDOG_CLOSED:
+    return request->process->is_closing;
+  case LEASEDOG_CONFLICT:
+    return claims_end_us(name) == NEVER_US || name->data_until_us >= request->started_us;
+  case LEASEDOG_INVALID:
+    return holds_as_other_kind(request);
+  case LEASEDOG_EXHAUSTED:
+    return was_troubled_since(request, true_now_us);
+  default:
+    return false;
+  }
+}
+
+static bool is_loss_due(const sim_request *request, leasedog_reason reason) {
+  const sim_process *process = request->process;
+  bool has_run_out = process_clock_us(process) >= request->deadline_us;
+  switch (reason) {
+  case LEASEDOG_REASON_EXPIRED:
+  case LEASEDOG_REASON_UNREACHABLE:
+    return has_run_out && (!has_watchdog(request) || process->has_had_limits ||
+                           was_troubled_since(request, true_now_us - SETTLE_US));
+  case LEASEDOG_REASON_MAX_HOLD:
+  case LEASEDOG_REASON_STALLED:
+    return has_run_out && process->has_had_limits;
+  case LEASEDOG_REASON_CLOSED:
+    return process->is_closing;
+  default:
+    return is_robbed(request);
+  }
+}
+
+static void on_acquired(sim_request *request) {
+  const hold *held = request->hold;
+  request->stage = takes_name(request) ? STAGE_HOLDING : STAGE_OVER;
+  request->granted_us = true_now_us;
+  request->token = held->token;
+  request->deadline_us = held->deadline_us;
+  request->field = (field_id){request->process->locks.engine_id, held->serial};
+  EXPECT(!request->was_cancelled && !request->process->is_closing, "G7",
+         "%s was granted after a cancel or a close", request->label);
+  check_grant(request);
+  seen.grants[request->order.kind]++;
+  seen.happenings[SEEN_FIXED_LEASE] += !has_watchdog(request);
+}
+
+static void on_refused(sim_request *request, leasedog_outcome outcome) {
+  EXPECT(is_refusal_due(request, outcome), "G10", "nothing explains why %s was refused as %s",
+         request->label, leasedog_outcome_name(outcome));
+  request->stage = STAGE_OVER;
+  seen.refusals[outcome]++;
+}
+
+static void on_risk_change(sim_request *request, const hold_event *event) {
+  bool is_at_risk = event->type == LEASEDOG_EVENT_AT_RISK;
+  EXPECT(request->is_at_risk != is_at_risk, "G4", "%s got the same news twice", request->label);
+  EXPECT(!is_at_risk || request->process->has_had_limits ||
+             was_troubled_since(request, true_now_us - SETTLE_US),
+         "G4", "nothing explains why %s is at risk", request->label);
+  request->is_at_risk = is_at_risk;
+  seen.happenings[is_at_risk ? SEEN_AT_RISK : SEEN_RECOVERY]++;
+}
+
+static void on_lost(sim_request *request, leasedog_reason reason) {
+  EXPECT(is_loss_due(request, reason), "G3", "nothing explains why %s was lost as %s",
+         request->label, leasedog_reason_name(reason));
+  request->stage = STAGE_OVER;
+  request->was_lost = true;
+  seen.losses[reason]++;
+}
+
+static bool is_release_outcome_due(const sim_request *request, const hold_event *event) {
+  if (request->was_lost) return event->outcome == LEASEDOG_LOST;
+  if (request->granted_us == 0 || !takes_name(request)) return event->outcome == LEASEDOG_NOT_HELD;
+  if (event->outcome == LEASEDOG_UNAVAILABLE)
+    return was_troubled_since(request, true_now_us - SETTLE_US);
+  if (event->outcome != LEASEDOG_LOST) return event->outcome == LEASEDOG_OK;
+  return event->reason == LEASEDOG_REASON_EXPIRED
+             ? process_clock_us(request->process) >= request->deadline_us
+             : is_robbed(request);
+}
+
+static void on_released(sim_request *request, const hold_event *event) {
+  EXPECT(is_release_outcome_due(request, event), "G10",
+         "nothing explains why the release of %s gave %s", request->label,
+         leasedog_outcome_name(event->outcome));
+  request->is_released = true;
+  seen.releases[event->outcome]++;
+}
+
+static bool is_in_order(const sim_request *request, leasedog_event_type type) {
+  if (type == LEASEDOG_EVENT_RELEASED)
+    return request->stage == STAGE_OVER && request->is_given_back && !request->is_released;
+  return request->stage == (type <= LEASEDOG_EVENT_REFUSED ? STAGE_WAITING : STAGE_HOLDING);
+}
+
+void check_event(sim_request *request, const hold_event *event) {
+  EXPECT(is_in_order(request, event->type), "G7", "%s got %s out of turn", request->label,
+         leasedog_event_name(event->type));
+  switch (event->type) {
+  case LEASEDOG_EVENT_ACQUIRED:
+    on_acquired(request);
+    break;
+  case LEASEDOG_EVENT_REFUSED:
+    on_refused(request, event->outcome);
+    break;
+  case LEASEDOG_EVENT_LOST:
+    on_lost(request, event->reason);
+    break;
+  case LEASEDOG_EVENT_RELEASED:
+    on_released(request, event);
+    break;
+  default:
+    on_risk_change(request, event);
+  }
+}

@@ -1,0 +1,179 @@
+/* Commands on keys of any type, on strings, and on the server. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "scripting.h"
+
+/* Words come from Lua, so they end in NUL. Redis takes no "+1", "01" or " 1". */
+bool read_integer(bytes_view word, int64_t *number) {
+  const char *digits = word.bytes + (word.bytes[0] == '-');
+  if (word.len != 1 && digits[0] == '0') return false;
+  char *end = NULL;
+  errno = 0;
+  *number = strtoll(word.bytes, &end, 10);
+  return digits[0] >= '0' && digits[0] <= '9' && end == word.bytes + word.len && errno == 0;
+}
+
+bool is_word(bytes_view word, const char *expected) {
+  return strcasecmp(word.bytes, expected) == 0;
+}
+
+const char *push_number(const command_call *call, int64_t number) {
+  lua_pushnumber(call->lua, (lua_Number)number);
+  return NULL;
+}
+
+const char *push_text(const command_call *call, const short_text *text) {
+  if (text != NULL) {
+    lua_pushlstring(call->lua, text->bytes, text->len);
+  } else {
+    lua_pushboolean(call->lua, false);
+  }
+  return NULL;
+}
+
+const char *push_status(const command_call *call, const char *status) {
+  lua_createtable(call->lua, 0, 1);
+  lua_pushstring(call->lua, status);
+  lua_setfield(call->lua, -2, "ok");
+  return NULL;
+}
+
+void append_to_reply(const command_call *call) {
+  lua_rawseti(call->lua, -2, (int)lua_objlen(call->lua, -2) + 1);
+}
+
+static const char *exists(command_call *call) {
+  int64_t count = 0;
+  for (size_t i = 0; i < call->count; i++) count += key_lookup(call->words[i]) != NULL;
+  return push_number(call, count);
+}
+
+static const char *del(command_call *call) {
+  int64_t count = 0;
+  for (size_t i = 0; i < call->count; i++) {
+    const stored_key *key = key_lookup(call->words[i]);
+    if (key != NULL) key_delete(key);
+    count += key != NULL;
+  }
+  return push_number(call, count);
+}
+
+static const char *type(command_call *call) {
+  static const char *const names[] = {"string", "hash", "list", "zset"};
+  return push_status(call, call->key != NULL ? names[call->key->type] : "none");
+}
+
+static const char *pttl(command_call *call) {
+  if (call->key == NULL) return push_number(call, -2);
+  int64_t expires_ms = call->key->expires_ms;
+  return push_number(call, expires_ms == NEVER_MS ? -1 : expires_ms - database_now_ms());
+}
+
+static const char *expire_from(command_call *call, int64_t base_ms) {
+  int64_t expires_ms = 0;
+  bytes_view option = call->count > 2 ? call->words[2] : VIEW_OF("");
+  if (!read_integer(call->words[1], &expires_ms)) return NOT_AN_INTEGER;
+  expires_ms += base_ms;
+  stored_key *key = call->key;
+  if (key == NULL || (is_word(option, "GT") && expires_ms <= key->expires_ms) ||
+      (is_word(option, "LT") && expires_ms >= key->expires_ms) ||
+      (is_word(option, "NX") && key->expires_ms != NEVER_MS) ||
+      (is_word(option, "XX") && key->expires_ms == NEVER_MS)) {
+    return push_number(call, 0);
+  }
+  key->expires_ms = expires_ms;
+  if (expires_ms <= database_now_ms()) key_delete(key);
+  return push_number(call, 1);
+}
+
+static const char *pexpire(command_call *call) { return expire_from(call, database_now_ms()); }
+static const char *pexpireat(command_call *call) { return expire_from(call, 0); }
+
+static const char *get(command_call *call) {
+  return push_text(call, call->key != NULL ? &call->key->entries[0].name : NULL);
+}
+
+static void store_string(command_call *call, bytes_view value) {
+  stored_key *key = need_key(call, TYPE_STRING);
+  key->type = TYPE_STRING;
+  key->count = 0;
+  entry_insert(key, 0, value);
+}
+
+static const char *set(command_call *call) {
+  int64_t expires_ms = NEVER_MS;
+  bool is_allowed = true;
+  for (size_t i = 2; i < call->count; i++) {
+    bytes_view option = call->words[i];
+    if (is_word(option, "NX") || is_word(option, "XX")) {
+      is_allowed = (call->key == NULL) == is_word(option, "NX");
+    } else if (is_word(option, "KEEPTTL")) {
+      expires_ms = call->key != NULL ? call->key->expires_ms : NEVER_MS;
+    } else if (is_word(option, "PX") && ++i < call->count) {
+      if (!read_integer(call->words[i], &expires_ms)) return NOT_AN_INTEGER;
+      if (expires_ms <= 0) return "ERR invalid expire time in 'set' command";
+      expires_ms += database_now_ms();
+    } else {
+      return SYNTAX_ERROR;
+    }
+  }
+  if (!is_allowed) return push_text(call, NULL);
+  store_string(call, call->words[1]);
+  call->key->expires_ms = expires_ms;
+  return push_status(call, "OK");
+}
+
+static const char *add(command_call *call, int64_t sign) {
+  int64_t value = 0;
+  int64_t step = 1;
+  if ((call->count > 1 && !read_integer(call->words[1], &step)) ||
+      (call->key != NULL && !read_integer(view_of_text(&call->key->entries[0].name), &value))) {
+    return NOT_AN_INTEGER;
+  }
+  char digits[DECIMAL_MAX_BYTES + 2];
+  snprintf(digits, sizeof digits, "%" PRId64, value + sign * step);
+  store_string(call, view_of_string(digits));
+  return push_number(call, value + sign * step);
+}
+
+static const char *increment(command_call *call) { return add(call, 1); }
+static const char *decrement(command_call *call) { return add(call, -1); }
+
+static const char *server_time(command_call *call) {
+  if (fake_redis.denies_time) return "ERR The user executing the script can't run this command";
+  int64_t parts[] = {database.now_us / 1000000, database.now_us % 1000000};
+  lua_createtable(call->lua, 2, 0);
+  for (int i = 0; i < 2; i++) {
+    bytes_view digits = decimal((char[DECIMAL_MAX_BYTES]){0}, (uint64_t)parts[i]);
+    lua_pushlstring(call->lua, digits.bytes, digits.len);
+    append_to_reply(call);
+  }
+  return NULL;
+}
+
+static const char *publish(command_call *call) {
+  return push_number(call, fake_redis.publish(call->words[0], call->words[1]));
+}
+
+const command key_commands[] = {
+    {"PTTL", pttl, ANY_TYPE, 1},
+    {"PEXPIRE", pexpire, ANY_TYPE, 2},
+    {"PEXPIREAT", pexpireat, ANY_TYPE, 2},
+    {"EXISTS", exists, NO_KEY, 1},
+    {"DEL", del, NO_KEY, 1},
+    {"TYPE", type, ANY_TYPE, 1},
+    {"GET", get, TYPE_STRING, 1},
+    {"SET", set, ANY_TYPE, 2},
+    {"INCR", increment, TYPE_STRING, 1},
+    {"INCRBY", increment, TYPE_STRING, 2},
+    {"DECR", decrement, TYPE_STRING, 1},
+    {"DECRBY", decrement, TYPE_STRING, 2},
+    {"TIME", server_time, NO_KEY, 0},
+    {"PUBLISH", publish, NO_KEY, 2},
+    {"SPUBLISH", publish, NO_KEY, 2},
+    {NULL, NULL, 0, 0},
+};

@@ -1,0 +1,184 @@
+/* Each seed turns on a few kinds of fault, so that rare ones get the run to themselves. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "../support/failing_allocator.h"
+#include "claims.h"
+#include "fake_redis/keyspace.h"
+#include "fake_redis/scripting.h"
+#include "lock/wire.h"
+
+enum { ALLOCATIONS_PER_CALL = 3 };
+
+static int64_t long_while_us(void) { return chance_duration_us(2 * world.lease_ms * US_PER_MS); }
+
+bool fault_strikes(fault kind) {
+  bool strikes = (world.faults & (1U << kind)) && true_now_us < world.faults_end_us &&
+                 one_in(world.calls_per_fault);
+  seen.faults[kind] += strikes;
+  return strikes;
+}
+
+/* ---- Allocations ---- */
+
+static sim_process *running;
+
+void faults_run_as(sim_process *process) { running = process; }
+
+bool allocation_fails(void) {
+  if (running == NULL || !fault_strikes(FAULT_NO_MEMORY)) return false;
+  TRACE(running->label, "an allocation fails");
+  process_trouble(running, true_now_us + SETTLE_US);
+  running->deaf_until_us = max_i64(running->deaf_until_us, true_now_us);
+  return true;
+}
+
+/* ---- Faults of one process ---- */
+
+static void cut(void *process) { network_cut(process); }
+static void reload_policy(void *process) { process_reload_policy(process); }
+static void close_engine(void *process) { process_close(process); }
+static void crash(void *process) { process_end(process); }
+
+static void partition(void *subject) {
+  sim_process *process = subject;
+  int64_t until_us = max_i64(true_now_us + long_while_us(), process->link->partitioned_until_us);
+  TRACE(process->label, "is cut off until %.3f", trace_ms(until_us));
+  process->link->partitioned_until_us = until_us;
+  process_trouble(process, until_us);
+}
+
+static void pause_process(void *subject) {
+  sim_process *process = subject;
+  process->paused_until_us = true_now_us + long_while_us();
+  TRACE(process->label, "is paused until %.3f", trace_ms(process->paused_until_us));
+  process_trouble(process, process->paused_until_us + TURN_DELAY_US);
+}
+
+static void stall(void *subject) {
+  sim_process *process = subject;
+  process->stalled_since_us = process_clock_us(process);
+  process->stalled_until_us = true_now_us + 2 * long_while_us();
+  TRACE(process->label, "makes no progress until %.3f", trace_ms(process->stalled_until_us));
+}
+
+/* ---- Faults of Redis ---- */
+
+static void delete_key(void *subject) {
+  sim_name *name = subject;
+  const stored_key *key = key_lookup(view_of_string(name->key));
+  if (key == NULL || name->family == FAMILY_PERMIT) return;
+  TRACE("redis", "%s is deleted", name->key);
+  key_delete(key);
+  name->silent_change_us = true_now_us;
+  claims_after_fault(name);
+}
+
+static void delete_data(void *name) {
+  if (claims_end_us(name) == NEVER_US) delete_key(name);
+}
+
+/* A lock of another library, or somebody's data. */
+static void set_foreign_key(void *subject) {
+  sim_name *name = subject;
+  if (name->family == FAMILY_PERMIT || key_lookup(view_of_string(name->key)) != NULL) return;
+  stored_key *key = key_create(view_of_string(name->key), one_in(2) ? TYPE_STRING : TYPE_HASH);
+  text_set(&entry_insert(key, 0, VIEW_OF("foreign"))->value, VIEW_OF("1"));
+  int64_t until_us = true_now_us + long_while_us() + US_PER_MS;
+  bool is_data = one_in(2);
+  TRACE("redis", "%s is %s until %.3f", name->key, is_data ? "data" : "a foreign lock",
+        trace_ms(until_us));
+  if (is_data) agenda_add(until_us, NULL, delete_data, name);
+  if (!is_data) key->expires_ms = (EPOCH_US + until_us) / US_PER_MS;
+  name->foreign_us = true_now_us;
+  claims_after_fault(name);
+}
+
+static void force_release(void *subject) {
+  sim_name *name = subject;
+  claim_set holders = name->live;
+  if (claims_end_us(name) <= true_now_us || name->family == FAMILY_PERMIT) return;
+  delete_key(name);
+  for (const claim *holder = holders.claims; holder < holders.claims + holders.count; holder++) {
+    char channel[TEXT_BYTES];
+    char message[TEXT_BYTES];
+    snprintf(channel, sizeof channel, WIRE_ENGINE_CHANNEL "%016" PRIx64, holder->field.engine_id);
+    snprintf(message, sizeof message, "%" PRIx64 ":%s", holder->field.serial, name->key);
+    pubsub_publish(view_of_string(channel), view_of_string(message));
+  }
+}
+
+static void restart(void *subject) {
+  (void)subject;
+  int64_t until_us = max_i64(true_now_us + US_PER_MS + long_while_us(), world.redis_down_until_us);
+  TRACE("redis", "loses everything, and is down until %.3f", trace_ms(until_us));
+  world.redis_down_until_us = until_us;
+  world.has_restarted = true;
+  database.count = 0;
+  for (sim_name *name = world.names; name < world.names + world.name_count; name++) {
+    name->silent_change_us = true_now_us;
+    claims_after_fault(name);
+  }
+  for (unsigned i = 0; i < world.process_count; i++) {
+    sim_process *process = world.processes[i];
+    int64_t noticed_us = true_now_us + (one_in(4) ? long_while_us() : latency_us());
+    process_trouble(process, max_i64(until_us, noticed_us));
+    agenda_add(noticed_us, process, cut, process);
+  }
+}
+
+/* ---- The plan ---- */
+
+static void (*const strikes[FAULT_COUNT])(void *) = {[FAULT_CUT] = cut,
+                                                     [FAULT_OUTAGE] = partition,
+                                                     [FAULT_PAUSE] = pause_process,
+                                                     [FAULT_STALL] = stall,
+                                                     [FAULT_POLICY] = reload_policy,
+                                                     [FAULT_CLOSE] = close_engine,
+                                                     [FAULT_CRASH] = crash,
+                                                     [FAULT_FOREIGN_KEY] = set_foreign_key,
+                                                     [FAULT_RESTART] = restart,
+                                                     [FAULT_DELETE] = delete_key,
+                                                     [FAULT_FORCE] = force_release};
+
+static void on_strike(void *subject) {
+  fault kind = (fault)((void (*const *)(void *))subject - strikes);
+  seen.faults[kind]++;
+  if (kind >= FAULT_FOREIGN_KEY) {
+    strikes[kind](any_name());
+    return;
+  }
+  sim_process *process = any_process();
+  agenda_add(true_now_us, process, strikes[kind], process);
+}
+
+static void plan_strike(fault kind, int64_t at_us) {
+  agenda_add(at_us, NULL, on_strike, (void *)&strikes[kind]);
+}
+
+void faults_follow_call(void) {
+  fault kind = (fault)chance_below(FAULT_COUNT);
+  if (strikes[kind] == NULL || !(world.faults & (1U << kind))) return;
+  if (true_now_us >= world.faults_end_us || !one_in(max_i64(world.calls_per_fault / 4, 2))) return;
+  plan_strike(kind, true_now_us + chance_below(2 * MAX_LATENCY_US));
+}
+
+void faults_choose(void) {
+  int64_t kinds_per_fault = ONE_OF(2, 3, 3, 6, 6, 20);
+  for (fault kind = 0; kind < FAULT_COUNT; kind++) {
+    bool voids_exclusion = kind >= FAULT_RESTART;
+    if (one_in(kinds_per_fault * (voids_exclusion ? 3 : 1))) world.faults |= 1U << kind;
+  }
+  world.calls_per_fault = ONE_OF(3, 8, 20, 60);
+  /* Without TIME, a request from before a restart brings an old time with it. */
+  fake_redis.denies_time = !(world.faults & (1U << FAULT_RESTART)) && one_in(10);
+}
+
+void faults_plan(void) {
+  for (fault kind = 0; kind < FAULT_COUNT; kind++) {
+    if (strikes[kind] == NULL || !(world.faults & (1U << kind))) continue;
+    for (int64_t count = chance_between(1, 3); count > 0; count--) {
+      plan_strike(kind, chance_between(true_now_us, world.faults_end_us));
+    }
+  }
+}

@@ -1,0 +1,235 @@
+#include "network.h"
+
+#include "checks.h"
+
+static void try_connecting(void *subject);
+
+static void connect_after(sim_process *process, int64_t delay_us) {
+  process->link->current = NULL;
+  agenda_add(true_now_us + delay_us, process, try_connecting, process);
+}
+
+static void submit(void *self, store_request *request) {
+  sim_process *process = self;
+  check_submission(CONTAINER_OF(request, lock_request, base));
+  request->queue = &process->link->queues[request->priority];
+  list_append(request->queue, &request->link);
+}
+
+static bool withdraw(void *self, store_request *request) {
+  (void)self;
+  if (request->queue == NULL) return false;
+  list_remove(request->queue, &request->link);
+  return true;
+}
+
+static store_request *unqueue(list *queue, list_node *node) {
+  store_request *request = CONTAINER_OF(node, store_request, link);
+  list_remove(queue, node);
+  request->queue = NULL;
+  return request;
+}
+
+store network_open(sim_process *process) {
+  process->link = run_allocate(sizeof *process->link);
+  process->link->has_pubsub = !one_in(8);
+  if (!process->link->has_pubsub) process->deaf_until_us = NEVER_US / 2;
+  connect_after(process, latency_us());
+  return (store){process, submit, withdraw, pubsub_subscribe, pubsub_unsubscribe};
+}
+
+/* ---- Ending calls ---- */
+
+static void fail_request(store_request *request, const char *cause, bool may_have_run) {
+  request->done(request,
+                &(store_result){STORE_UNAVAILABLE, 0, 0, cause, strlen(cause), may_have_run});
+}
+
+static bool fail_queued(sim_link *link, const char *cause) {
+  bool has_failed_any = false;
+  for (list *queue = link->queues; queue < link->queues + STORE_PRIORITY_COUNT; queue++) {
+    while (!list_is_empty(queue)) {
+      fail_request(unqueue(queue, queue->first), cause, false);
+      has_failed_any = true;
+    }
+  }
+  return has_failed_any;
+}
+
+static sim_call *first_call_on(const sim_link *link, const sim_connection *connection) {
+  LIST_FOR_EACH(node, &link->calls) {
+    sim_call *call = CONTAINER_OF(node, sim_call, link);
+    if (connection == NULL || call->connection == connection) return call;
+  }
+  return NULL;
+}
+
+/* NULL closes them all. */
+static void close_connection(sim_process *process, sim_connection *connection) {
+  if (connection != NULL) connection->is_closed = true;
+  for (sim_call *call; (call = first_call_on(process->link, connection)) != NULL;) {
+    TRACE(process->label, "call %u fails: its connection closed", call->number);
+    process_trouble(process, true_now_us);
+    call->connection->is_closed = true;
+    list_remove(&process->link->calls, &call->link);
+    for (size_t i = 0; i < call->row_count; i++) {
+      fail_request(call->rows[i].request, "the connection closed", true);
+    }
+  }
+}
+
+void network_close(sim_process *process) {
+  close_connection(process, NULL);
+  while (fail_queued(process->link, "the client closed")) continue;
+  pubsub_drop(process);
+}
+
+/* ---- Connections ---- */
+
+static void report_down(sim_process *process) {
+  if (!process->link->is_up) return;
+  TRACE(process->label, "link down");
+  process->link->is_up = false;
+  pubsub_drop(process);
+  locks_on_link_down(&process->locks, (key_filter){0}, "the link dropped");
+  check_link_down(process);
+}
+
+void network_cut(sim_process *process) {
+  sim_connection *connection = process->link->current;
+  if (connection == NULL) return;
+  connect_after(process, chance_duration_us(world.lease_ms * US_PER_MS / 4));
+  bool reports_first = one_in(2);
+  if (reports_first) report_down(process);
+  close_connection(process, connection);
+  report_down(process);
+}
+
+static void try_connecting(void *subject) {
+  sim_process *process = subject;
+  sim_link *link = process->link;
+  process_trouble(process, true_now_us);
+  if (is_cut_off(process)) {
+    report_down(process);
+    if (one_in(2)) fail_queued(link, "cannot connect");
+    connect_after(process, chance_between(10, world.lease_ms / 2) * US_PER_MS);
+    return;
+  }
+  TRACE(process->label, "connected");
+  link->current = run_allocate(sizeof *link->current);
+  *link->current = (sim_connection){.process = process, .opened_us = true_now_us};
+  if (link->is_up) return;
+  link->is_up = true;
+  pubsub_restore(process);
+  locks_on_link_up(&process->locks, (key_filter){0});
+}
+
+static void close_silent(void *subject) {
+  sim_connection *connection = subject;
+  close_connection(connection->process, connection);
+}
+
+/* A silent connection is replaced, but stays open a while for its late replies. */
+static void on_overdue(void *subject) {
+  sim_call *call = subject;
+  sim_process *process = call->connection->process;
+  if (!list_node_is_linked(&call->link) || call->connection != process->link->current) return;
+  TRACE(process->label, "call %u is overdue", call->number);
+  connect_after(process, 2 * latency_us());
+  agenda_add(true_now_us + chance_duration_us(3 * world.lease_ms * US_PER_MS), process,
+             close_silent, call->connection);
+}
+
+static void hold_up(sim_call *call, int64_t until_us) {
+  sim_process *process = call->connection->process;
+  process_trouble(process, until_us);
+  if (until_us >= call->overdue_us) agenda_add(call->overdue_us, process, on_overdue, call);
+}
+
+static void lose(sim_call *call, const char *what) {
+  TRACE("net", "call %u: the %s is lost", call->number, what);
+  hold_up(call, max_i64(call->overdue_us, true_now_us));
+}
+
+/* ---- A call's way there and back ---- */
+
+static void on_reply(void *subject) {
+  sim_call *call = subject;
+  sim_process *process = call->connection->process;
+  if (!list_node_is_linked(&call->link)) return;
+  TRACE(process->label, "gets the reply to call %u", call->number);
+  seen.happenings[SEEN_LATE_REPLY] += call->connection != process->link->current;
+  list_remove(&process->link->calls, &call->link);
+  call->answered_us = true_now_us;
+  for (size_t i = 0; i < call->row_count; i++) {
+    call->rows[i].request->done(call->rows[i].request, &call->results[i]);
+  }
+}
+
+static void on_arrival(void *subject) {
+  sim_call *call = subject;
+  sim_connection *connection = call->connection;
+  /* Redis never ran anything that was sent to it before a restart. */
+  connection->drops_requests |= call->loses_request || is_cut_off(connection->process) ||
+                                connection->opened_us < world.redis_down_until_us;
+  if (connection->drops_requests) {
+    lose(call, "request");
+    return;
+  }
+  seen.happenings[SEEN_LATE_LANDING] += connection->is_closed;
+  server_run(call);
+  connection->drops_replies |= call->loses_reply;
+  if (connection->drops_replies) {
+    lose(call, "reply");
+  } else {
+    agenda_add(call->reply_us, connection->process, on_reply, call);
+  }
+}
+
+static int64_t one_way_us(void) {
+  int64_t delay_us = latency_us();
+  if (fault_strikes(FAULT_SLOW)) delay_us += chance_duration_us(3 * world.lease_ms * US_PER_MS);
+  return delay_us;
+}
+
+static void send_call(sim_process *process, store_request **requests, size_t count) {
+  sim_connection *connection = process->link->current;
+  int64_t patience_us = NEVER_US;
+  for (size_t i = 0; i < count; i++) {
+    requests[i]->sent_us = process_clock_us(process);
+    patience_us = min_i64(patience_us, requests[i]->patience_us);
+  }
+  sim_call *call = server_prepare_call(requests, count);
+  call->connection = connection;
+  call->overdue_us = process_true_us(process, process_clock_us(process) + patience_us);
+  call->loses_request = fault_strikes(FAULT_LOST_REQUEST);
+  call->loses_reply = fault_strikes(FAULT_LOST_REPLY);
+  list_append(&process->link->calls, &call->link);
+
+  int64_t arrival_us = max_i64(true_now_us + one_way_us(), connection->last_arrival_us);
+  call->reply_us = max_i64(arrival_us + one_way_us(), connection->last_reply_us);
+  connection->last_arrival_us = arrival_us;
+  connection->last_reply_us = call->reply_us;
+  if (call->reply_us > true_now_us + 2 * MAX_LATENCY_US) hold_up(call, call->reply_us);
+  agenda_add(arrival_us, NULL, on_arrival, call);
+  faults_follow_call();
+}
+
+static void send_batch(sim_process *process, list *queue) {
+  store_request *requests[CALL_MAX_ROWS];
+  const redis_script *script = CONTAINER_OF(queue->first, store_request, link)->script;
+  size_t count = 0;
+  for (list_node *node = queue->first, *next; node != NULL && count < CALL_MAX_ROWS; node = next) {
+    next = list_next(queue, node);
+    if (CONTAINER_OF(node, store_request, link)->script != script) continue;
+    requests[count++] = unqueue(queue, node);
+  }
+  send_call(process, requests, count);
+}
+
+void network_flush(sim_process *process) {
+  sim_link *link = process->link;
+  for (size_t i = 0; i < STORE_PRIORITY_COUNT && link->current != NULL; i++) {
+    while (!list_is_empty(&link->queues[i])) send_batch(process, &link->queues[i]);
+  }
+}

@@ -1,0 +1,77 @@
+/* A process's way to the fake Redis: lock/store.h's contract, and all the trouble that it allows.
+ */
+#pragma once
+
+#include "redis/call.h"
+#include "world.h"
+
+typedef struct sim_connection {
+  sim_process *process;
+  int64_t last_arrival_us, last_reply_us, opened_us;
+  bool drops_requests, drops_replies, is_closed;
+} sim_connection;
+
+struct sim_link {
+  list queues[STORE_PRIORITY_COUNT];
+  sim_connection *current; /* NULL while it connects */
+  list calls;              /* unanswered, on any connection */
+  bool is_up, has_pubsub;
+  int64_t partitioned_until_us;
+  list subscriptions;
+};
+
+typedef struct sim_row {
+  store_request *request; /* until it is answered */
+  sim_request *caller;
+  field_id field;
+  lock_step step;
+  uint32_t lease_ms;
+  bool needs_replica;
+} sim_row;
+
+struct sim_call {
+  list_node link;
+  sim_connection *connection;
+  unsigned number;
+  const redis_script *script;
+  const char *command;
+  int64_t overdue_us, reply_us;
+  int64_t answered_us; /* when Redis's own answer came; 0 if it has not */
+  bool loses_request, loses_reply;
+  store_result *results;
+  size_t row_count;
+  sim_row rows[];
+};
+
+static inline int64_t latency_us(void) { return chance_between(20, MAX_LATENCY_US); }
+
+static inline bool is_cut_off(const sim_process *process) {
+  return true_now_us < max_i64(process->link->partitioned_until_us, world.redis_down_until_us);
+}
+
+/* ---- network.c ---- */
+
+store network_open(sim_process *process);
+void network_flush(sim_process *process);
+
+/* The process finds its connection closed. What it had sent may still land. */
+void network_cut(sim_process *process);
+
+/* Fails everything outstanding, as closing the client does. */
+void network_close(sim_process *process);
+
+/* ---- server.c ---- */
+
+sim_call *server_prepare_call(store_request *const *requests, size_t count);
+
+/* Runs the script, checks what it did, and fills in the results. */
+void server_run(sim_call *call);
+
+/* ---- pubsub.c ---- */
+
+void pubsub_subscribe(void *process, const store_channel *channel);
+void pubsub_unsubscribe(void *process, const store_channel *channel);
+int64_t pubsub_publish(bytes_view channel, bytes_view message);
+void pubsub_drop(sim_process *process);
+void pubsub_restore(sim_process *process);
+size_t pubsub_count(const sim_process *process);

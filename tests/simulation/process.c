@@ -1,0 +1,154 @@
+/* One engine's surroundings: its clock, its policy, its turns and its end. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "checks.h"
+
+#define MILLION INT64_C(1000000)
+
+int64_t process_clock_us(const sim_process *process) {
+  return process->clock_offset_us + true_now_us * process->clock_rate_ppm / MILLION;
+}
+
+/* The first moment at which its clock shows `clock_us`. */
+int64_t process_true_us(const sim_process *process, int64_t clock_us) {
+  if (clock_us >= NEVER_US / MILLION) return NEVER_US;
+  int64_t rate_ppm = process->clock_rate_ppm;
+  return (max_i64(clock_us - process->clock_offset_us, 0) * MILLION + rate_ppm - 1) / rate_ppm;
+}
+
+static int64_t read_clock(void *self) { return process_clock_us(self); }
+
+static int64_t last_progress_us(void *self) {
+  const sim_process *process = self;
+  return true_now_us < process->stalled_until_us ? process->stalled_since_us : read_clock(self);
+}
+
+int64_t process_calm_us(const sim_process *process) {
+  const sim_connection *connection = process->link->current;
+  if (connection == NULL || connection->drops_requests || connection->drops_replies)
+    return NEVER_US / 2;
+  return process->troubled_until_us;
+}
+
+/* ---- The policy ---- */
+
+/* The last name stands for a rule with a lease of its own. */
+int64_t process_lease_ms(const sim_process *process, const sim_name *name) {
+  return process->policy.lease_ms + (name == &world.names[MAX_NAMES - 1] ? 50 : 0);
+}
+
+static void decide(void *self, unsigned fields, const policy_situation *situation,
+                   double values[POLICY_FIELD_COUNT]) {
+  const sim_process *process = self;
+  const sim_policy *policy = &process->policy;
+  const sim_name *name = &world.names[situation->name[0] - 'a'];
+  int64_t backoff_ms = min_i64(INT64_C(10) << min_i64(situation->attempt, 20), policy->backoff_ms);
+  double all[] = {[POLICY_LEASE] = (double)process_lease_ms(process, name),
+                  [POLICY_RENEW_RATIO] = policy->renew_ratio,
+                  [POLICY_RETRY_INTERVAL] = (double)policy->retry_interval_ms,
+                  [POLICY_BACKOFF] =
+                      (double)(name == world.names ? policy->backoff_ms : backoff_ms),
+                  [POLICY_COMMAND_TIMEOUT] = (double)policy->command_timeout_ms,
+                  [POLICY_MAX_HOLD] = policy->max_hold_ms,
+                  [POLICY_STALL_LIMIT] = policy->stall_limit_ms};
+  for (unsigned field = 0; field < POLICY_FIELD_COUNT; field++) {
+    values[field] = fields & POLICY_BIT(field) ? all[field] : NAN;
+  }
+}
+
+static void choose_policy(sim_process *process) {
+  int64_t scale_ms = world.lease_ms;
+  bool may_stall = world.faults & (1U << FAULT_STALL);
+  sim_policy *policy = &process->policy;
+  policy->lease_ms = max_i64(scale_ms * ONE_OF(1, 4, 4, 4, 12) / 4, LEASEDOG_MIN_LEASE_MS);
+  policy->renew_ratio = (double)ONE_OF(15, 33, 33, 33, 50, 90) / 100;
+  policy->retry_interval_ms = scale_ms * ONE_OF(1, 4, 20) / 4;
+  policy->backoff_ms = ONE_OF(scale_ms / 20, scale_ms / 4, 2 * scale_ms);
+  policy->command_timeout_ms = ONE_OF(scale_ms / 10, scale_ms / 2, 3 * scale_ms);
+  policy->max_hold_ms = one_in(12) ? (double)chance_between(1, scale_ms) : INFINITY;
+  policy->stall_limit_ms = may_stall && one_in(2) ? (double)scale_ms / 4 : INFINITY;
+
+  process->has_had_limits |= isfinite(policy->max_hold_ms) || isfinite(policy->stall_limit_ms);
+  process->longest_retry_us = max_i64(process->longest_retry_us, policy->retry_interval_ms * 1020);
+  process->longest_backoff_us = max_i64(process->longest_backoff_us, policy->backoff_ms * 1020);
+  process->policy_changed_us = true_now_us;
+  TRACE(process->label,
+        "policy: lease %" PRId64 ", ratio %.2f, retry %" PRId64 ", backoff %" PRId64
+        ", timeout %" PRId64 ", max_hold %.0f, stall_limit %.0f",
+        policy->lease_ms, policy->renew_ratio, policy->retry_interval_ms, policy->backoff_ms,
+        policy->command_timeout_ms, policy->max_hold_ms, policy->stall_limit_ms);
+}
+
+void process_reload_policy(sim_process *process) {
+  choose_policy(process);
+  locks_on_policy_changed(&process->locks);
+}
+
+/* ---- Its life ---- */
+
+void process_launch(unsigned slot) {
+  faults_run_as(NULL);
+  sim_process *process = world.processes[slot] = run_allocate(sizeof *process);
+  unsigned number = ++world.launch_count;
+  snprintf(process->label, sizeof process->label, "P%u", number % 1000);
+  process->slot = slot;
+  process->turn_us = NEVER_US;
+  process->clock_offset_us = chance_below(1000 * US_PER_S);
+  /* At the slowest, Redis gains all of the 1% that the margin allows. */
+  process->clock_rate_ppm = MILLION + ONE_OF(0, -9990, -9990, 10000, 300);
+  TRACE(process->label, "starts, with its clock %+" PRId64 " ppm off",
+        process->clock_rate_ppm - MILLION);
+  choose_policy(process);
+  locks_setup setup = {
+      .host = {process, read_clock, last_progress_us, callers_on_event, callers_on_retired},
+      .store = network_open(process),
+      .advisor = {process, decide},
+      .engine_id = number,
+      .seed = (uint64_t)chance_below(INT64_MAX),
+      .host_name = "sim",
+      .pid = number};
+  locks_init(&process->locks, &setup);
+}
+
+void process_wake(sim_process *process) {
+  process->turn_us = min_i64(process->turn_us, true_now_us + chance_below(TURN_DELAY_US));
+}
+
+void process_turn(sim_process *process) {
+  locks_run_due(&process->locks);
+  faults_run_as(NULL);
+  network_flush(process);
+  check_after_turn(process);
+  int64_t due_us = process_true_us(process, locks_next_due_us(&process->locks));
+  process->turn_us =
+      due_us == NEVER_US ? NEVER_US : max_i64(due_us, true_now_us) + chance_below(TURN_DELAY_US);
+  if (process->is_closing && locks_is_idle(&process->locks)) process_end(process);
+}
+
+static void on_close_timeout(void *subject) { process_end(subject); }
+
+void process_close(sim_process *process) {
+  if (process->is_closing) return;
+  TRACE(process->label, "closes");
+  process->is_closing = true;
+  locks_close(&process->locks);
+  agenda_add(true_now_us + chance_duration_us(world.lease_ms * US_PER_MS), process,
+             on_close_timeout, process);
+}
+
+void process_end(sim_process *process) {
+  TRACE(process->label, "ends");
+  process->is_closing = true;
+  process_trouble(process, NEVER_US / 2);
+  locks_abandon(&process->locks);
+  network_close(process);
+  callers_give_all_back(process);
+  check_at_rest(process);
+  seen.happenings[SEEN_HAND_OVER] += process->locks.stats.hand_overs;
+  seen.happenings[SEEN_RENEWAL] += process->locks.stats.renewals_confirmed;
+  locks_destroy(&process->locks);
+  process->is_dead = true;
+  if (!world.is_over) process_launch(process->slot);
+}

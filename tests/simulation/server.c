@@ -1,0 +1,99 @@
+/* A call through the real encoder, the real script and the real decoder. */
+#include <inttypes.h>
+
+#include "checks.h"
+#include "claims.h"
+#include "fake_redis/scripting.h"
+
+static const void *keep(const void *bytes, size_t len) {
+  return memcpy(run_allocate(len + 1), bytes, len);
+}
+
+static sim_row describe_row(store_request *base) {
+  const lock_request *request = CONTAINER_OF(base, lock_request, base);
+  return (sim_row){.request = base,
+                   .caller = request_of(request->hold),
+                   .field = {request->locks->engine_id, request->serial},
+                   .step = request->step,
+                   .lease_ms = request->lease_ms,
+                   .needs_replica = base->needs_replica};
+}
+
+sim_call *server_prepare_call(store_request *const *requests, size_t count) {
+  static call_encoder encoder;
+  static buffer command;
+  buffer_clear(&command);
+  call_header header = {.counter_key = VIEW_OF(COUNTER_KEY),
+                        .wall_clock_us = EPOCH_US + true_now_us};
+  call_encode(&encoder, &header, requests, count, &command);
+
+  sim_call *call = run_allocate(sizeof *call + count * sizeof(sim_row));
+  call->number = ++world.call_count;
+  call->script = requests[0]->script;
+  call->command = keep(command.bytes, command.len);
+  call->results = run_allocate(count * sizeof(store_result));
+  call->row_count = count;
+  for (size_t i = 0; i < count; i++) {
+    const sim_row *added = &call->rows[i];
+    call->rows[i] = describe_row(requests[i]);
+    TRACE(added->caller->process->label, "sends call %u: %s %s for %s, field %" PRIx64 ", lease %u",
+          call->number, call->script->name, added->caller->name->key, added->caller->label,
+          added->field.serial, added->lease_ms);
+  }
+  seen.happenings[SEEN_CALL]++;
+  seen.happenings[SEEN_BATCH] += count > 1;
+  return call;
+}
+
+static void evaluate(sim_call *call) {
+  static buffer bytes;
+  static redisReader *reader;
+  if (reader == NULL) reader = redisReaderCreate();
+  buffer_clear(&bytes);
+  fake_redis_evaluate(call->command, &bytes);
+  redisReply *reply = NULL;
+  redisReaderFeed(reader, bytes.bytes, bytes.len);
+  redisReaderGetReply(reader, (void **)&reply);
+  EXPECT(call_decode(reply, call->results, call->row_count), "the call format", "%s answered %.*s",
+         call->script->name, (int)bytes.len, bytes.bytes);
+  for (store_result *result = call->results; result < call->results + call->row_count; result++) {
+    result->text = result->text_len > 0 ? keep(result->text, result->text_len) : "";
+  }
+  freeReplyObject(reply);
+}
+
+static void spoil(sim_call *call, size_t index, store_code code, const char *cause) {
+  call->results[index] =
+      (store_result){code, 0, 0, cause, strlen(cause), code == STORE_UNCONFIRMED};
+  process_trouble(call->connection->process, call->reply_us);
+}
+
+static void trace_results(const sim_call *call) {
+  static const char *const codes[] = {"ok",       "busy",        "gone",       "taken",
+                                      "conflict", "unavailable", "unconfirmed"};
+  for (size_t i = 0; i < call->row_count; i++) {
+    const store_result *result = &call->results[i];
+    trace_line("redis", "runs call %u for %s: %s %" PRId64 " %" PRId64 " %s", call->number,
+               call->rows[i].caller->label, codes[result->code], result->number, result->extra,
+               result->text);
+  }
+}
+
+void server_run(sim_call *call) {
+  if (fault_strikes(FAULT_REFUSAL)) {
+    for (size_t i = 0; i < call->row_count; i++) spoil(call, i, STORE_UNAVAILABLE, "BUSY");
+    if (is_tracing) trace_results(call);
+    return;
+  }
+  evaluate(call);
+  bool is_unconfirmed = fault_strikes(FAULT_UNCONFIRMED);
+  for (size_t i = 0; i < call->row_count; i++) {
+    sim_row *current = &call->rows[i];
+    if (call->results[i].code == STORE_BUSY && current->caller->joined_us == 0)
+      current->caller->joined_us = true_now_us;
+    if (is_unconfirmed && current->needs_replica && call->results[i].code == STORE_OK)
+      spoil(call, i, STORE_UNCONFIRMED, "no replica confirmed it");
+  }
+  if (is_tracing) trace_results(call);
+  claims_after_call(call);
+}

@@ -1,0 +1,95 @@
+/* One run: set the scene from the seed, take steps until nothing is left to do, and look round. */
+#include <stdio.h>
+
+#include "checks.h"
+#include "claims.h"
+#include "fake_redis/keyspace.h"
+#include "fake_redis/scripting.h"
+
+enum { MAX_STEPS_PER_RUN = 300000, LONGEST_LEASE_SCALES = 4 };
+
+sim_world world;
+
+static void set_time(int64_t now_us) {
+  true_now_us = now_us;
+  database.now_us = EPOCH_US + now_us;
+}
+
+static void choose_name(sim_name *name, char letter) {
+  snprintf(name->key, sizeof name->key, one_in(4) ? "%c{x%c}" : "%c", letter, letter);
+  name->family = FAMILY_EXCLUSIVE;
+  name->permits = (uint32_t)chance_between(1, 3);
+}
+
+static void set_scene(uint64_t seed) {
+  agenda_reset(seed);
+  set_time(true_now_us);
+  database.count = 0;
+  fake_redis.publish = pubsub_publish;
+  world = (sim_world){.lease_ms = ONE_OF(100, 300, 1000, 1000, 30000)};
+  world.name_count = (unsigned)ONE_OF(1, 1, 2, MAX_NAMES);
+  for (unsigned i = 0; i < world.name_count; i++) choose_name(&world.names[i], (char)('a' + i));
+  faults_choose();
+  world.process_count = (unsigned)chance_between(2, MAX_PROCESSES);
+  for (unsigned slot = 0; slot < world.process_count; slot++) process_launch(slot);
+  callers_plan();
+  faults_plan();
+}
+
+static int64_t next_turn_us(const sim_process *process) {
+  return max_i64(process->turn_us, process->paused_until_us);
+}
+
+static sim_process *first_to_turn(void) {
+  sim_process *first = world.processes[0];
+  for (unsigned i = 1; i < world.process_count; i++) {
+    if (next_turn_us(world.processes[i]) < next_turn_us(first)) first = world.processes[i];
+  }
+  return first;
+}
+
+static void run_step(agenda_step step) {
+  sim_process *process = step.process;
+  if (process != NULL && process->is_dead) return;
+  if (process != NULL && process->paused_until_us > true_now_us) {
+    agenda_postpone(step, process->paused_until_us);
+    return;
+  }
+  faults_run_as(process);
+  step.run(step.subject);
+  if (process != NULL) process_wake(process);
+}
+
+/* False if there is none. */
+static bool take_step(void) {
+  sim_process *process = first_to_turn();
+  int64_t at_us = min_i64(agenda_next_us(), next_turn_us(process));
+  if (at_us == NEVER_US) return false;
+  set_time(at_us);
+  check_before_step();
+  if (at_us == next_turn_us(process)) {
+    faults_run_as(process);
+    process_turn(process);
+  } else {
+    run_step(agenda_take());
+  }
+  faults_run_as(NULL);
+  check_after_step();
+  seen.happenings[SEEN_STEP]++;
+  return true;
+}
+
+void world_run(uint64_t seed) {
+  set_scene(seed);
+  for (unsigned count = 0; take_step(); count++) {
+    EXPECT(count < MAX_STEPS_PER_RUN, "G9", "the run does not end, though the faults have");
+  }
+  world.is_over = true;
+  set_time(true_now_us + LONGEST_LEASE_SCALES * world.lease_ms * US_PER_MS);
+  check_before_step();
+  check_redis_is_clean();
+  for (unsigned i = 0; i < world.process_count; i++) {
+    check_at_rest(world.processes[i]);
+    process_end(world.processes[i]);
+  }
+}

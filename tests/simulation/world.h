@@ -1,0 +1,187 @@
+/* A few processes, each with the real lock logic, contend for a few names on one fake Redis. */
+#pragma once
+
+#include "agenda.h"
+#include "coverage.h"
+
+enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 48, LABEL_BYTES = 8 };
+
+/* Without faults, a message takes at most this long, and a process reacts within TURN_DELAY_US. */
+#define MAX_LATENCY_US 600
+#define TURN_DELAY_US 100
+/* Ample time for a healthy process to ask Redis something and act on the answer. */
+#define SETTLE_US (25 * US_PER_MS)
+
+typedef struct sim_call sim_call;
+typedef struct sim_link sim_link;
+
+/* A field in Redis belongs to one engine and serial. Both are 0 for what is not ours. */
+typedef struct field_id {
+  uint64_t engine_id, serial;
+} field_id;
+
+static inline bool same_field(field_id a, field_id b) {
+  return a.engine_id == b.engine_id && a.serial == b.serial;
+}
+
+/* What keeps a name taken in Redis, for one holder. */
+typedef struct claim {
+  field_id field;
+  uint64_t token;
+  int64_t ends_us;
+  const sim_call *writer; /* the call that last made or prolonged it */
+  int64_t wanted_us;      /* when a request last stood behind it */
+  bool was_granted;
+} claim;
+
+typedef struct claim_set {
+  size_t count;
+  claim claims[MAX_CLAIMS];
+} claim_set;
+
+typedef enum name_family {
+  FAMILY_EXCLUSIVE,
+  FAMILY_FENCED,
+  FAMILY_FAIR,
+  FAMILY_READ_WRITE,
+  FAMILY_PERMIT,
+  FAMILY_COUNT,
+} name_family;
+
+typedef struct sim_name {
+  char key[LABEL_BYTES];
+  name_family family;
+  uint32_t permits;
+  claim_set live;
+  claim_set robbed;         /* taken away by a fault outside G1's conditions */
+  uint64_t issued_token;    /* the highest that Redis has stored */
+  int64_t taken_until_us;   /* the latest moment at which Redis or a holder had it taken */
+  int64_t free_us;          /* the latest moment at which Redis had it free */
+  int64_t silent_change_us; /* when a key last went away without a message */
+  int64_t data_until_us;    /* the latest moment at which its key was somebody's data */
+  int64_t foreign_us;       /* when it last got a key that is not ours */
+} sim_name;
+
+typedef struct sim_policy {
+  int64_t lease_ms, retry_interval_ms, backoff_ms, command_timeout_ms;
+  double renew_ratio, max_hold_ms, stall_limit_ms;
+} sim_policy;
+
+struct sim_process {
+  char label[LABEL_BYTES];
+  locks locks;
+  sim_link *link;
+  unsigned slot;
+  int64_t clock_offset_us, clock_rate_ppm;
+  int64_t turn_us, paused_until_us, stalled_since_us, stalled_until_us;
+  bool is_closing, is_dead;
+
+  sim_policy policy;
+  int64_t policy_changed_us, longest_retry_us, longest_backoff_us;
+  bool has_had_limits; /* a max_hold or a stall_limit */
+
+  int64_t troubled_until_us; /* a fault may delay its calls until then */
+  int64_t deaf_until_us;     /* the latest moment at which it may have missed a message */
+};
+
+typedef enum request_stage { STAGE_WAITING, STAGE_HOLDING, STAGE_OVER } request_stage;
+
+/* One request, as its caller sees it. */
+typedef struct sim_request {
+  char label[LABEL_BYTES];
+  sim_process *process;
+  sim_name *name;
+  hold_order order;
+  hold *hold; /* NULL once it is retired */
+  request_stage stage;
+  bool is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
+  int64_t started_us, joined_us, granted_us, given_back_us; /* 0 until then */
+  int64_t deadline_us;                                      /* the last one that was read */
+  field_id field;
+  uint64_t token;
+} sim_request;
+
+typedef struct sim_world {
+  sim_process *processes[MAX_PROCESSES];
+  unsigned process_count, launch_count, call_count;
+  sim_name names[MAX_NAMES];
+  unsigned name_count;
+  sim_request requests[MAX_REQUESTS];
+  unsigned request_count;
+
+  int64_t lease_ms;      /* the scale of this run's times */
+  int64_t faults_end_us; /* no fault begins after this */
+  unsigned faults;       /* a bit for each that this seed turns on */
+  int64_t calls_per_fault, requests_per_owner;
+  int64_t redis_down_until_us;
+  bool has_restarted, is_over;
+} sim_world;
+
+extern sim_world world;
+
+#define FOR_EACH_REQUEST(request)                                                                  \
+  for (sim_request * (request) = world.requests; (request) < world.requests + world.request_count; \
+       (request)++)
+
+static inline sim_request *request_of(const hold *held) { return ((sim_request **)held)[-1]; }
+
+static inline bool takes_name(const sim_request *request) {
+  return request->order.kind < LEASEDOG_KIND_COUNT;
+}
+
+static inline bool has_watchdog(const sim_request *request) {
+  return request->order.lease_ms == LEASEDOG_WATCHDOG;
+}
+
+static inline sim_process *any_process(void) {
+  return world.processes[chance_below(world.process_count)];
+}
+
+static inline sim_name *any_name(void) { return &world.names[chance_below(world.name_count)]; }
+
+/* ---- world.c ---- */
+
+/* Returns only if every check held. */
+void world_run(uint64_t seed);
+
+/* ---- process.c ---- */
+
+void process_launch(unsigned slot);
+int64_t process_clock_us(const sim_process *process);
+int64_t process_true_us(const sim_process *process, int64_t clock_us);
+int64_t process_lease_ms(const sim_process *process, const sim_name *name);
+void process_reload_policy(sim_process *process);
+void process_turn(sim_process *process);
+void process_wake(sim_process *process);
+void process_close(sim_process *process);
+
+/* Stops it where it is, and launches another in its place. */
+void process_end(sim_process *process);
+
+static inline void process_trouble(sim_process *process, int64_t until_us) {
+  process->troubled_until_us = max_i64(process->troubled_until_us, until_us);
+}
+
+/* When the last fault stopped bearing on it; in the future if one still does. */
+int64_t process_calm_us(const sim_process *process);
+
+/* ---- callers.c ---- */
+
+void callers_plan(void);
+void callers_on_event(void *self, hold *held, const hold_event *event);
+void callers_on_retired(void *self, hold *held);
+void callers_give_all_back(const sim_process *process);
+
+/* ---- faults.c ---- */
+
+void faults_choose(void);
+void faults_plan(void);
+
+/* A fault does the most harm while a call is on its way, so now and then one comes with a call. */
+void faults_follow_call(void);
+
+/* Whether a fault of single calls strikes this one. */
+bool fault_strikes(fault kind);
+
+/* Lets the lock logic's allocations fail; NULL for code that is the simulation's own. */
+void faults_run_as(sim_process *process);
