@@ -99,8 +99,10 @@ local function await_connection(handle, wait_ms)
     local connected, outcome, detail = handle:await_connection(slice_ms)
     -- A failed attempt ends the slice early, or else the next one at once.
     local has_failed = outcome ~= "unavailable" or core.now_ms() - started_ms < slice_ms - 1
-    if connected or has_failed or core.now_ms() >= deadline_ms then
+    if connected or has_failed then
       return connected, outcome, detail
+    elseif core.now_ms() >= deadline_ms then
+      return nil, outcome, (detail:gsub("within %d+ ms$", ("within %.0f ms"):format(wait_ms)))
     end
   end
 end

@@ -31,3 +31,8 @@ test-programs: nginx
 nginx: $(BUILD)/nginx/usr/sbin/nginx
 $(BUILD)/nginx/usr/sbin/nginx: scripts/build/unpack-nginx.sh | packages
 	@$< $(abspath $(BUILD))/nginx && touch $@ || echo "The nginx specs need apt and Debian's packages."
+
+.PHONY: bench-lua
+PACKAGES_bench-lua := build demo test
+bench-lua: lua-module
+	@$(TEST_ENV) $(LUAJIT) tests/benchmarks/lua_module.lua

@@ -1,0 +1,119 @@
+local fixture = require "spec.lua.fixture"
+local support = require "support"
+
+-- The manual's snippets share the engine that the script starts with; the first makes its own.
+local function manual_snippets()
+  local snippets = {}
+  for code in support.read_file(support.paths.root .. "/docs/lua.md"):gmatch "```lua\n(.-)```" do
+    table.insert(snippets, code)
+  end
+  assert(#snippets >= 7)
+  return snippets
+end
+
+for _, interpreter in ipairs(fixture.INTERPRETERS) do
+  describe("a script under " .. interpreter, function()
+    local redis
+
+    local function start(source)
+      return fixture.spawn_script(interpreter, redis, source)
+    end
+
+    before_each(function()
+      redis = support.start_redis()
+    end)
+
+    for index, snippet in ipairs(manual_snippets()) do
+      it("runs snippet " .. index .. " of the manual", function()
+        start(snippet):succeed()
+      end)
+    end
+
+    it("keeps its lock while it blocks for five leases, under a function policy", function()
+      start([[
+        local policy = "return { lease = function(lock) return #lock.name * 150 end }"
+        assert(engine:load_policy_source(policy))
+        local lock = assert(engine:acquire "door")
+        assert(lock:lease_ms() == 600)
+        require("luv").sleep(3000)
+        assert(lock:is_held() and lock:release { wait = true })
+      ]]):succeed()
+    end)
+
+    it("keeps locks through a collection, and releases them when the state closes", function()
+      local script = start [[
+        assert(engine:acquire "door")
+        engine:acquire_async("door", error)
+        engine:inspect("door", error)
+        engine = nil
+        collectgarbage()
+        collectgarbage()
+        print(select(2, leasedog.connect():acquire("door", { wait = 100 })))
+      ]]
+      assert.matches("^timeout", script:succeed())
+      assert.equal(0, redis:call("EXISTS", "door"))
+    end)
+
+    it("has its wait cancelled by Ctrl-C", function()
+      local lock = assert(fixture.connect(redis):acquire "door")
+      local script = start [[
+        print(pcall(engine.acquire, engine, "door"))
+        assert(engine:acquire "door") -- would queue behind a request that was left alive
+      ]]
+      support.wait_until(function()
+        return table.concat(redis:channels(), " "):find "door"
+      end, "the script to wait")
+      script:signal "INT"
+      script:expect "false.*interrupted"
+      lock:release()
+      script:succeed()
+    end)
+
+    it("refuses a binding of another version", function()
+      local script = start [[
+        package.loaded.leasedog, package.loaded["leasedog.core"].version = nil, "0.0.1"
+        require "leasedog"
+      ]]
+      script:expect("leasedog.core is 0.0.1; reinstall both", "stderr")
+    end)
+  end)
+end
+
+describe("Lua 5.4", function()
+  it("has integer tokens, and closes to-be-closed locks and engines", function()
+    fixture.spawn_script("lua5.4", support.start_redis(), [[
+      local escaped
+      do
+        local other <close> = assert(leasedog.connect())
+        do
+          local lock <close> = assert(other:acquire "door")
+          assert(math.type(lock:token_number()) == "integer")
+          assert(lock:token() == tostring(lock:token_number()))
+        end
+        assert(engine:acquire("door", { wait = math.maxinteger }))
+        escaped = assert(other:acquire "gate")
+      end
+      assert(not escaped:is_held() and engine:try "gate")
+    ]]):succeed()
+  end)
+end)
+
+describe("a child of fork", function()
+  it("holds nothing, cannot hang in a wait, and releases nothing", function()
+    fixture.spawn_script("luajit", support.start_redis(), [[
+      local ffi = require "ffi"
+      ffi.cdef "int fork(void); int wait(int *); void _exit(int);"
+      local lock = assert(engine:acquire "door")
+      if ffi.C.fork() == 0 then
+        local is_right = not lock:is_held() and select(2, engine:acquire "gate") == "invalid"
+          and not pcall(engine.sleep, engine, "1h")
+        lock:release()
+        engine:close()
+        ffi.C._exit(is_right and 0 or 1)
+      end
+      local status = ffi.new "int[1]"
+      assert(ffi.C.wait(status) > 0 and status[0] == 0)
+      assert(lock:release { wait = true })
+    ]]):succeed()
+  end)
+end)

@@ -1,0 +1,191 @@
+local fixture = require "spec.lua.fixture"
+local nginx = require "spec.lua.nginx"
+local support = require "support"
+
+-- The body of /NAME is handlers.NAME, in a file beside the configuration.
+local HTTP = [[
+  lua_shared_dict gates 1m;
+  lua_check_client_abort on;
+  init_by_lua_block {
+    require("resty.leasedog").configure { url = "%s", policy_source = "return { lease = '1s' }" }
+    package.loaded.handlers = dofile "%s/tests/spec/lua/nginx_handlers.lua"
+  }
+  server {
+    listen 127.0.0.1:8080;
+    location / {
+      content_by_lua_block { require("handlers")[ngx.var.uri:sub(2)](ngx.req.get_uri_args()) }
+      log_by_lua_block { require("handlers").log_phase() }
+    }
+  }
+]]
+
+describe("resty.leasedog", function()
+  local redis, server
+
+  before_each(function()
+    redis = support.start_redis()
+    server = nginx.start(nginx.config_with(HTTP:format(redis.url, support.paths.root)))
+  end)
+
+  local function wait_until_held(name)
+    support.wait_until(function()
+      return redis:call("EXISTS", name) == 1, server:log()
+    end, name .. " to be held")
+  end
+
+  local function wait_for_waiter(name)
+    support.wait_until(function()
+      return table.concat(redis:channels(), " "):find(name, 1, true), server:log()
+    end, "a waiter for " .. name)
+  end
+
+  it("answers as lua-resty-lock does", function()
+    assert.equal("done", server:get "/shape")
+    assert.same({}, server:errors())
+  end)
+
+  it("serves other requests while one waits, and wakes it on the release", function()
+    local lock = assert(fixture.connect(redis):acquire "test:door")
+    local waiter = server:request "/lock?key=door"
+    wait_for_waiter "test:door"
+    assert.equal("unlocked 1", server:get "/lock?key=gate")
+    lock:release()
+    assert.equal("unlocked 1", waiter())
+    assert.same({}, server:errors())
+  end)
+
+  it("tells an outage from a timeout, without blocking the worker", function()
+    redis:stop()
+    assert.equal("unavailable", server:get "/lock?key=door&timeout=0.2")
+    redis:restart()
+    assert.equal("unlocked 1", server:get "/lock?key=door")
+  end)
+
+  it("gives back a lock that is granted to an aborted request", function()
+    local lock = assert(fixture.connect(redis):acquire "test:door")
+    local _, link = server:request "/lock?key=door"
+    wait_for_waiter "test:door"
+    link:close()
+    support.wait_until(function()
+      return server:get "/finished" ~= "0"
+    end, "nginx to abort the request")
+    lock:release()
+    assert.equal("unlocked 1", server:get "/lock?key=door&timeout=10")
+  end)
+
+  it("ends a forgotten hold at its exptime", function()
+    assert.equal("locked", server:get "/forget?exptime=0.3")
+    assert.equal("unlocked 1", server:get "/lock?key=forgotten")
+    assert.matches("test:forgotten.* was not unlocked within its exptime", server:log())
+  end)
+
+  it("unlocks in the log phase, and refuses to wait there", function()
+    assert.equal("locked", server:get "/unlock_in_log_phase")
+    fixture.wait_until_free(redis, "test:late")
+    server.process:expect("cannot wait in nginx's log phase", "stderr")
+  end)
+
+  it("offers the whole engine", function()
+    assert.equal("done", server:get "/engine")
+    assert.same({}, server:errors())
+  end)
+
+  it("keeps locks and waiters through a reload, and lets the old worker go", function()
+    local old_pid = tonumber(server:get "/pid")
+    local holder = server:request "/lock?key=door&gate=open"
+    wait_until_held "test:door"
+    local waiter = server:request "/lock?key=door"
+    support.wait_until(function()
+      return server:get "/locking" == "2"
+    end)
+    local field = redis:call("HKEYS", "test:door")[1]
+    server:signal "reload"
+    support.wait_until(function()
+      return support.read_file("/proc/" .. old_pid .. "/cmdline"):find "shutting down"
+    end, "the old worker to shut down")
+    support.throughout(2200, function()
+      return redis:call("HEXISTS", "test:door", field) == 1
+    end, "the old worker holds the lock for two leases")
+    assert.equal("timeout", server:get "/lock?key=door&timeout=0")
+    server:get "/open_gate"
+    assert.same({ "unlocked 1", "unlocked 1" }, { holder(), waiter() })
+    support.wait_until(function()
+      return not support.is_alive(old_pid)
+    end, "the old worker to exit")
+    assert.same({}, server:errors())
+  end)
+
+  it("releases what is left when the worker exits, and leaves no socket behind", function()
+    assert.equal("held", server:get "/hold_for_good")
+    server:signal "quit"
+    server.process:succeed()
+    assert.equal(0, redis:call("EXISTS", "for-good"))
+    assert.not_matches("leasedog%-", support.run({ "ls", server.dir }).stdout)
+    assert.same({}, server:errors())
+  end)
+end)
+
+describe("the nginx manual", function()
+  it("has a configuration that takes a lock", function()
+    local http = support.read_file(support.paths.root .. "/docs/nginx.md"):match "```nginx\n(.-)```"
+    local server = nginx.start(nginx.config_with(http:gsub("6379", support.start_redis().port)))
+    assert.matches("^locked with token %d+\n$", server:get "/")
+  end)
+end)
+
+describe("the nginx example", function()
+  -- It answers only once told to, so that every request meets a cold cache.
+  local ORIGIN = [[
+    lua_shared_dict origin 1m;
+    server {
+      listen 127.0.0.1:8080;
+      location = /hits { content_by_lua_block { ngx.print(ngx.shared.origin:get "hits" or 0) } }
+      location = /go { content_by_lua_block { ngx.shared.origin:set("go", true) } }
+      location / {
+        content_by_lua_block {
+          local hit = ngx.shared.origin:incr("hits", 1, 0)
+          while not ngx.shared.origin:get "go" do ngx.sleep(0.01) end
+          ngx.print("page from hit ", hit)
+        }
+      }
+    }
+  ]]
+
+  it("sends one of 200 concurrent requests to the origin, over two pairs of workers", function()
+    local redis, origin = support.start_redis(), nginx.start(nginx.config_with(ORIGIN))
+    local config, responses = nginx.example_config(redis, origin), {}
+    local proxies = { nginx.start(config), nginx.start(config) }
+    local commands, cache_reads = redis:monitor(), 0
+    for index = 1, 200 do
+      responses[index] = proxies[index % 2 + 1]:request "/cold"
+    end
+    support.wait_until(function()
+      for _, command in ipairs(commands()) do
+        cache_reads = cache_reads + (command[2] == "page:/cold" and 1 or 0)
+      end
+      return cache_reads > 200 and origin:get "/hits" ~= "0", cache_reads
+    end, "every request to miss the cache")
+    support.wait_until(function()
+      for _, channel in ipairs(redis:channels()) do
+        local counts = redis:call("PUBSUB", "NUMSUB", channel)[2]
+          + redis:call("PUBSUB", "SHARDNUMSUB", channel)[2]
+        if channel:find "fill:/cold" and counts == 4 then
+          return true
+        end
+      end
+    end, "all four workers to wait")
+    origin:get "/go"
+    for _, response in ipairs(responses) do
+      assert.equal("page from hit 1", response())
+    end
+    assert.equal("1", origin:get "/hits")
+    assert.same({ {}, {} }, { proxies[1]:errors(), proxies[2]:errors() })
+  end)
+
+  it("serves from the origin while Redis is down", function()
+    local redis, origin = support.start_redis(), nginx.start(nginx.config_with(ORIGIN))
+    redis:stop()
+    origin:get "/go"
+    assert.equal("page from hit 1", nginx.start(nginx.example_config(redis, origin)):get "/cold")
+  end)
+end)
