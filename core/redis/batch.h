@@ -1,0 +1,22 @@
+/* Script calls: made from a node's backlog, and answered row by row. */
+#pragma once
+
+#include "redis/node.h"
+
+typedef struct batch {
+  awaited call;
+  node *server;
+  size_t encoded_len;
+  bool is_asking;
+  size_t count;
+  store_request *requests[];
+} batch;
+
+/* Sends from the backlog, by priority, until the connection's window is full. */
+void batches_send(node *server, connection *conn);
+
+/* Gives every request of the call the same result. */
+void batch_fail(const batch *sent, store_code code, const char *cause, bool may_have_run);
+
+/* Deals with an error reply to the whole call: redirects, splits or fails its requests. */
+void batch_handle_refusal(const batch *sent, connection *conn, const redisReply *error);

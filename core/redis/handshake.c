@@ -1,0 +1,237 @@
+#include "redis/handshake.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "redis/connection.h"
+#include "redis/text.h"
+
+enum { OLDEST_MAJOR_VERSION = 7 };
+
+#define TRIAL_SCRIPT "return 1"
+#define TRIAL_SCRIPT_SHA1 "e0e1f9fabfc9d4800c877a703b823ac0578ff8db"
+
+typedef void step_fn(connection *conn, const redisReply *reply);
+
+typedef struct step {
+  awaited command;
+  step_fn *read;
+} step;
+
+static void become_ready(connection *conn) {
+  conn->state = CONNECTION_READY;
+  conn->was_ready = true;
+  conn->is_silent = false;
+  conn->handler->on_change(conn->owner, conn);
+}
+
+static void on_step_reply(awaited *command, connection *conn, const redisReply *reply) {
+  step_fn *read = CONTAINER_OF(command, step, command)->read;
+  free(CONTAINER_OF(command, step, command));
+  if (reply != NULL && read != NULL) read(conn, reply);
+  free(conn->greeting.password);
+  conn->greeting.password = NULL;
+  if (--conn->greeting.unanswered_count == 0 && conn->state == CONNECTION_GREETING) {
+    become_ready(conn);
+  }
+}
+
+/* Awaits the reply to the command just sent. */
+static void expect(connection *conn, step_fn *read) {
+  step *next = malloc(sizeof *next);
+  conn->wire.output.failed |= next == NULL;
+  if (next == NULL) return;
+  *next = (step){{.sent_us = leasedog_now_us(), .on_reply = on_step_reply}, read};
+  conn->greeting.unanswered_count++;
+  connection_await(conn, &next->command);
+}
+
+static void ask(connection *conn, step_fn *read, const bytes_view *arguments, size_t count) {
+  connection_send(conn, arguments, count);
+  expect(conn, read);
+}
+
+/* ---- Who we are ---- */
+
+static bool is_passing_trouble(const redisReply *error) {
+  return refusal_of(error) == REFUSAL_NOT_NOW || view_contains(reply_text(error), "max number of");
+}
+
+/* Closes the connection on an error that no command would get past. */
+static void read_optional(connection *conn, const redisReply *reply) {
+  if (!reply_is_error(reply)) return;
+  if (is_passing_trouble(reply)) {
+    connection_close(conn, STORE_UNAVAILABLE, REPLY_ERROR_TEXT(reply));
+  } else if (view_starts_with(reply_text(reply), "NOAUTH")) {
+    connection_close(conn, STORE_DENIED,
+                     conn->purpose == FOR_SENTINEL
+                         ? "NOAUTH: it needs a password; give sentinel_password in the URL, or "
+                           "LEASEDOG_SENTINEL_PASSWORD"
+                         : "NOAUTH: it needs a password; give it in the URL, or LEASEDOG_PASSWORD");
+  } else if (refusal_of(reply) == REFUSAL_NOAUTH) {
+    connection_close(conn, STORE_DENIED, REPLY_ERROR_TEXT(reply));
+  }
+}
+
+/* An error may quote the command, whole or in part, and the password with it. */
+static void read_auth(connection *conn, const redisReply *reply) {
+  if (!reply_is_error(reply)) return;
+  bytes_view rest = reply_text(reply);
+  bytes_view text = view_split(&rest, '\'');
+  const char *password = conn->greeting.password;
+  if (password == NULL || (password[0] != '\0' && view_contains(text, password))) {
+    text = view_starts_with(text, "WRONGPASS") ? VIEW_OF("WRONGPASS") : VIEW_OF("an error");
+  }
+  char shown[256];
+  connection_close(conn, is_passing_trouble(reply) ? STORE_UNAVAILABLE : STORE_DENIED,
+                   CAUSE("AUTH failed: %s", printable(shown, sizeof shown, text.bytes, text.len)));
+}
+
+static void authenticate(connection *conn, const char *username, const char *password) {
+  bool has_username = username != NULL && username[0] != '\0';
+  if (password == NULL) password = "";
+  if (!has_username && password[0] == '\0') return;
+  if (has_username) ask(conn, read_auth, VIEWS(WORD("AUTH"), WORD(username), WORD(password)));
+  if (!has_username) ask(conn, read_auth, VIEWS(WORD("AUTH"), WORD(password)));
+  if (conn->greeting.unanswered_count > 0) conn->greeting.password = strdup(password);
+}
+
+static void read_select(connection *conn, const redisReply *reply) {
+  read_optional(conn, reply);
+  if (!reply_is_error(reply)) return;
+  connection_close(conn, reply_is_forbidden(reply) ? STORE_DENIED : STORE_UNSUPPORTED,
+                   CAUSE("cannot SELECT database %lld: %s", (long long)conn->net->url.database,
+                         REPLY_ERROR_TEXT(reply)));
+}
+
+/* ---- What the server is ---- */
+
+static void check_server(connection *conn, bytes_view version, bytes_view mode) {
+  bytes_view rest = version;
+  int64_t major = parse_count(view_split(&rest, '.'), INT32_MAX);
+  if (major >= 0 && major < OLDEST_MAJOR_VERSION) {
+    connection_close(conn, STORE_UNSUPPORTED,
+                     CAUSE("its version is %s; leasedog needs Redis 7.0 or later, or Valkey",
+                           PRINTABLE(version.bytes, version.len)));
+  } else if (view_equals(mode, "sentinel")) {
+    connection_close(conn, STORE_UNSUPPORTED,
+                     "it is a sentinel; use redis+sentinel://HOST:PORT/SERVICE");
+  }
+  conn->facts.is_cluster |= view_equals(mode, "cluster");
+}
+
+static void read_hello(connection *conn, const redisReply *reply) {
+  read_optional(conn, reply);
+  check_server(conn, reply_text(reply_field(reply, "version")),
+               reply_text(reply_field(reply, "mode")));
+  conn->facts.is_replica = view_equals(reply_text(reply_field(reply, "role")), "replica");
+}
+
+static int64_t count_online_replicas(bytes_view info) {
+  int64_t count = 0;
+  while (info.len > 0) count += view_contains(view_split(&info, '\n'), "state=online");
+  return count;
+}
+
+void facts_read_replication(server_facts *facts, const redisReply *reply) {
+  if (reply_is_forbidden(reply) && facts->probe != PROBE_NONE) facts->probe++;
+  if (reply_is_error(reply)) return;
+  if (facts->probe == PROBE_INFO) {
+    facts->is_replica = view_equals(info_field(reply, "role"), "slave");
+    facts->online_replica_count = count_online_replicas(reply_text(reply));
+  } else if (facts->probe == PROBE_ROLE) {
+    facts->is_replica = view_equals(reply_text(reply_at(reply, 0)), "slave");
+    facts->online_replica_count = (int64_t)reply_count(reply_at(reply, 2));
+  } else if (facts->probe == PROBE_WAIT) {
+    facts->online_replica_count = max_i64(reply_number(reply), 0);
+  }
+}
+
+void handshake_send_ping(connection *conn) {
+  switch (conn->purpose == FOR_LOCKS ? conn->facts.probe : PROBE_NONE) {
+  case PROBE_INFO:
+    return connection_send(conn, VIEWS(WORD("INFO"), WORD("replication")));
+  case PROBE_ROLE:
+    return connection_send(conn, VIEWS(WORD("ROLE")));
+  case PROBE_WAIT: /* counts only the replicas that are up to date at this instant */
+    return connection_send(conn, VIEWS(WORD("WAIT"), WORD("0"), WORD("0")));
+  case PROBE_NONE:
+    return connection_send(conn, VIEWS(WORD("PING")));
+  }
+}
+
+static void read_probe(connection *conn, const redisReply *reply) {
+  read_optional(conn, reply);
+  server_facts *facts = &conn->facts;
+  facts_read_replication(facts, reply);
+  if (!reply_is_error(reply) || conn->state == CONNECTION_CLOSED) return;
+  if (!reply_is_forbidden(reply)) facts->probe++;
+  if (facts->probe == PROBE_NONE) return;
+  handshake_send_ping(conn);
+  expect(conn, read_probe);
+}
+
+static void warn_of_eviction(connection *conn, const redisReply *info) {
+  bytes_view policy = info_field(info, "maxmemory_policy");
+  bool has_limit = parse_count(info_field(info, "maxmemory"), INT64_MAX) > 0;
+  if (!has_limit || policy.len == 0 || view_equals(policy, "noeviction")) return;
+  network_warn_once(conn->net, WARNING_EVICTION,
+                    "Redis at %s has maxmemory-policy %s, so it may evict held locks when it is "
+                    "full; use noeviction",
+                    conn->peer.text, PRINTABLE(policy.bytes, policy.len));
+}
+
+static void read_info(connection *conn, const redisReply *reply) {
+  read_probe(conn, reply);
+  check_server(conn, info_field(reply, "redis_version"), info_field(reply, "redis_mode"));
+  bytes_view run_id = info_field(reply, "run_id");
+  snprintf(conn->facts.run_id, sizeof conn->facts.run_id, "%.*s", (int)run_id.len, run_id.bytes);
+  warn_of_eviction(conn, reply);
+}
+
+/* ---- What we may do ---- */
+
+static void read_eval(connection *conn, const redisReply *reply) {
+  read_optional(conn, reply);
+  if (!reply_is_forbidden(reply)) return;
+  connection_close(conn, STORE_DENIED, CAUSE("locks need EVAL: %s", REPLY_ERROR_TEXT(reply)));
+}
+
+static void read_evalsha(connection *conn, const redisReply *reply) {
+  conn->facts.forbids_evalsha = reply_is_forbidden(reply);
+}
+
+static void read_wait(connection *conn, const redisReply *reply) {
+  if (!reply_is_forbidden(reply)) return;
+  connection_close(conn, STORE_DENIED,
+                   CAUSE("min_replicas=%lld needs WAIT: %s", (long long)conn->net->url.min_replicas,
+                         REPLY_ERROR_TEXT(reply)));
+}
+
+static void prepare_for_locks(connection *conn) {
+  const redis_url *url = &conn->net->url;
+  char digits[DECIMAL_MAX_BYTES];
+  if (url->database != 0) {
+    ask(conn, read_select, VIEWS(WORD("SELECT"), decimal(digits, (uint64_t)url->database)));
+  }
+  ask(conn, read_hello, VIEWS(WORD("HELLO"), WORD("2")));
+  ask(conn, read_info, VIEWS(WORD("INFO")));
+  ask(conn, read_eval, VIEWS(WORD("EVAL"), WORD(TRIAL_SCRIPT), WORD("0")));
+  ask(conn, read_evalsha, VIEWS(WORD("EVALSHA"), WORD(TRIAL_SCRIPT_SHA1), WORD("0")));
+  if (url->min_replicas > 0) ask(conn, read_wait, VIEWS(WORD("WAIT"), WORD("0"), WORD("0")));
+}
+
+void handshake_start(connection *conn, const leasedog_credentials *credentials) {
+  const redis_url *url = &conn->net->url;
+  if (credentials != NULL) {
+    authenticate(conn, credentials->username, credentials->password);
+  } else if (conn->purpose == FOR_SENTINEL) {
+    authenticate(conn, url->sentinel_username, url->sentinel_password);
+  } else {
+    authenticate(conn, url->username, url->password);
+  }
+  const char *name = CAUSE("leasedog-%d%s", getpid(), conn->purpose == FOR_MESSAGES ? "-sub" : "");
+  ask(conn, read_optional, VIEWS(WORD("CLIENT"), WORD("SETNAME"), WORD(name)));
+  if (conn->purpose == FOR_LOCKS) prepare_for_locks(conn);
+}

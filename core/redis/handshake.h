@@ -1,0 +1,33 @@
+/* The first round trip of a connection: who we are, and what the server is. Whatever a restricted
+ * host may forbid is optional. */
+#pragma once
+
+#include <hiredis/hiredis.h>
+
+#include "leasedog.h"
+
+struct connection;
+
+/* How to learn about replicas, best first. */
+typedef enum replica_probe { PROBE_INFO, PROBE_ROLE, PROBE_WAIT, PROBE_NONE } replica_probe;
+
+typedef struct server_facts {
+  bool is_cluster, is_replica;
+  bool forbids_evalsha;
+  char run_id[41]; /* "" if unknown */
+  replica_probe probe;
+  int64_t online_replica_count;
+} server_facts;
+
+typedef struct handshake {
+  size_t unanswered_count;
+  char *password; /* until AUTH is answered, to keep it out of the message */
+} handshake;
+
+/* Ends by making `conn` ready or closing it. `credentials`, unless NULL, replace the URL's. */
+void handshake_start(struct connection *conn, const leasedog_credentials *credentials);
+
+void handshake_send_ping(struct connection *conn);
+
+/* Takes in the reply to a ping. */
+void facts_read_replication(server_facts *facts, const redisReply *reply);
