@@ -33,7 +33,7 @@ bool address_equals(const address *a, const address *b) {
   return a->port == b->port && strcasecmp(a->host, b->host) == 0;
 }
 
-int64_t parse_count(bytes_view digits, int64_t most) {
+int64_t count_of_digits(bytes_view digits, int64_t most) {
   int64_t count = 0;
   for (size_t i = 0; i < digits.len; i++) {
     int digit = digits.bytes[i] - '0';

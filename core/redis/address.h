@@ -22,4 +22,4 @@ bool address_of_socket(address *out, const char *path);
 bool address_equals(const address *a, const address *b);
 
 /* Decimal digits as a number up to `most`, or -1. */
-int64_t parse_count(bytes_view digits, int64_t most);
+int64_t count_of_digits(bytes_view digits, int64_t most);

@@ -109,7 +109,7 @@ static void read_select(connection *conn, const redisReply *reply) {
 
 static void check_server(connection *conn, bytes_view version, bytes_view mode) {
   bytes_view rest = version;
-  int64_t major = parse_count(view_split(&rest, '.'), INT32_MAX);
+  int64_t major = count_of_digits(view_split(&rest, '.'), INT32_MAX);
   if (major >= 0 && major < OLDEST_MAJOR_VERSION) {
     connection_close(conn, STORE_UNSUPPORTED,
                      CAUSE("its version is %s; leasedog needs Redis 7.0 or later, or Valkey",
@@ -174,7 +174,7 @@ static void read_probe(connection *conn, const redisReply *reply) {
 
 static void warn_of_eviction(connection *conn, const redisReply *info) {
   bytes_view policy = info_field(info, "maxmemory_policy");
-  bool has_limit = parse_count(info_field(info, "maxmemory"), INT64_MAX) > 0;
+  bool has_limit = count_of_digits(info_field(info, "maxmemory"), INT64_MAX) > 0;
   if (!has_limit || policy.len == 0 || view_equals(policy, "noeviction")) return;
   network_warn_once(conn->net, WARNING_EVICTION,
                     "Redis at %s has maxmemory-policy %s, so it may evict held locks when it is "

@@ -20,7 +20,7 @@ bytes_view reply_text(const redisReply *reply) {
 
 int64_t reply_number(const redisReply *reply) {
   if (reply != NULL && reply->type == REDIS_REPLY_INTEGER) return reply->integer;
-  return parse_count(reply_text(reply), INT64_MAX);
+  return count_of_digits(reply_text(reply), INT64_MAX);
 }
 
 const redisReply *reply_field(const redisReply *reply, const char *name) {
@@ -87,5 +87,5 @@ bool reply_read_redirect(const redisReply *error, const address *sender, address
   view_split_last(&port, ' ');
   bytes_view host = view_split_last(&port, ':');
   if (host.len == 0) host = view_of_string(sender->host);
-  return address_of_host(target, host, parse_count(port, UINT16_MAX));
+  return address_of_host(target, host, count_of_digits(port, UINT16_MAX));
 }

@@ -53,7 +53,7 @@ static const char *show_host(parser *state, bytes_view host) {
   bytes_view port = host;
   view_split(&port, host.len > 0 && host.bytes[0] == '[' ? ']' : ':');
   if (view_starts_with(port, ":")) port = view_after(port, 1);
-  bool is_harmless = state->has_userinfo || port.len == 0 || parse_count(port, 99999) >= 0;
+  bool is_harmless = state->has_userinfo || port.len == 0 || count_of_digits(port, 99999) >= 0;
   return is_harmless ? show(state, host) : hidden();
 }
 
@@ -83,7 +83,7 @@ static leasedog_outcome decode(bytes_view text, const char *what, char **out) {
 
 static leasedog_outcome read_count(parser *state, const char *what, bytes_view value, int64_t most,
                                    int64_t *out) {
-  *out = parse_count(value, most);
+  *out = count_of_digits(value, most);
   if (*out >= 0) return LEASEDOG_OK;
   return BAD_URL("the %s is %s; expected a number from 0 to %lld", what, show(state, value),
                  (long long)most);
@@ -179,7 +179,7 @@ static leasedog_outcome read_host(parser *state, bytes_view text, address *out) 
     is_sound = view_contains(text, "]") && view_split(&rest, ':').len == 0;
   }
   int64_t usual_port = state->scheme->is_sentinel ? SENTINEL_PORT : REDIS_PORT;
-  int64_t port = rest.len == 0 ? usual_port : parse_count(rest, UINT16_MAX);
+  int64_t port = rest.len == 0 ? usual_port : count_of_digits(rest, UINT16_MAX);
   if (is_sound && address_of_host(out, host, port)) return LEASEDOG_OK;
   return BAD_URL("the host is %s; expected HOST, HOST:PORT or [IPV6]:PORT, with a port from 1 to "
                  "65535",
