@@ -172,6 +172,19 @@ function Engine:with_lock(name, options, body)
   return leave(lock, pcall(body, lock))
 end
 
+---Every lock that this engine holds, whichever task took it, by name and then by token.
+---@return leasedog.Lock[]
+function Engine:held()
+  local locks = {}
+  for _, request in pairs(Engine._loop_of(self).requests) do
+    locks[#locks + 1] = getmetatable(request) == Lock and request:is_held() and request or nil
+  end
+  table.sort(locks, function(a, b)
+    return a:name() < b:name() or a:name() == b:name() and a._token < b._token
+  end)
+  return locks
+end
+
 ---Waits to become the leader. `lock:resign()` ends the term.
 ---@param name string
 ---@param value string what those who ask for the leader are told

@@ -70,7 +70,7 @@ local SYNONYMS = { timeout = "wait", ttl = "lease", exptime = "lease", expiry = 
 ---@param key string
 ---@param names string[]
 ---@return string?
-local function nearest(key, names)
+function check.nearest(key, names)
   local word = key:sub(1, 64):lower():gsub("_?ms$", "")
   local best, best_distance = nil, 3
   for _, name in ipairs(names) do
@@ -90,7 +90,7 @@ local function unknown_option(key, schema)
     names[#names + 1] = name
   end
   table.sort(names)
-  local suggestion = type(key) == "string" and nearest(key, names)
+  local suggestion = type(key) == "string" and check.nearest(key, names)
   local hint = suggestion and ('did you mean "%s"?'):format(suggestion)
     or "the options are " .. table.concat(names, ", ")
   check.misuse('unknown option "%s"; %s', tostring(key), hint)
@@ -147,6 +147,7 @@ check.CONNECT_OPTIONS = {
   close_timeout = check.DURATION,
   log = "function",
   on_error = "function",
+  on_lock_event = "function",
   host = "table",
 }
 

@@ -33,6 +33,7 @@ require "leasedog.watching"
 ---@field close_timeout? leasedog.Duration
 ---@field log? fun(notice: string, message: string)
 ---@field on_error? fun(error: any) takes the errors of callbacks and tasks, which otherwise raise
+---@field on_lock_event? fun(lock: leasedog.Lock, event: string, reason?: string, detail?: string)
 ---@field host? leasedog.Host
 
 local DEFAULT_CONNECT_WAIT_MS = 10000

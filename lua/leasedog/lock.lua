@@ -102,19 +102,28 @@ function Lock:_on_refused(outcome, detail)
   waiting.answer(self, nil, outcome, detail)
 end
 
+---Tells the engine's listener, then the lock's own.
+---@param self leasedog.Lock
+---@param event "at_risk"|"recovered"|"lost"
+---@param ... string the reason and the detail
+local function announce(self, event, ...)
+  self._loop:call(self._loop.on_lock_event, self, event, ...)
+  self._loop:call(self._terms["on_" .. event], self, ...)
+end
+
 ---@param detail string
 ---@param reason string
 function Lock:_on_at_risk(_, detail, reason)
   if is_granted(self) then
     self._state = "at_risk"
-    self._loop:call(self._terms.on_at_risk, self, reason, detail)
+    announce(self, "at_risk", reason, detail)
   end
 end
 
 function Lock:_on_recovered()
   if is_granted(self) then
     self._state = "held"
-    self._loop:call(self._terms.on_recovered, self)
+    announce(self, "recovered")
   end
 end
 
@@ -130,7 +139,7 @@ function Lock:_on_lost(_, detail, reason)
   elseif not self._had_lapsed then
     return
   end
-  self._loop:call(self._terms.on_lost, self, reason, detail)
+  announce(self, "lost", reason, detail)
 end
 
 ---@param outcome? leasedog.Outcome
@@ -162,6 +171,20 @@ end
 function Lock:name()
   local name = self._name
   return type(name) == "table" and name[1] or name --[[@as string]]
+end
+
+---@return string[] names all of a group's, or the one
+function Lock:names()
+  local names, given = {}, self._name
+  for index, name in ipairs(type(given) == "table" and given or { given }) do
+    names[index] = name
+  end
+  return names
+end
+
+---@return leasedog.Kind
+function Lock:kind()
+  return self._terms.kind or "exclusive"
 end
 
 ---The fencing token, for comparing. Nil before the grant.

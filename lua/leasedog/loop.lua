@@ -28,6 +28,7 @@ local MAX_ERRORS_SHOWN = 10
 ---@field is_closed? boolean
 ---@field host? leasedog.Host
 ---@field on_error? fun(error: any)
+---@field on_lock_event? function
 local Loop = {}
 Loop.__index = Loop
 
@@ -49,6 +50,7 @@ function Loop.new(handle, options)
     script = {},
     host = options.host,
     on_error = options.on_error,
+    on_lock_event = options.on_lock_event,
   }, Loop)
   local log = options.log
   self.requests[0] = {
