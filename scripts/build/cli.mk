@@ -5,3 +5,7 @@ PROGRAM_SOURCES := $(wildcard core/cli/*.c core/cli/*/*.c)
 
 $(BUILD)/leasedog: $(call objects,$(PROGRAM_SOURCES)) $(LIBRARY_OBJECTS)
 	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) -Wl,--as-needed $(LIBRARY_LIBS) $(PROGRAM_LIBS) -o $@
+
+.PHONY: demo
+demo: $(BUILD)/leasedog
+	@scripts/demo.sh $<

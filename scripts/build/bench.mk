@@ -1,0 +1,46 @@
+# make bench           leasedog beside Redisson, rueidislock and redsync; needs a JDK, Maven and Go
+# make bench-wide      leasedog alone: every kind, interface, deployment and size
+# make bench-batching  Redis's CPU a pair, batched and at one lock a call
+#
+# BENCH='--rounds 3 --seconds 1 --rows pipelined,sequential' shortens a run; BENCH=--help says more.
+# PEERS='rueidislock redsync' compares with fewer, and builds only those.
+
+PEERS ?= Redisson rueidislock redsync
+GO ?= go
+MAVEN ?= mvn
+JAVAC ?= javac
+
+PEER_BUILD := $(BUILD)/bench
+REDISSON_DRIVER := $(PEER_BUILD)/redisson/RedissonDriver.class
+GO_DRIVER := $(PEER_BUILD)/go-driver
+RUN_BENCH = @$(TEST_ENV) PEERS='$(PEERS)' BENCH_CFLAGS='$(CFLAGS)' $(LUAJIT) tests/bench
+
+PACKAGES_bench := build demo test
+PACKAGES_bench-wide := $(PACKAGES_bench)
+PACKAGES_bench-batching := $(PACKAGES_bench)
+
+needs = @command -v $(1) >/dev/null || \
+  { echo "make bench needs $(2) for $(3); install it, or leave that out of PEERS" >&2; exit 1; }
+
+.PHONY: bench bench-wide bench-batching
+bench: all $(if $(filter Redisson,$(PEERS)),$(REDISSON_DRIVER)) \
+    $(if $(filter rueidislock redsync,$(PEERS)),$(GO_DRIVER))
+	$(RUN_BENCH)/compare.lua $(BENCH)
+
+bench-wide: all nginx
+	$(RUN_BENCH)/wide.lua $(BENCH)
+
+bench-batching: all
+	$(RUN_BENCH)/batching.lua $(BENCH)
+
+$(REDISSON_DRIVER): $(wildcard tests/bench/peers/redisson/*)
+	$(call needs,$(JAVAC),a JDK of version 17 or later,Redisson)
+	$(call needs,$(MAVEN),Maven,Redisson)
+	rm -rf $(@D)
+	$(MAVEN) -q -B -f $(filter %.xml,$^) -DoutputDirectory=$(abspath $(@D)) \
+	  org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies
+	$(JAVAC) -cp '$(@D)/*' -d $(@D) $(filter %.java,$^)
+
+$(GO_DRIVER): $(wildcard tests/bench/peers/go/*)
+	$(call needs,$(GO),Go,rueidislock and redsync)
+	cd tests/bench/peers/go && $(GO) build -o $(abspath $@) .

@@ -1,0 +1,71 @@
+-- The pairs and waits orders of driver.lua, for leasedog from Lua and from nginx.
+local leasedog = require "leasedog"
+
+local lua_pairs = {}
+
+local now_ms, floor = leasedog.now_ms, math.floor
+
+local function bucket_of(latency_ms)
+  local micros, step = floor(latency_ms * 1000), 1
+  while micros >= 128 * step do
+    step = step * 2
+  end
+  return micros - micros % step
+end
+
+local function repeat_pairs(engine, name, order, end_ms, answer)
+  local counts, confirmed, times_wait = answer.latencies, { wait = 30000 }, order.work == "waits"
+  local asked_ms = now_ms()
+  while asked_ms < end_ms do
+    local lock = assert(engine:acquire(name, order.options))
+    local granted_ms = times_wait and now_ms()
+    assert(lock:release(confirmed))
+    local done_ms = now_ms()
+    local bucket = bucket_of((granted_ms or done_ms) - asked_ms)
+    counts[bucket] = (counts[bucket] or 0) + 1
+    answer.ops = answer.ops + 1
+    answer.ops_in_time = answer.ops_in_time + (done_ms < end_ms and 1 or 0)
+    asked_ms = done_ms
+  end
+end
+
+local function parse_order(line)
+  local work, kind, prefix, lanes, names, ms = line:match(("(%S+) "):rep(6))
+  local order = { work = work, prefix = prefix }
+  if kind ~= "exclusive" then
+    order.options = { kind = kind, permits = kind == "permit" and 1 or nil }
+  end
+  order.lanes, order.names, order.ms = tonumber(lanes), tonumber(names), tonumber(ms)
+  return order
+end
+
+local function encode(answer)
+  local buckets = {}
+  for micros, count in pairs(answer.latencies) do
+    table.insert(buckets, ('"%d":%d'):format(micros, count))
+  end
+  return ('{"ops":%d,"ops_in_time":%d,"cpu_us":%d,"latencies":{%s}}'):format(
+    answer.ops,
+    answer.ops_in_time,
+    answer.cpu_us,
+    table.concat(buckets, ",")
+  )
+end
+
+-- `run_all(lanes)` calls the functions of a list side by side, and waits for them.
+function lua_pairs.obey(engine, line, run_all)
+  local order = parse_order(line)
+  local answer, lanes = { ops = 0, ops_in_time = 0, latencies = {} }, {}
+  local cpu_before_s, end_ms = os.clock(), now_ms() + order.ms
+  for lane = 1, order.lanes do
+    lanes[lane] = function()
+      local name = ("%s%08d"):format(order.prefix, lane % order.names)
+      repeat_pairs(engine, name, order, end_ms, answer)
+    end
+  end
+  run_all(lanes)
+  answer.cpu_us = (os.clock() - cpu_before_s) * 1e6
+  return encode(answer)
+end
+
+return lua_pairs

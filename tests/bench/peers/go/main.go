@@ -1,0 +1,131 @@
+// Drives rueidislock and redsync for the comparison. tests/bench/driver.lua has the protocol.
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"log"
+	"math/bits"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+type order struct {
+	work, variant, prefix         string
+	lanes, names, millis, leaseMs int
+}
+
+func (o order) name(number int) string { return fmt.Sprintf("%s%08d", o.prefix, number%o.names) }
+
+func (o order) duration() time.Duration { return time.Duration(o.millis) * time.Millisecond }
+
+func cpuMicros() int64 {
+	var usage syscall.Rusage
+	must(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return (usage.Utime.Nano() + usage.Stime.Nano()) / 1000
+}
+
+func liveBytes() uint64 {
+	runtime.GC()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	return memory.HeapAlloc + memory.StackInuse
+}
+
+func must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// Rounds down to seven significant bits, in microseconds.
+func bucket(latency time.Duration) int64 {
+	micros := latency.Microseconds()
+	shift := max(bits.Len64(uint64(micros))-7, 0)
+	return micros >> shift << shift
+}
+
+func inLanes(count int, body func(lane int)) {
+	var lanes sync.WaitGroup
+	for lane := range count {
+		lanes.Go(func() { body(lane) })
+	}
+	lanes.Wait()
+}
+
+func makePairs(o order, locks library) any {
+	var ops, opsInTime atomic.Int64
+	samples := make([][]time.Duration, o.lanes)
+	cpuBefore := cpuMicros()
+	end := time.Now().Add(o.duration())
+	inLanes(o.lanes, func(lane int) {
+		lock := locks(o.name(lane))
+		for asked := time.Now(); asked.Before(end); {
+			unlock := lock()
+			latency := time.Since(asked)
+			unlock()
+			done := time.Now()
+			if o.work == "pairs" {
+				latency = done.Sub(asked)
+			}
+			samples[lane] = append(samples[lane], latency)
+			ops.Add(1)
+			if done.Before(end) {
+				opsInTime.Add(1)
+			}
+			asked = done
+		}
+	})
+	cpu := cpuMicros() - cpuBefore
+	latencies := map[int64]int{}
+	for _, lane := range samples {
+		for _, latency := range lane {
+			latencies[bucket(latency)]++
+		}
+	}
+	return map[string]any{
+		"ops": ops.Load(), "ops_in_time": opsInTime.Load(), "cpu_us": cpu, "latencies": latencies,
+	}
+}
+
+// Takes as many of the names as it can in the time given, and keeps them.
+func takeAll(o order, locks library) any {
+	var taken atomic.Int64
+	end := time.Now().Add(o.duration())
+	inLanes(o.lanes, func(lane int) {
+		for number := lane; number < o.names && time.Now().Before(end); number += o.lanes {
+			locks(o.name(number))()
+			taken.Add(1)
+		}
+	})
+	return map[string]any{"ops": taken.Load()}
+}
+
+func main() {
+	address := "127.0.0.1:" + os.Args[1]
+	libraries := map[string]library{}
+	answers := json.NewEncoder(os.Stdout)
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		var o order
+		_, err := fmt.Sscan(lines.Text(),
+			&o.work, &o.variant, &o.prefix, &o.lanes, &o.names, &o.millis, &o.leaseMs)
+		must(err)
+		key := fmt.Sprint(o.variant, o.leaseMs)
+		if libraries[key] == nil {
+			libraries[key] = connect(o.variant, address, time.Duration(o.leaseMs)*time.Millisecond)
+		}
+		switch o.work {
+		case "take":
+			must(answers.Encode(takeAll(o, libraries[key])))
+		case "memory":
+			must(answers.Encode(map[string]any{"bytes": liveBytes()}))
+		default:
+			must(answers.Encode(makePairs(o, libraries[key])))
+		}
+	}
+}

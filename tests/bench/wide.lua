@@ -1,0 +1,185 @@
+-- make bench-wide: leasedog alone, through every interface, kind, deployment and size.
+local cleanup = require "support.cleanup"
+local contenders = require "bench.contenders"
+local figures = require "bench.figures"
+local harness = require "bench.harness"
+local program = require "bench.program"
+local support = require "support"
+local works = require "bench.works"
+
+local DEFAULTS = { rounds = 3, seconds = 0.6, locks = 1000000, starts = 100 }
+local ROW_NAMES = { "interfaces", "kinds", "deployments", "depth", "held", "run", "idle" }
+local KINDS = { "exclusive", "fenced", "fair", "read", "write", "permit", "leader" }
+local THREE_WORKS = { works.sequential, works.pipelined, works.contended }
+local HELD_LEASE_MS, HELD_SECONDS = 6000, 2
+
+local sections = {}
+
+-- Measures every cell in interleaved rounds, and makes a table. `measure(line, column)` returns a
+-- sample, and `show(combined)` the text of a cell, or of several.
+local function grid(options, head, lines, columns, measure, show)
+  local cells, rows = {}, { head }
+  for _, line in ipairs(lines) do
+    for _, column in ipairs(columns) do
+      table.insert(cells, { line = line, column = column })
+    end
+  end
+  local results = figures.interleave(cells, options.rounds, function(cell)
+    return measure(cell.line, cell.column)
+  end)
+  for i, cell in ipairs(cells) do
+    if (i - 1) % #columns == 0 then
+      table.insert(rows, { type(cell.line) == "table" and cell.line.label or cell.line })
+    end
+    for _, text in ipairs { show(results[cell]) } do
+      table.insert(rows[#rows], text)
+    end
+  end
+  return rows
+end
+
+local function show_rate(combined)
+  return figures.with_spread(combined, "ops_per_s", figures.count)
+end
+
+local function three_works(options, entrants)
+  local head = { "" }
+  for _, work in ipairs(THREE_WORKS) do
+    table.insert(head, work.title)
+  end
+  return grid(options, head, entrants, THREE_WORKS, function(entrant, work)
+    return entrant:measure(work, options.seconds)
+  end, show_rate)
+end
+
+function sections.interfaces(redis, options)
+  return "Pairs a second, by interface",
+    three_works(options, {
+      program.contender("C on a loop", redis, { mode = "loop" }),
+      program.contender("C callbacks, engine on its thread", redis, { mode = "thread" }),
+      program.contender("C blocking, a thread for each request", redis, { mode = "blocking" }),
+      contenders.lua("Lua", redis),
+      contenders.nginx("nginx", redis),
+    })
+end
+
+function sections.kinds(redis, options)
+  local lua, nginx = contenders.lua("", redis), contenders.nginx("", redis)
+  local columns = {
+    { "C loop, one at a time", works.sequential, mode = "loop" },
+    { "C blocking, one at a time", works.sequential, mode = "blocking" },
+    { "C loop, 1,024 in flight", works.pipelined, mode = "loop" },
+    { "Lua, 1,024 in flight", works.pipelined, driven = lua },
+    { "nginx, 1,024 in flight", works.pipelined, driven = nginx },
+    { "C loop, 64 on one name", works.contended, mode = "loop" },
+  }
+  local head = { "" }
+  for _, column in ipairs(columns) do
+    table.insert(head, column[1])
+  end
+  return "Pairs a second, by kind",
+    grid(options, head, KINDS, columns, function(kind, column)
+      if not column.driven then
+        local entrant = program.contender(kind, redis, { mode = column.mode, kind = kind })
+        return entrant:measure(column[2], options.seconds)
+      end
+      local sample = column.driven:run(column[2], kind, options.seconds)
+      redis:call "FLUSHALL" -- Some kinds leave permanent keys.
+      return sample
+    end, show_rate)
+end
+
+function sections.deployments(redis, options)
+  local slow_link = support.start_proxy(redis)
+  slow_link:delay(1, "replies")
+  return "Pairs a second from C on a loop, by deployment",
+    three_works(options, {
+      program.contender("One server, TCP", redis, {}),
+      program.contender("Names of 1,024 bytes", redis, { name_bytes = 1024 }),
+      program.contender("Unix socket", { url = redis.unix_url }, {}),
+      program.contender("TLS", support.start_tls_redis(), {}),
+      program.contender("Cluster of three primaries", support.start_cluster(), {}),
+      program.contender("1 ms of added delay", slow_link, {}),
+    })
+end
+
+function sections.depth(redis, options)
+  local head = { "In flight", "Pairs/s", "p50", "p99", "Client CPU", "Redis CPU" }
+  return "Cost of a pair, by the number in flight",
+    grid(options, head, { 1, 16, 128, 1024, 16384 }, { true }, function(lanes)
+      return program.bench(redis.url, "pipelined", { in_flight = lanes, seconds = options.seconds })
+    end, function(result)
+      return show_rate(result),
+        figures.time(result.p50_us),
+        figures.time(result.p99_us),
+        figures.time(result.client_cpu_us_per_op),
+        figures.time(result.redis_cpu_us_per_op)
+    end)
+end
+
+function sections.held(redis, options)
+  local counts = {}
+  for _, count in ipairs { 1, 100, 10000, 100000, 1000000 } do
+    counts[#counts + 1] = count <= options.locks and { count, label = figures.count(count) } or nil
+  end
+  local head = { "Locks", "Grants/s", "Client CPU a grant", "Client CPU a lock-second" }
+  for _, title in ipairs { "Client heap", "Client resident", "Redis memory", "Most lost" } do
+    table.insert(head, title)
+  end
+  return "Cost of each held lock on a 6 s lease, by their number",
+    grid(options, head, counts, { true }, function(count)
+      return program.hold(redis.url, count[1], HELD_SECONDS, HELD_LEASE_MS)
+    end, function(result)
+      return show_rate(result),
+        figures.time(result.client_cpu_us_per_op),
+        figures.time(result.client_cpu_percent / 100 * 1e6 / result.ops),
+        figures.bytes(result.client_heap_bytes_per_lock),
+        figures.bytes(result.client_rss_bytes_per_lock),
+        figures.bytes(result.redis_bytes_per_lock),
+        figures.count(result.most.lost)
+    end)
+end
+
+local REPEAT_COMMAND = [[start=${EPOCHREALTIME//[.,]/}
+  for ((i = 0; i < $0; i++)); do "$@" /bin/true || exit; done
+  echo $(((${EPOCHREALTIME//[.,]/} - start) / $0))]]
+
+function sections.run(redis, options)
+  local commands = {
+    { label = "The command alone" },
+    { label = "flock", "flock", support.temp_dir() .. "/lock" },
+  }
+  for _, kind in ipairs(KINDS) do
+    local choice = kind == "permit" and "--permits=1" or "--kind=" .. kind
+    local command = { support.paths.leasedog, "run", "--url", redis.url, choice, kind, "--" }
+    command.label, commands[#commands + 1] = "leasedog run, " .. kind, command
+  end
+  return "Running /bin/true under a lock",
+    grid(options, { "", "Start to exit" }, commands, { true }, function(command)
+      local shell = support.spawn { "bash", "-c", REPEAT_COMMAND, options.starts, unpack(command) }
+      return { each_us = tonumber(shell:succeed()) }
+    end, function(result)
+      return figures.with_spread(result, "each_us", figures.time)
+    end)
+end
+
+function sections.idle(redis, options)
+  local head = { "Mode", "Client CPU a second", "Resident memory" }
+  return "An engine that holds nothing",
+    grid(options, head, { "loop", "thread" }, { true }, function(mode)
+      return program.bench(redis.url, "idle", { mode = mode, seconds = 6 * options.seconds })
+    end, function(result)
+      return figures.time(result.client_cpu_percent / 100 * 1e6),
+        figures.bytes(result.client_peak_rss_bytes)
+    end)
+end
+
+harness.main("wide", DEFAULTS, ROW_NAMES, function(redis, options, report)
+  for _, name in ipairs(options.rows) do
+    harness.progress("measuring %s", name)
+    cleanup.scoped(function()
+      report:add_table(sections[name](redis, options))
+    end)
+    redis:call "FLUSHALL"
+  end
+end)

@@ -1,0 +1,92 @@
+local cjson = require "cjson"
+local cli = require "support.cli"
+local support = require "support"
+
+describe("leasedog bench", function()
+  local redis
+
+  before_each(function()
+    redis = support.start_redis()
+    redis:call("SET", "theirs", "precious")
+  end)
+
+  local function spawn(...)
+    return support.spawn { support.paths.leasedog, "bench", "--url", redis.url, ... }
+  end
+
+  local function assert_nothing_left()
+    assert.same({ "theirs" }, redis:call("KEYS", "*"))
+  end
+
+  local function bench(...)
+    local result = cjson.decode(spawn("--json", ...):succeed())
+    assert_nothing_left()
+    return result
+  end
+
+  local function await_traffic()
+    support.wait_until(function()
+      return redis:calls "HSET" > 1000
+    end, "the benchmark to start")
+  end
+
+  for _, mode in ipairs { "loop", "thread", "blocking" } do
+    it("counts the pairs that Redis saw, in " .. mode .. " mode", function()
+      local result = bench("pipelined", "--mode", mode, "--count", "2,000", "--in-flight", 16)
+      local warm_up_pairs = 1
+      assert.same({ 2000, 2000 + warm_up_pairs }, { result.ops, redis:calls "HDEL" })
+      assert.is_true(result.ops_per_s > 0 and result.redis_cpu_us_per_op > 0)
+      assert.is_true(0 < result.p50_us and result.p50_us <= result.p99_us)
+      assert.equal(300, bench("contended", "--mode", mode, "--count", 300).ops)
+    end)
+  end
+
+  it("shares the count among processes", function()
+    local result = bench("contended", "--processes", 4, "--in-flight", 4, "--count", 402)
+    assert.equal(402, result.ops)
+    assert.near(1, result.least_share, 0.01)
+  end)
+
+  it("runs for a time, and prints a table", function()
+    local text = spawn("sequential", "--seconds", 0.2):succeed()
+    assert.is_true(tonumber(text:match "in +([%d.]+) s") >= 0.2)
+    assert.matches("rate +%d+ a second", text)
+  end)
+
+  it("leaves nothing behind, whatever the kind", function()
+    for _, kind in ipairs { "fenced", "fair", "read", "write", "permit", "leader" } do
+      assert.equal(50, bench("pipelined", "--kind", kind, "--count", 50, "--name-bytes", 1024).ops)
+    end
+  end)
+
+  it("counts a held lock as lost if its key is gone", function()
+    local holder = spawn("hold", "--json", "--count", 2000, "--seconds", 2)
+    local keys = support.wait_until(function()
+      local found = redis:call("KEYS", "leasedog-bench:*[0-9]")
+      return #found == 2000 and found
+    end)
+    redis:call("DEL", unpack(keys, 1, 7))
+    local result = cjson.decode(holder:succeed())
+    assert.same({ 2000, 1993, 7 }, { result.ops, result.kept, result.lost })
+    assert.is_true(result.redis_bytes_per_lock > 0)
+  end)
+
+  it("measures an idle engine", function()
+    assert.is_true(bench("idle", "--seconds", 0.1).held_seconds >= 0.1)
+  end)
+
+  it("cleans up when interrupted", function()
+    local running = spawn("hold", "--count", 5000, "--seconds", 600, "--processes", 2)
+    await_traffic()
+    running:signal "INT"
+    assert.equal(130, running:wait().status)
+    assert_nothing_left()
+  end)
+
+  it("does without INFO, and reports a refusal", function()
+    redis:call("ACL", "SETUSER", "default", "-info")
+    assert.equal(cjson.null, bench("sequential", "--count", 5).redis_cpu_us_per_op)
+    redis:call("ACL", "SETUSER", "default", "-evalsha", "-eval")
+    assert.equal(77, cli.call("bench", "pipelined", "--url", redis.url).status)
+  end)
+end)

@@ -1,0 +1,86 @@
+local cli = require "support.cli"
+local support = require "support"
+
+describe("the command line", function()
+  it("gives help and the version", function()
+    assert.matches("^leasedog %d+%.%d+%.%d+\n$", cli.call("--version").stdout)
+    assert.matches("\n  run +run a command", cli.call("--help").stdout)
+    local help = cli.call("run", "--help")
+    assert.equal(0, help.status)
+    assert.matches("%-w, %-%-wait DURATION", help.stdout)
+    assert.equal(help.stdout, cli.call("help", "run").stdout)
+    assert.equal(64, cli.call().status)
+  end)
+
+  for words, message in pairs {
+    ["rnu"] = 'unknown command "rnu"; did you mean "run"?',
+    ["run --leese 1s a -- true"] = 'did you mean "--lease"?',
+    ["run -z a -- true"] = 'unknown option "-z"',
+    ["run a -w"] = "--wait needs a value",
+    ["run --quiet=yes a -- true"] = "--quiet takes no value",
+    ["run -w soon a -- true"] = '"soon"',
+    ["run -E 256 a -- true"] = "from 0 to 255",
+    ["run --lease 30 a -- true"] = '"30" is not from 100ms to 30 days',
+    ["run --lease 31d a -- true"] = "30 days",
+    ["run --min-hold 30 a -- true"] = "with a unit",
+    ["run --lease 1s --watchdog 1s a -- true"] = "not both",
+    ["run --kind shared a -- true"] = "the kinds are: exclusive",
+    ["run --kind read --permits 2 a -- true"] = "only with --kind permit",
+    ["run --url= a -- true"] = "--url: the value is empty",
+    ["run --url http://127.0.0.1 a -- true"] = "redis://",
+    ["run a"] = "COMMAND is missing",
+    ["run -- echo hello"] = "NAME is missing",
+    ["run " .. ("n"):rep(1025) .. " -- true"] = "024",
+    ["bench pipelind"] = 'did you mean "pipelined"?',
+    ["bench hold extra"] = 'unexpected argument "extra"',
+    ["bench pipelined --count 1,5"] = "not a whole number",
+    ["bench hold --mode blocking"] = "loop and thread",
+  } do
+    it("refuses " .. words:sub(1, 50), function()
+      local argv = {}
+      for word in words:gmatch "%S+" do
+        table.insert(argv, word)
+      end
+      local result = cli.call(unpack(argv))
+      assert.matches(message, result.stderr, 1, true)
+      assert.equal(64, result.status)
+    end)
+  end
+
+  it("never shows the password of a misplaced URL", function()
+    local url = "redis://:hunter2@127.0.0.1:1"
+    for _, argv in ipairs {
+      { url },
+      { "bench", "hold", url },
+      { "bench", "--ulr=" .. url, "hold" },
+      { "bench", "hold", "--count", url },
+    } do
+      local result = cli.call(unpack(argv))
+      assert.equal(64, result.status)
+      assert.not_matches("hunter2", result.stderr)
+    end
+  end)
+
+  it("says how to name a server when there is none", function()
+    local url = "redis://:hunter2@127.0.0.1:" .. support.free_port()
+    for _, argv in ipairs { { "run", "a", "--", "echo", "ran" }, { "bench", "sequential" } } do
+      local result = cli.call("--url", url, unpack(argv))
+      assert.same({ 69, "" }, { result.status, result.stdout })
+      assert.matches("--url redis://HOST:PORT or LEASEDOG_URL", result.stderr, 1, true)
+      assert.not_matches("hunter2", result.stderr)
+    end
+  end)
+
+  it("reads the server and the policy from the environment", function()
+    local redis = support.start_redis()
+    local env = { LEASEDOG_URL = redis.url }
+    local argv = { support.paths.leasedog, "run", "--prefix", "app:", "a" }
+    for _, word in ipairs { "redis-cli", "-p", redis.port, "PTTL", "app:a" } do
+      table.insert(argv, word)
+    end
+    env.LEASEDOG_POLICY = support.temp_file("policy.lua", "return { lease = '1h' }")
+    assert.is_true(tonumber(support.spawn(argv, { env = env }):succeed()) > 3000000)
+    env.LEASEDOG_POLICY = support.temp_file("broken.lua", "return {")
+    assert.equal(78, support.run(argv, { env = env }).status)
+  end)
+end)
