@@ -152,7 +152,8 @@ function sections.run(redis, options)
   for _, kind in ipairs(KINDS) do
     local choice = kind == "permit" and "--permits=1" or "--kind=" .. kind
     local command = { support.paths.leasedog, "run", "--url", redis.url, choice, kind, "--" }
-    command.label, commands[#commands + 1] = "leasedog run, " .. kind, command
+    command.label = "leasedog run, " .. kind
+    table.insert(commands, command)
   end
   return "Running /bin/true under a lock",
     grid(options, { "", "Start to exit" }, commands, { true }, function(command)

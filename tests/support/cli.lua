@@ -17,6 +17,13 @@ function cli.run(server, words, script, options)
   return cli.spawn_run(server, words, script, options):wait()
 end
 
+-- Returns a wrapper that holds its lock until its input is closed.
+function cli.hold(server, words)
+  local holder = cli.spawn_run(server, words, "echo holding; cat", { stdin = true })
+  holder:expect "holding"
+  return holder
+end
+
 function cli.call(...)
   return support.run { support.paths.leasedog, ... }
 end

@@ -63,8 +63,7 @@ describe("leasedog run, without its lock,", function()
 
   it("rides out a break that is shorter than the lease", function()
     local proxy = support.start_proxy(redis)
-    local wrapper = cli.spawn_run(proxy, { "a" }, "echo in; cat", { stdin = true })
-    wrapper:expect "in"
+    local wrapper = cli.hold(proxy, { "a" })
     proxy:cut()
     wrapper:expect("at risk.*confirmed again", "stderr")
     wrapper:close_stdin()

@@ -8,12 +8,6 @@ describe("leasedog run", function()
     redis = support.start_redis()
   end)
 
-  local function hold(words)
-    local holder = cli.spawn_run(redis, words, "echo holding; cat", { stdin = true })
-    holder:expect "holding"
-    return holder
-  end
-
   it("passes on input, the name and the token, and exits as the command does", function()
     local script = 'cat; echo "$LEASEDOG_NAME $LEASEDOG_TOKEN"; exit 7'
     local result = cli.run(redis, { "夜間 {job}" }, script, { stdin = "input " })
@@ -26,8 +20,7 @@ describe("leasedog run", function()
   it("leaves the command's options to the command, and takes any name", function()
     local plain = cli.call("run", "--url", redis.url, "a", "-n", "echo", "-n", "--help")
     assert.equal("--help", plain.stdout)
-    local dashed = cli.call("run", "--url", redis.url, "--", "-a", "--", "printenv", "LEASEDOG_NAME")
-    assert.equal("-a\n", dashed.stdout)
+    assert.equal("-a\n", cli.run(redis, { "--", "-a" }, "printenv LEASEDOG_NAME").stdout)
   end)
 
   it("exits as a shell does when the command cannot run", function()
@@ -50,7 +43,7 @@ describe("leasedog run", function()
   end)
 
   it("gives up on a taken lock as it is told to", function()
-    hold { "a" }
+    cli.hold(redis, { "a" })
     local refused = cli.run(redis, { "-n", "a" }, "echo ran")
     assert.same({ 1, "" }, { refused.status, refused.stdout })
     assert.matches('"a" %(busy%)', refused.stderr)
@@ -92,16 +85,16 @@ describe("leasedog run", function()
   end)
 
   it("labels the hold", function()
-    hold { "--label", "nightly backup", "a" }
+    cli.hold(redis, { "--label", "nightly backup", "a" })
     assert.matches("nightly backup", redis:call("HVALS", "a")[1])
   end)
 
   it("shares a lock among readers, or among a number of permits", function()
-    hold { "--kind", "read", "a" }
+    cli.hold(redis, { "--kind", "read", "a" })
     assert.equal(0, cli.run(redis, { "-n", "--kind", "read", "a" }, "true").status)
     assert.equal(1, cli.run(redis, { "-n", "--kind", "write", "a" }, "true").status)
-    hold { "--permits", "2", "b" }
-    hold { "--permits", "2", "b" }
+    cli.hold(redis, { "--permits", "2", "b" })
+    cli.hold(redis, { "--permits", "2", "b" })
     assert.equal(1, cli.run(redis, { "-n", "--permits", "2", "b" }, "true").status)
   end)
 

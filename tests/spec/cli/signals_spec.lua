@@ -54,7 +54,8 @@ describe("signals to leasedog run", function()
   end)
 
   it("lead to KILL for the command itself with --kill-after", function()
-    local wrapper = cli.spawn_run(redis, { "--kill-after", "100ms", "a" }, cli.family "trap '' TERM")
+    local script = cli.family "trap '' TERM"
+    local wrapper = cli.spawn_run(redis, { "--kill-after", "100ms", "a" }, script)
     cli.await_family(wrapper)
     wrapper:signal "TERM"
     assert.equal(128 + 9, wrapper:wait().status)

@@ -9,8 +9,7 @@ describe("the watchdog of leasedog run", function()
   end)
 
   it("keeps a 1 s lease for 10 s, and then wakes a waiter that never polls", function()
-    local holder = cli.spawn_run(redis, { "--watchdog", "1s", "a" }, "echo in; cat", { stdin = true })
-    holder:expect "in"
+    local holder = cli.hold(redis, { "--watchdog", "1s", "a" })
     support.throughout(10000, function()
       support.sleep(200)
       return cli.run(redis, { "-n", "a" }, "true").status == 1
@@ -20,8 +19,7 @@ describe("the watchdog of leasedog run", function()
 
     -- With this lease and retry interval, only the release message can wake it in time.
     local patient = support.temp_file("p.lua", "return { lease = '1h', retry_interval = '1h' }")
-    holder = cli.spawn_run(redis, { "--policy", patient, "a" }, "echo in; cat", { stdin = true })
-    holder:expect "in"
+    holder = cli.hold(redis, { "--policy", patient, "a" })
     local rival = cli.spawn_run(redis, { "--policy", patient, "a" }, "echo next")
     cli.await_waiter(redis, "a")
     holder:close_stdin()
@@ -30,7 +28,7 @@ describe("the watchdog of leasedog run", function()
 
   it("follows an edit of the policy file", function()
     local policy = support.temp_file("policy.lua", "return { lease = '1h' }")
-    cli.spawn_run(redis, { "--policy", policy, "a" }, "echo in; cat", { stdin = true }):expect "in"
+    cli.hold(redis, { "--policy", policy, "a" })
     local read_commands, renewals = redis:monitor(), 0
     local function count_renewals()
       for _, command in ipairs(read_commands()) do
