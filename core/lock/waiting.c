@@ -40,14 +40,20 @@ static void on_failure(locks *all, hold *held) {
   }
 }
 
-static int64_t pause_after_refusal_us(locks *all, hold *held, int64_t holder_left_ms) {
+static int64_t pause_after_refusal_us(locks *all, const lock_request *request,
+                                      int64_t holder_left_ms) {
+  hold *held = request->hold;
   advice given;
   consult(all, held, POLICY_BIT(POLICY_RETRY_INTERVAL), &given);
   int64_t pause_us = advised_us(&given, POLICY_RETRY_INTERVAL);
   if (kind_of(held)->heartbeat_us > 0) pause_us = min_i64(pause_us, kind_of(held)->heartbeat_us);
   pause_us -= random_below(all, pause_us / RETRY_JITTER_DIVISOR + 1);
-  /* Redis expires a key once its time has passed, not when it is reached. */
-  if (holder_left_ms >= 0) pause_us = min_i64(pause_us, after_ms(US_PER_MS, holder_left_ms));
+  /* Redis expires a key once its time has passed, not when it is reached. Counting from the send
+   * has the next attempt arrive just then, however slow this reply was. */
+  if (holder_left_ms >= 0) {
+    int64_t expiry_us = after_ms(request->base.sent_us + US_PER_MS, holder_left_ms);
+    pause_us = min_i64(pause_us, expiry_us - all->now_us);
+  }
   return max_i64(pause_us, US_PER_MS);
 }
 
@@ -66,7 +72,7 @@ static void on_busy(locks *all, const lock_request *request, const store_result 
   if (held->terms != NULL && channels_spoke_since(held->terms->channel, request)) {
     waiting_ask(all, held); /* the release may have come just after the refusal */
   } else {
-    sleep_until(all, held, all->now_us + pause_after_refusal_us(all, held, result->number));
+    sleep_until(all, held, all->now_us + pause_after_refusal_us(all, request, result->number));
   }
 }
 
@@ -124,6 +130,15 @@ static void queue_or_ask(locks *all, hold *held) {
   }
 }
 
+/* What it was re-entering has been lost. It may have been the one that asked for the queue. */
+static void wait_as_stranger(locks *all, hold *held) {
+  lock_name *name = held->name;
+  names_set_role(held, ROLE_NONE);
+  start_afresh(all, held);
+  waiting_admit(all, name);
+  queue_or_ask(all, held);
+}
+
 static void on_current_result(locks *all, const lock_request *request, const store_result *result) {
   hold *held = request->hold;
   switch (result->code) {
@@ -131,10 +146,8 @@ static void on_current_result(locks *all, const lock_request *request, const sto
     on_busy(all, request, result);
     break;
   case STORE_GONE:
-  case STORE_TAKEN: /* what it was re-entering has been lost */
-    names_set_role(held, ROLE_NONE);
-    start_afresh(all, held);
-    queue_or_ask(all, held);
+  case STORE_TAKEN:
+    wait_as_stranger(all, held);
     break;
   case STORE_CONFLICT:
     waiting_refuse(all, held, LEASEDOG_CONFLICT, result->text);
