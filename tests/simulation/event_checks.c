@@ -5,10 +5,11 @@ static bool was_troubled_since(const sim_request *request, int64_t since_us) {
   return process_calm_us(request->process) >= since_us;
 }
 
-/* A failure is retried after a backoff, and is blamed until then. */
+/* A failure is blamed until the name is next asked about. */
 static bool may_blame_redis(const sim_request *request) {
-  return was_troubled_since(request,
-                            request->started_us - request->process->longest_backoff_us - SETTLE_US);
+  const sim_process *process = request->process;
+  int64_t pause_us = max_i64(process->longest_backoff_us, process->longest_retry_us);
+  return was_troubled_since(request, request->started_us - pause_us - SETTLE_US);
 }
 
 static bool holds_as_other_kind(const sim_request *request) {

@@ -148,7 +148,7 @@ static void hold_up(sim_call *call, int64_t until_us) {
 
 static void lose(sim_call *call, const char *what) {
   TRACE("net", "call %u: the %s is lost", call->number, what);
-  hold_up(call, max_i64(call->overdue_us, true_now_us));
+  hold_up(call, max_i64(call->all_overdue_us, true_now_us));
 }
 
 /* ---- A call's way there and back ---- */
@@ -194,14 +194,15 @@ static int64_t one_way_us(void) {
 
 static void send_call(sim_process *process, store_request **requests, size_t count) {
   sim_connection *connection = process->link->current;
-  int64_t patience_us = NEVER_US;
-  for (size_t i = 0; i < count; i++) {
-    requests[i]->sent_us = process_clock_us(process);
-    patience_us = min_i64(patience_us, requests[i]->patience_us);
-  }
   sim_call *call = server_prepare_call(requests, count);
   call->connection = connection;
-  call->overdue_us = process_true_us(process, process_clock_us(process) + patience_us);
+  call->overdue_us = NEVER_US;
+  for (size_t i = 0; i < count; i++) {
+    requests[i]->sent_us = process_clock_us(process);
+    int64_t overdue_us = process_true_us(process, requests[i]->sent_us + requests[i]->patience_us);
+    call->overdue_us = min_i64(call->overdue_us, overdue_us);
+    call->all_overdue_us = max_i64(call->all_overdue_us, overdue_us);
+  }
   call->loses_request = fault_strikes(FAULT_LOST_REQUEST);
   call->loses_reply = fault_strikes(FAULT_LOST_REPLY);
   list_append(&process->link->calls, &call->link);

@@ -35,7 +35,8 @@ struct sim_call {
   unsigned number;
   const redis_script *script;
   const char *command;
-  int64_t overdue_us, reply_us;
+  int64_t overdue_us, all_overdue_us; /* when its first and its last row run out of patience */
+  int64_t reply_us;
   int64_t answered_us; /* when Redis's own answer came; 0 if it has not */
   bool loses_request, loses_reply;
   store_result *results;
