@@ -3,6 +3,8 @@
 
 PROGRAM_SOURCES := $(wildcard core/cli/*.c core/cli/*/*.c)
 
+all: $(BUILD)/leasedog
+
 $(BUILD)/leasedog: $(call objects,$(PROGRAM_SOURCES)) $(LIBRARY_OBJECTS)
 	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) -Wl,--as-needed $(LIBRARY_LIBS) $(PROGRAM_LIBS) -o $@
 

@@ -98,4 +98,4 @@ typedef struct bench_result {
  * it short, or 0. */
 leasedog_outcome run_crew(const bench_settings *settings, bench_result *result, int *interruption);
 
-void print_bench_report(const bench_settings *settings, const bench_result *result);
+void print_bench_report(const bench_settings *bench, const bench_result *result);
