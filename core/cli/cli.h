@@ -5,6 +5,12 @@
 
 /* Each command gets its own name in argv[0], and returns the exit status. */
 int run_command(int argc, char **argv);
+int console_command(int argc, char **argv);
+int list_command(int argc, char **argv);
+int status_command(int argc, char **argv);
+int unlock_command(int argc, char **argv);
+int top_command(int argc, char **argv);
+int doctor_command(int argc, char **argv);
 int policy_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 

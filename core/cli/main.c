@@ -17,6 +17,12 @@ typedef struct command {
 
 static const command commands[] = {
     {"run", run_command, "run a command while holding a lock"},
+    {"console", console_command, "take and inspect locks, tune the policy, run Lua"},
+    {"list", list_command, "list the locks on a server"},
+    {"status", status_command, "show who holds a lock and who waits"},
+    {"unlock", unlock_command, "take a lock from its holder, by force"},
+    {"top", top_command, "a live screen of locks"},
+    {"doctor", doctor_command, "check that a server is safe for locks"},
     {"policy", policy_command, "check a policy, or simulate a lock under it"},
     {"bench", bench_command, "measure locking on a server"},
 };

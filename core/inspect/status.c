@@ -48,7 +48,11 @@ static leasedog_outcome post(leasedog_engine *engine, bytes_view name, const ins
   if (self == NULL) return fail_out_of_memory();
   *self = *wanted;
   self->found = reading_create(engine->prefix, name);
-  outcome = self->found ? query_post(engine, &self->reads.asking, &type) : fail_out_of_memory();
+  if (self->found == NULL) {
+    free(self);
+    return fail_out_of_memory();
+  }
+  outcome = query_post(engine, &self->reads.asking, &type);
   if (outcome != LEASEDOG_OK) free_inspection(self);
   return outcome;
 }
@@ -109,7 +113,8 @@ static void force(reader *reads, reading *found) {
   bool is_cooling = reading_has_state(found, "cooldown");
   if (is_cooling && self->token == 0 && !self->has_missed) {
     remove_holder(self, "ld:cooldown", 0);
-  } else if (is_cooling || reading_has_state(found, "free")) {
+  } else if (is_cooling || reading_has_state(found, "free") ||
+             (is_held && found->stored_count == 0)) {
     query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
   } else if (!is_held) {
     query_finish(asking, LEASEDOG_CONFLICT,
@@ -119,8 +124,6 @@ static void force(reader *reads, reading *found) {
   } else if (self->token != 0 && !narrow_to_token(found, self->token)) {
     query_finish(asking, LEASEDOG_BUSY, "no holder of \"%s\" has the token %" PRIu64, name,
                  self->token);
-  } else if (found->stored_count == 0) {
-    query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
   } else {
     for (size_t i = 0; i < found->stored_count; i++) {
       remove_holder(self, found->holders[i].id, found->holders[i].token);

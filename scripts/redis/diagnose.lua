@@ -1,8 +1,8 @@
 -- What only a script can find out for the doctor. Its one row has the token counter as its key.
 --
 -- Arguments: a channel, on which it sends a wake-up.
--- Answer: the server's time in microseconds, or 0 if that is denied; the token counter; and two lines
--- of commands that the ACL denies: those that locks need, and those that they can do without.
+-- Answer: the server's time in microseconds, or 0 if that is denied; the token counter; and two
+-- lines of commands that the ACL denies: those that locks need, and those that they can do without.
 
 local batch = require("lib.batch")
 local clock = require("lib.clock")

@@ -20,7 +20,10 @@ end
 
 ---A Java thread has the same field in every hold, so only the counter tells its holds apart.
 local function is_later_java_grant(keys, holder, token)
-  return holder and holder.client == "redisson" and token ~= "0" and keys.counter
+  return holder
+    and holder.client == "redisson"
+    and token ~= "0"
+    and keys.counter
     and redis.pcall("GET", keys.counter) ~= token
 end
 

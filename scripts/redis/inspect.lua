@@ -1,8 +1,8 @@
 -- Describes keys without changing them. core/inspect/reading.c is the other side.
 --
 -- Arguments: a cursor into the holders; a Redis type, to skip all but locks of that type, or "".
--- Answer: lease left, next cursor, and NUL-ended strings: state, kind, waiting, count, then for each
--- holder client, id, host, label, pid, token, age, lease left. BUSY means "ask again".
+-- Answer: lease left, next cursor, and NUL-ended strings: state, kind, waiting, count, then for
+-- each holder client, id, host, label, pid, token, age, lease left. BUSY means "ask again".
 
 local batch = require("lib.batch")
 local clock = require("lib.clock")
@@ -178,7 +178,7 @@ local function count_waiters(found, keys)
   found.waiting = found.waiting or listeners(prefix .. holders.tagged(keys.lock))
 end
 
----A default token is the time of the grant, give or take the millisecond that a counter may run ahead.
+---A default token is the time of the grant, or a little ahead of it.
 local function age_ms(holder, kind)
   local token = holder.client == "leasedog" and kind ~= "fenced" and tonumber(holder.token or "")
   local is_time = token and token > 1e15 and token < now_us + 1e6

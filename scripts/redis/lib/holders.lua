@@ -3,7 +3,9 @@
 
 local holders = {}
 
-local JAVA_OWNER = "^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-" .. ("%x"):rep(12) .. ":%-?%d+$"
+local JAVA_OWNER = "^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-"
+  .. ("%x"):rep(12)
+  .. ":%-?%d+$"
 local OUR_OWNER = "^ld:(" .. ("%x"):rep(16) .. "):(%x+):(%d+):(%Z*)$"
 local PERMIT_ID_BYTES = 16
 
@@ -23,7 +25,14 @@ local PERMIT_ID_BYTES = 16
 function holders.of_owner(owner)
   local engine, serial, pid, host = owner:match(OUR_OWNER)
   if engine then
-    return { client = "leasedog", id = owner, engine = engine, serial = serial, pid = pid, host = host }
+    return {
+      client = "leasedog",
+      id = owner,
+      engine = engine,
+      serial = serial,
+      pid = pid,
+      host = host,
+    }
   end
   return owner:find(JAVA_OWNER) and { client = "redisson", id = owner } or nil
 end
@@ -47,7 +56,8 @@ function holders.of_permit(id)
   local hex = ("%02x"):rep(PERMIT_ID_BYTES):format(id:byte(1, -1))
   -- Java's ids are random throughout; the second half of ours is a small serial number.
   local engine, serial = hex:match("^(" .. ("%x"):rep(16) .. ")000000+(%x+)$")
-  return { client = engine and "leasedog" or "redisson", id = hex, engine = engine, serial = serial }
+  local client = engine and "leasedog" or "redisson"
+  return { client = client, id = hex, engine = engine, serial = serial }
 end
 
 ---Redisson's tagged form of a key, from which it derives channels and helper keys.

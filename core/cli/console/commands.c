@@ -1,0 +1,113 @@
+/* The command lines of the commands that are written in Lua. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/console/host.h"
+#include "cli/options.h"
+
+static const char *flag(bool is_set) { return is_set ? "true" : NULL; }
+
+/* `first` and `second` are the command's own settings, if it has any. */
+static int run(const char *name, const command_line *line, lua_setting first, lua_setting second) {
+  return run_lua_command((lua_setting[]){{"command", name},
+                                         {"operand", line->operands[0]},
+                                         {"url", line->shared.url},
+                                         {"policy", line->shared.policy},
+                                         {"prefix", line->shared.prefix},
+                                         {"json", flag(line->shared.json)},
+                                         first,
+                                         second,
+                                         {0}});
+}
+
+static int run_plain(const char *name, const command_syntax *syntax, int argc, char **argv) {
+  command_line line = parse_command_line(syntax, argc, argv);
+  return run(name, &line, (lua_setting){0}, (lua_setting){0});
+}
+
+int console_command(int argc, char **argv) {
+  bool is_scratch = false;
+  bool stops = false;
+  const command_syntax syntax = {
+      .usage = "console [--scratch] [-e]",
+      .description = "Takes and inspects locks, tunes the policy and runs Lua, interactively.\n"
+                     "Type `help` there. Leaving releases what is held.",
+      .notes = "With piped input it runs each line, and exits with the status of the first that "
+               "failed.",
+      .options = (command_option[]){{"scratch", 0, NULL, parse_flag, &is_scratch,
+                                     "use a private Redis that goes away with the console"},
+                                    {"stop-on-failure", 'e', NULL, parse_flag, &stops,
+                                     "with piped input, stop at the first line that fails"},
+                                    {0}}};
+  command_line line = parse_command_line(&syntax, argc, argv);
+  if (is_scratch && line.shared.url) usage_error(&syntax, "give --scratch or --url, not both");
+  return run("console", &line, (lua_setting){"scratch", flag(is_scratch)},
+             (lua_setting){"stops_on_failure", flag(stops)});
+}
+
+int list_command(int argc, char **argv) {
+  bool is_bare = false;
+  const command_syntax syntax = {
+      .usage = "list [-0] [GLOB]",
+      .description = "Lists the locks of leasedog and of Redisson whose names match GLOB, such as\n"
+                     "'job:*'. It uses SCAN, and prints as it goes.",
+      .options = (command_option[]){{"null", '0', NULL, parse_flag, &is_bare,
+                                     "only the names, each ended by a NUL, for xargs -0"},
+                                    {0}},
+      .optional_operand_count = 1,
+      .prints_data = true};
+  command_line line = parse_command_line(&syntax, argc, argv);
+  if (is_bare && line.shared.json) usage_error(&syntax, "give --null or --json, but not both");
+  return run("list", &line, (lua_setting){"null", flag(is_bare)}, (lua_setting){0});
+}
+
+int status_command(int argc, char **argv) {
+  static const command_syntax syntax = {
+      .usage = "status NAME",
+      .description = "Shows who holds NAME, its token and lease, and whether anyone waits.",
+      .notes = "The exit status is 0 whether or not it is held.",
+      .required_operands = {"NAME"},
+      .prints_data = true};
+  return run_plain("status", &syntax, argc, argv);
+}
+
+int top_command(int argc, char **argv) {
+  static const command_syntax syntax = {
+      .usage = "top [GLOB]",
+      .description = "A live screen of the locks that match GLOB, and the most contended names.",
+      .notes = "Keys: s changes the order, q leaves. Into a pipe it prints one screen.",
+      .optional_operand_count = 1,
+      .prints_data = true};
+  return run_plain("top", &syntax, argc, argv);
+}
+
+int doctor_command(int argc, char **argv) {
+  static const command_syntax syntax = {
+      .usage = "doctor",
+      .description =
+          "Checks whether the server is a safe place for locks, and says what to change.",
+      .notes = "The exit status is 1 if there is a problem; warnings alone give 0.",
+      .prints_data = true};
+  return run_plain("doctor", &syntax, argc, argv);
+}
+
+int unlock_command(int argc, char **argv) {
+  bool is_forced = false;
+  int64_t token = 0;
+  const command_syntax syntax = {
+      .usage = "unlock --force [--token N] NAME",
+      .description = "Takes NAME from whoever holds it, tells them, and wakes those who wait.",
+      .notes = "Exit status: 0 released, 1 not held or held under another token, 65 not a lock.",
+      .options = (command_option[]){{"force", 'f', NULL, parse_flag, &is_forced,
+                                     "required: the holder may still be at work"},
+                                    {"token", 0, "N", parse_count, &token,
+                                     "only from the holder of this token, as `status` shows it"},
+                                    {0}},
+      .required_operands = {"NAME"},
+      .prints_data = true};
+  command_line line = parse_command_line(&syntax, argc, argv);
+  if (!is_forced) usage_error(&syntax, "this takes the lock from its holder; add --force to do so");
+  char digits[sizeof "-9223372036854775808"];
+  snprintf(digits, sizeof digits, "%" PRId64, token);
+  return run("force", &line, (lua_setting){"token", token ? digits : NULL}, (lua_setting){0});
+}

@@ -1,0 +1,227 @@
+-- The console's commands: one table for running, help and completion.
+local locking = require "leasedog.console.locking"
+local operator = require "leasedog.console.operator"
+local top = require "leasedog.console.top"
+local tuning = require "leasedog.console.tuning"
+
+---Takes the session, operands and options; gives true, or nil with an outcome and a sentence.
+---@alias leasedog.console.Run
+---| fun(session: leasedog.console.Session, names: string[], options: table): true?, any, any
+
+---@class leasedog.console.Command
+---@field name string
+---@field operands string as help shows them: [ ] marks what is optional, and ... what repeats
+---@field summary string
+---@field run? leasedog.console.Run
+---@field options? table<string, string|true> each option's value, or true for a flag
+---@field completes? "lock"|"held"|"watched"|"command"|"policy"|"field"
+---@field examples? string[]
+---@field notes? string
+---@field is_raw? boolean the rest of the line is its one operand
+---@field needs_scratch? boolean
+
+local JSON = { json = true }
+local TRY_OPTIONS =
+  { lease = "DURATION", kind = "KIND", permits = "N", label = "TEXT", owner = "TEXT" }
+local ACQUIRE_OPTIONS = { wait = "DURATION" }
+for option, value in pairs(TRY_OPTIONS) do
+  ACQUIRE_OPTIONS[option] = value
+end
+
+---@type leasedog.console.Command[]
+return {
+  {
+    name = "acquire",
+    operands = "NAME...",
+    summary = "wait for a lock, and keep it until you release it",
+    run = locking.acquire,
+    options = ACQUIRE_OPTIONS,
+    completes = "lock",
+    notes = "Several names are taken all or none. With --lease the lock is never renewed. KIND is "
+      .. "exclusive, fenced, fair, read, write, permit or leader. A bare number is seconds.",
+    examples = {
+      "acquire report",
+      'acquire report --wait 5s --label "by hand"',
+      "acquire gpu --kind permit --permits 4",
+      "acquire account:1 account:2",
+    },
+  },
+  {
+    name = "try",
+    operands = "NAME...",
+    summary = "take a lock only if it is free",
+    run = locking.try,
+    options = TRY_OPTIONS,
+    completes = "lock",
+    examples = { "try report", "try report --lease 10s" },
+  },
+  {
+    name = "release",
+    operands = "NAME",
+    summary = "release a lock that this console holds",
+    run = locking.release,
+    options = { cooldown = "DURATION" },
+    completes = "held",
+    examples = { "release report", "release report --cooldown 1m" },
+  },
+  { name = "held", operands = "", summary = "show what this console holds", run = locking.held },
+  {
+    name = "list",
+    operands = "[GLOB]",
+    summary = "list the locks on the server, Redisson's too",
+    run = operator.list,
+    options = JSON,
+    completes = "lock",
+    examples = { "list", "list player:*" },
+  },
+  {
+    name = "status",
+    operands = "NAME",
+    summary = "show who holds a lock and who waits",
+    run = operator.status,
+    options = JSON,
+    completes = "lock",
+    examples = { "status report", 'status "a name\\nwith any bytes\\x00"' },
+  },
+  {
+    name = "watch",
+    operands = "[NAME...]",
+    summary = "report changes of holder above the prompt",
+    run = locking.watch,
+    completes = "lock",
+    notes = "It looks ten times a second. Alone, it shows what is being watched.",
+    examples = { "watch report" },
+  },
+  {
+    name = "unwatch",
+    operands = "[NAME]",
+    summary = "stop watching one name, or all",
+    run = locking.unwatch,
+    completes = "watched",
+  },
+  {
+    name = "force",
+    operands = "NAME",
+    summary = "take a lock away from whoever holds it",
+    run = operator.force,
+    options = { token = "N", json = true },
+    completes = "lock",
+    notes = "With --token, only from the holder that `status` showed, and never from a later one.",
+    examples = { "force report --token 1798888800123456", "force report" },
+  },
+  {
+    name = "top",
+    operands = "[GLOB]",
+    summary = "a live screen of locks; q leaves it",
+    run = top,
+    options = JSON,
+    completes = "lock",
+    examples = { "top", "top job:*" },
+  },
+  {
+    name = "policy show",
+    operands = "",
+    summary = "show the lease, renewal and retry settings",
+    run = tuning.policy_show,
+    options = JSON,
+  },
+  {
+    name = "policy set",
+    operands = "FIELD VALUE",
+    summary = "change one setting, for held locks too",
+    run = tuning.policy_set,
+    completes = "field",
+    is_raw = true,
+    notes = "VALUE is a duration or a Lua expression. It lasts until the next load.",
+    examples = {
+      "policy set lease 10s",
+      "policy set renew_ratio 1/2",
+      "policy set backoff function(lock) return 100 * lock.attempt + 50 end",
+    },
+  },
+  {
+    name = "policy load",
+    operands = "FILE",
+    summary = "switch to a policy file, or a shipped policy",
+    run = tuning.policy_load,
+    completes = "policy",
+    examples = { "policy load game", "policy load ./mine.lua" },
+  },
+  {
+    name = "policy reload",
+    operands = "",
+    summary = "read the policy again",
+    run = tuning.policy_reload,
+  },
+  {
+    name = "stats",
+    operands = "",
+    summary = "show this console's metrics",
+    run = tuning.stats,
+    options = { json = true, prometheus = true },
+    examples = { "stats", "stats --prometheus" },
+  },
+  {
+    name = "doctor",
+    operands = "",
+    summary = "check that the server is safe for locks",
+    run = operator.doctor,
+    options = JSON,
+  },
+  {
+    name = "sleep",
+    operands = "DURATION",
+    summary = "let time pass, in a script",
+    run = locking.sleep,
+    examples = { "sleep 1.5s" },
+  },
+  {
+    name = "pause",
+    operands = "[DURATION]",
+    summary = "freeze the scratch Redis",
+    run = tuning.pause,
+    needs_scratch = true,
+    notes = "A held lock goes at_risk; then it is recovered, or lost if its lease runs out first.",
+    examples = { "pause 3s", "pause 10s" },
+  },
+  {
+    name = "cut",
+    operands = "[DURATION]",
+    summary = "drop and refuse its connections",
+    run = tuning.cut,
+    needs_scratch = true,
+    examples = { "cut 1s" },
+  },
+  {
+    name = "resume",
+    operands = "",
+    summary = "end a pause or a cut",
+    run = tuning.resume,
+    needs_scratch = true,
+  },
+  {
+    name = "restart",
+    operands = "",
+    summary = "crash it and start it again, empty",
+    run = tuning.restart,
+    needs_scratch = true,
+  },
+  {
+    name = "help",
+    operands = "[COMMAND...]",
+    summary = "this list, a command's examples, or `help lua`",
+    run = function(session, operands)
+      return require("leasedog.console.help")(session, table.concat(operands, " "):lower())
+    end,
+    completes = "command",
+  },
+  {
+    name = "quit",
+    operands = "",
+    summary = "release what is held and leave (or Ctrl-D)",
+    run = function(session)
+      session.is_over = true
+      return true
+    end,
+  },
+}

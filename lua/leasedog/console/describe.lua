@@ -1,0 +1,118 @@
+-- A lock's status in words: as one line, as a table's row, or in full.
+local host = require "leasedog.console.host"
+local screen = require "leasedog.console.screen"
+local text = require "leasedog.console.text"
+
+local describe = {}
+
+describe.HEADINGS = { "NAME", "KIND", "LEASE", "AGE", "WAITING", "TOKEN", "HOLDER" }
+
+local STATE_STYLES =
+  { free = "green", held = "yellow", cooldown = "cyan", foreign = "red", data = "red" }
+local STATE_NOTES = {
+  cooldown = "released, but kept from others for a while",
+  foreign = "not a lock of leasedog's or Redisson's; it blocks the name until it expires",
+  data = "a key without a TTL, and not a lock; acquiring it gives conflict",
+}
+
+---@param holder leasedog.Holder
+---@return string
+function describe.holder(holder)
+  local who = holder.pid and ("%s pid %d"):format(host.printable(holder.host or "?"), holder.pid)
+    or ("%s %s"):format(holder.client == "redisson" and "Redisson" or "leasedog", holder.id)
+  return holder.label and who .. " " .. text.quoted(holder.label) or who
+end
+
+---@param status leasedog.Status
+---@return string
+function describe.holders(status)
+  local first, others = status.holders[1], #status.holders - 1
+  if not first then
+    return status.state == "held" and "(its holders have expired)" or "-"
+  end
+  return describe.holder(first) .. (others > 0 and (" and %d more"):format(others) or "")
+end
+
+---@param status leasedog.Status
+---@return number? left_ms a semaphore has no lease but those of its permits
+function describe.lease_left_ms(status)
+  local first = status.holders[1]
+  return status.kind == "permit" and first and first.lease_left_ms or status.lease_left_ms
+end
+
+---@param status leasedog.Status
+---@return string[] cells under HEADINGS
+function describe.row(status)
+  local first = status.holders[1] or {}
+  return {
+    text.name(status.name),
+    status.kind or status.state,
+    text.duration(describe.lease_left_ms(status)),
+    text.duration(first.age_ms),
+    tostring(status.waiting or "?"),
+    first.token or "-",
+    describe.holders(status),
+  }
+end
+
+---@param status leasedog.Status
+---@return string line that changes only when the holders do
+function describe.line(status)
+  local first = status.holders[1]
+  if not first then
+    return status.state
+  end
+  return "held by " .. describe.holders(status) .. (first.token and ", token " .. first.token or "")
+end
+
+---@param field string
+---@param value? string
+local function say_field(field, value)
+  if value then
+    screen.say("  %s %s", screen.paint("dim", text.pad(field, 10)), value)
+  end
+end
+
+---@param status leasedog.Status
+---@return string?
+local function waiters(status)
+  local count = status.waiting
+  if not count then
+    return "unknown, because Redis refuses PUBSUB"
+  elseif count == 0 then
+    return status.state == "held" and "nobody" or nil
+  end
+  return status.kind == "fair" and count .. " in the queue"
+    or text.count(count, "process", "processes")
+end
+
+---@param status leasedog.Status
+function describe.say_in_full(status)
+  local is_latch = status.kind == "latch"
+  local note = is_latch and "a count-down latch" or STATE_NOTES[status.state]
+  local state = screen.paint(STATE_STYLES[status.state], status.state)
+  screen.say(
+    "%s: %s%s",
+    screen.paint("bold", text.name(status.name)),
+    state,
+    note and " (" .. note .. ")" or ""
+  )
+  say_field("kind", status.kind)
+  say_field("count", is_latch and tostring(status.count) or nil)
+  say_field("free", status.kind == "permit" and text.count(status.count, "permit") or nil)
+  for _, holder in ipairs(status.holders) do
+    say_field("holder", describe.holder(holder))
+    say_field("token", holder.token)
+    say_field("held for", holder.age_ms and text.duration(holder.age_ms))
+    say_field(
+      "lease left",
+      holder.lease_left_ms and text.duration(holder.lease_left_ms) or "no limit"
+    )
+  end
+  if not status.holders[1] and status.lease_left_ms then
+    say_field("ends in", text.duration(status.lease_left_ms))
+  end
+  say_field("waiting", waiters(status))
+end
+
+return describe

@@ -1,0 +1,26 @@
+---@meta leasedog.console.host
+-- What core/cli/console gives to the console. This file only describes it.
+
+---@class leasedog.console.Host
+---@field size fun(): integer, integer the terminal's columns and rows
+---@field is_terminal fun(descriptor: integer): boolean
+---@field read_single_keys fun(is_on: boolean)
+---@field read_input fun(): string? what standard input has; nil at its end
+---@field printable fun(bytes: string): string with control bytes and broken UTF-8 as \xNN
+---@field fit fun(printable: string, columns: number): string, integer what fits, and its width
+---@field json_string fun(bytes: string): string, boolean the string, and whether it is exact
+---@field catch_signals fun()
+---@field wait fun(events_fd?: integer, wants_input: boolean, timeout_ms?: number): string
+---@field interruptible fun(body: function, ...): boolean, ... as pcall, and Ctrl-C raises
+---@field is_interrupted fun(): boolean
+---@field clear_interrupt fun(): boolean false if the signal was one to end the program
+---@field open_editor fun(history_path?: string)
+---@field read_line fun(prompt: string, fd: integer, collect: function, on_tab: function): string?
+---@field remember fun(line: string, history_path?: string)
+---@field start_scratch fun(): string?, string? its URL, or nil and why not; also restarts it
+---@field pause_scratch fun(duration_ms?: number)
+---@field cut_scratch fun(duration_ms?: number)
+---@field heal_scratch fun()
+local host = {}
+
+return host

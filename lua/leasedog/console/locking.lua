@@ -1,0 +1,254 @@
+-- The console's commands that take, hold and watch locks.
+local describe = require "leasedog.console.describe"
+local leasedog = require "leasedog"
+local screen = require "leasedog.console.screen"
+local text = require "leasedog.console.text"
+
+local locking = {}
+
+local ANSWER_WAIT_MS, QUIET_WAIT_MS, WATCH_PERIOD_MS = 3000, 300, 100
+
+---As on the command line, a bare number is seconds.
+---@param duration string
+---@return number? duration_ms
+---@return string? outcome
+---@return string? detail
+function locking.read_duration(duration)
+  return leasedog.parse_duration(duration, 1000)
+end
+
+---@param options table
+---@return leasedog.AcquireOptions? terms
+---@return string? outcome
+---@return string? detail
+local function read_terms(options)
+  local terms = { kind = options.kind, label = options.label, owner = options.owner }
+  for _, field in ipairs { "wait", "lease" } do
+    if options[field] then
+      local duration_ms, outcome, detail = locking.read_duration(options[field])
+      if not duration_ms then
+        return nil, outcome, ("--%s: %s"):format(field, detail)
+      end
+      terms[field] = duration_ms
+    end
+  end
+  terms.permits = options.permits and (tonumber(options.permits) or 0)
+  return terms
+end
+
+---@param names string[]
+---@return string
+local function show_names(names)
+  local shown = {}
+  for index, name in ipairs(names) do
+    shown[index] = text.name(name)
+  end
+  return table.concat(shown, " ")
+end
+
+---@param lock leasedog.Lock
+---@return string
+function locking.names_of(lock)
+  return show_names(lock:names())
+end
+
+---Says who is in the way, if the wait turns out to be long enough to wonder.
+---@param session leasedog.console.Session
+---@param name string
+---@return fun() finish
+local function announce_long_wait(session, name)
+  local is_over = false
+  session.engine:spawn(function()
+    session.engine:sleep(QUIET_WAIT_MS)
+    local status = not is_over and session.engine:inspect(name)
+    if not is_over then
+      local state = status and describe.line(status) or "Redis does not answer"
+      screen.say("%s", screen.paint("dim", ("waiting: %s (Ctrl-C cancels)"):format(state)))
+      io.stdout:flush()
+    end
+  end)
+  return function()
+    is_over = true
+  end
+end
+
+---@param engine leasedog.Engine
+---@param name string
+---@return string?
+local function who_has(engine, name)
+  local status = engine:inspect(name)
+  if status and status.state ~= "free" then
+    return text.name(name) .. " is " .. describe.line(status)
+  end
+end
+
+---@type leasedog.console.Run
+function locking.acquire(session, names, options)
+  local terms, outcome, detail = read_terms(options)
+  if not terms then
+    return nil, outcome, detail
+  end
+  local engine = session.engine
+  local finish = not session.is_piped and terms.wait ~= 0 and announce_long_wait(session, names[1])
+  local has_returned, lock
+  has_returned, lock, outcome, detail =
+    pcall(engine.acquire, engine, names[2] and names or names[1], terms)
+  if finish then
+    finish()
+  end
+  if not has_returned then
+    error(lock, 0)
+  elseif not lock then
+    local is_taken = (outcome == "busy" or outcome == "timeout") and not names[2]
+    return nil, outcome, is_taken and who_has(engine, names[1]) or detail
+  end
+  screen.say(
+    "%s %s, token %s, %s lease, %s",
+    screen.paint("green", "acquired"),
+    show_names(names),
+    lock:token() or "-",
+    text.duration(tonumber(terms.lease) or lock:lease_ms()),
+    terms.lease and "not renewed" or "renewed until you release it"
+  )
+  return true
+end
+
+---@type leasedog.console.Run
+function locking.try(session, names, options)
+  options.wait = "0"
+  return locking.acquire(session, names, options)
+end
+
+---@param engine leasedog.Engine
+---@param name string
+---@return leasedog.Lock? latest
+local function find_held(engine, name)
+  local found
+  for _, lock in ipairs(engine:held()) do
+    for _, member in ipairs(lock:names()) do
+      found = member == name and lock or found
+    end
+  end
+  return found
+end
+
+---@param lock leasedog.Lock
+---@param cooldown_ms? number
+---@return true? released
+---@return string? outcome
+---@return string? detail
+function locking.give_back(lock, cooldown_ms)
+  local released, outcome, detail = lock:release { wait = ANSWER_WAIT_MS, cooldown = cooldown_ms }
+  if released then
+    local cooling = cooldown_ms and ", taken for another " .. text.duration(cooldown_ms) or ""
+    screen.say("%s %s%s", screen.paint("green", "released"), locking.names_of(lock), cooling)
+  end
+  return released, outcome, detail
+end
+
+---@type leasedog.console.Run
+function locking.release(session, names, options)
+  local lock, cooldown_ms, outcome, detail = find_held(session.engine, names[1]), nil, nil, nil
+  if options.cooldown then
+    cooldown_ms, outcome, detail = locking.read_duration(options.cooldown)
+  end
+  if outcome then
+    return nil, outcome, "--cooldown: " .. detail
+  elseif not lock then
+    return nil,
+      "not_held",
+      ("this console does not hold %s; `force` takes it from others"):format(text.name(names[1]))
+  end
+  return locking.give_back(lock, cooldown_ms)
+end
+
+---@type leasedog.console.Run
+function locking.held(session)
+  local rows = { { "NAME", "KIND", "STATE", "LEASE", "TOKEN" } }
+  for _, lock in ipairs(session.engine:held()) do
+    local left = text.duration(lock:lease_left_ms())
+    rows[#rows + 1] =
+      { locking.names_of(lock), lock:kind(), lock:state(), left, lock:token() or "-" }
+  end
+  local widths = text.column_widths(rows)
+  for index, row in ipairs(rows[2] and rows or { { "nothing is held" } }) do
+    screen.say("%s", screen.paint(index == 1 and rows[2] and "bold" or nil, text.row(row, widths)))
+  end
+  return true
+end
+
+---Looks rather than subscribes: a subscriber would count as a waiter, and hear of no grant.
+---@param session leasedog.console.Session
+---@param name string
+---@param watch { seen: string, due_ms: number }
+local function look(session, name, watch)
+  watch.due_ms = math.huge
+  session.engine:inspect(name, function(status)
+    watch.due_ms = leasedog.now_ms() + WATCH_PERIOD_MS
+    local line = status and describe.line(status) or watch.seen
+    if line ~= watch.seen and session.watches[name] == watch then
+      screen.event("cyan", "watch", text.name(name) .. " is " .. line)
+    end
+    watch.seen = line
+  end)
+end
+
+---@param session leasedog.console.Session
+---@return number due_ms when to call again
+function locking.run_watches(session)
+  local due_ms = math.huge
+  for name, watch in pairs(session.watches) do
+    if leasedog.now_ms() >= watch.due_ms then
+      look(session, name, watch)
+    end
+    due_ms = math.min(due_ms, watch.due_ms)
+  end
+  return due_ms
+end
+
+---@type leasedog.console.Run
+function locking.watch(session, names)
+  for _, name in ipairs(names) do
+    local status, outcome, detail = session.engine:inspect(name)
+    if not status then
+      return nil, outcome, detail
+    end
+    session.watches[name] = { seen = describe.line(status), due_ms = 0 }
+    screen.say("watching %s, which is %s", text.name(name), describe.line(status))
+  end
+  for name, watch in pairs(names[1] and {} or session.watches) do
+    screen.say("%s is %s", text.name(name), watch.seen)
+  end
+  if not next(session.watches) then
+    screen.say("nothing is watched; try `watch NAME`")
+  end
+  return true
+end
+
+---@type leasedog.console.Run
+function locking.unwatch(session, names)
+  if not names[1] then
+    session.watches = {}
+  elseif not session.watches[names[1]] then
+    return nil, "invalid", text.name(names[1]) .. " is not being watched"
+  else
+    session.watches[names[1]] = nil
+  end
+  return true
+end
+
+---@type leasedog.console.Run
+function locking.sleep(session, operands)
+  local duration_ms, outcome, detail = locking.read_duration(table.concat(operands, " "))
+  if not duration_ms then
+    return nil, outcome, detail
+  end
+  local end_ms = leasedog.now_ms() + duration_ms
+  repeat
+    locking.run_watches(session)
+    local left_ms = math.max(0, end_ms - leasedog.now_ms())
+  until not session.engine:sleep(math.min(left_ms, WATCH_PERIOD_MS / 2)) or left_ms == 0
+  return true
+end
+
+return locking

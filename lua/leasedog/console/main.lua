@@ -1,0 +1,152 @@
+-- Where the program enters: connects, then runs the console or one operator command.
+local host = require "leasedog.console.host"
+local leasedog = require "leasedog"
+local screen = require "leasedog.console.screen"
+
+---@class leasedog.console.Session
+---@field engine leasedog.Engine
+---@field watches table<string, { seen: string, due_ms: number }>
+---@field line_number integer
+---@field is_piped? boolean
+---@field is_scratch? boolean
+---@field is_over? boolean
+---@field has_begun? boolean whether the first connection is behind it
+---@field has_callback_failed? boolean
+
+local CONNECT_WAIT_MS = 5000
+-- Short enough that a newcomer need not wait half a minute to see a lock lapse.
+local SCRATCH_POLICY = 'return { lease = "6s" }'
+
+local STYLES = {
+  connected = "green",
+  recovered = "green",
+  policy_loaded = "green",
+  policy_print = "cyan",
+  lost = "red",
+  policy_rejected = "red",
+}
+
+---@param settings table<string, string>
+---@param options leasedog.ConnectOptions
+---@return leasedog.Engine? engine
+---@return integer? exit_status
+local function connect(settings, options)
+  options.url, options.policy, options.prefix = settings.url, settings.policy, settings.prefix
+  options.wait = CONNECT_WAIT_MS
+  local engine, outcome, detail = leasedog.connect(options)
+  if engine then
+    return engine
+  end
+  screen.complain("leasedog", detail --[[@as string]])
+  if outcome == "unavailable" then
+    screen.complain(
+      "leasedog",
+      "start Redis, or name a server with --url redis://HOST:PORT or LEASEDOG_URL"
+    )
+    screen.complain(
+      "leasedog",
+      "to try things out on a private Redis, run `leasedog console --scratch`"
+    )
+  end
+  return nil, leasedog.exit_statuses[outcome]
+end
+
+---@param settings table<string, string>
+---@return integer exit_status
+local function run_operator_command(settings)
+  local engine, exit_status = connect(settings, {})
+  if not engine then
+    return exit_status --[[@as integer]]
+  end
+  local run = settings.command == "top" and require("leasedog.console.top")
+    or require("leasedog.console.operator")[settings.command]
+  local succeeded, outcome, detail = run({ engine = engine }, { settings.operand }, settings)
+  if not succeeded then
+    screen.complain("leasedog", tostring(detail))
+  end
+  engine:close()
+  return succeeded and 0 or leasedog.exit_statuses[outcome] or 1
+end
+
+---@param session leasedog.console.Session
+---@return leasedog.ConnectOptions
+local function event_reporters(session)
+  local locking = require "leasedog.console.locking"
+  return {
+    log = function(notice, message)
+      if (session.has_begun or notice ~= "connected") and not session.is_over then
+        screen.event(STYLES[notice] or "yellow", notice, message)
+      end
+    end,
+    on_lock_event = function(lock, event, reason, detail)
+      if not session.is_over then
+        local why = reason
+          and event ~= "recovered"
+          and (" (%s): %s"):format(reason, host.printable(detail))
+        screen.event(STYLES[event] or "yellow", event, locking.names_of(lock) .. (why or ""))
+      end
+    end,
+    on_error = function(problem)
+      if not (host.is_interrupted() and tostring(problem):find("^interrupted")) then
+        session.has_callback_failed = true
+        screen.complain("error in a callback or task", tostring(problem))
+      end
+    end,
+  }
+end
+
+---@param settings table<string, string>
+local function greet(settings)
+  local url = settings.url or os.getenv("LEASEDOG_URL") or ""
+  local address = url == "" and "redis://127.0.0.1:6379" or url:gsub("//.*@", "//"):gsub("%?.*", "")
+  screen.say("leasedog %s on %s", leasedog.version, host.printable(address))
+  if settings.scratch then
+    screen.say("This Redis is private, and goes away when you leave.")
+    screen.say("Try `acquire door`, then `pause 4s` and watch; then `pause 10s`.")
+  end
+  screen.say("Type `help` for the commands, or any Lua.")
+end
+
+---@param settings table<string, string>
+---@return integer exit_status
+local function run_console(settings)
+  jit.off() -- compiled loops ignore Ctrl-C
+  jit.flush()
+  local session = {
+    watches = {},
+    line_number = 0,
+    is_scratch = settings.scratch ~= nil,
+    is_piped = not host.is_terminal(0),
+  }
+  local options = event_reporters(session)
+  if session.is_scratch then
+    local url, problem = host.start_scratch()
+    if not url then
+      screen.complain("leasedog", "cannot start a scratch Redis: " .. problem)
+      return leasedog.exit_statuses.unavailable
+    end
+    settings.url, options.policy_source = url, not settings.policy and SCRATCH_POLICY or nil
+  end
+  local engine, exit_status = connect(settings, options)
+  if not engine then
+    return exit_status --[[@as integer]]
+  end
+  host.catch_signals()
+  session.engine = engine
+  if not session.is_piped then
+    greet(settings)
+  end
+  engine:dispatch()
+  session.has_begun = true
+  exit_status = require("leasedog.console.repl")(session, settings.stops_on_failure ~= nil)
+  session.is_over = true
+  host.heal_scratch()
+  engine:close()
+  return exit_status == 0 and session.is_piped and session.has_callback_failed and 1 or exit_status
+end
+
+---@param settings table<string, string> from core/cli/console/commands.c
+---@return integer exit_status
+return function(settings)
+  return settings.command == "console" and run_console(settings) or run_operator_command(settings)
+end

@@ -1,0 +1,173 @@
+-- list, status, force and doctor, for both the console and the command line. Like every command,
+-- each returns true, or nil with an outcome and a sentence.
+local describe = require "leasedog.console.describe"
+local host = require "leasedog.console.host"
+local json = require "leasedog.console.json"
+local screen = require "leasedog.console.screen"
+local text = require "leasedog.console.text"
+
+local operator = {}
+
+-- A listing up to this long is sorted and aligned; a longer one streams from there on.
+local SORTED_ROWS = 500
+local SEVERITY_STYLES = { ok = "green", warning = "yellow", problem = "red" }
+
+---@class leasedog.console.Printer
+---@field add fun(status: leasedog.Status)
+---@field finish fun()
+
+---@param glob? string
+---@return leasedog.console.Printer
+local function table_printer(glob)
+  local rows, widths = {}, nil
+  local function flush()
+    table.sort(rows, function(a, b)
+      return a[1] < b[1]
+    end)
+    widths = text.column_widths { describe.HEADINGS, unpack(rows) }
+    screen.say("%s", screen.paint("bold", text.row(describe.HEADINGS, widths)))
+    for _, row in ipairs(rows) do
+      screen.say("%s", text.row(row, widths))
+    end
+  end
+  return {
+    add = function(status)
+      if widths then
+        return screen.say("%s", text.row(describe.row(status), widths))
+      end
+      rows[#rows + 1] = describe.row(status)
+      if #rows == SORTED_ROWS then
+        flush()
+      end
+    end,
+    finish = function()
+      if not rows[1] and screen.is_capable then
+        screen.say("no locks%s", glob and " match " .. text.name(glob) or "")
+      elseif rows[1] and not widths then
+        flush()
+      end
+    end,
+  }
+end
+
+---@return leasedog.console.Printer
+local function json_printer()
+  local opening = "[\n"
+  return {
+    add = function(status)
+      screen.write(opening .. json.status(status))
+      opening = ",\n"
+    end,
+    finish = function()
+      screen.write(opening == "[\n" and "[]\n" or "\n]\n")
+    end,
+  }
+end
+
+---@return leasedog.console.Printer
+local function null_printer()
+  local is_terminal = host.is_terminal(1)
+  return {
+    add = function(status)
+      if status.name:find("%z") then -- its halves would name two other locks
+        screen.complain("leasedog", "left out, for its NUL: " .. text.name(status.name))
+      else
+        screen.write(is_terminal and text.name(status.name) .. "\n" or status.name .. "\0")
+      end
+    end,
+    finish = function() end,
+  }
+end
+
+---@type leasedog.console.Run
+function operator.list(session, names, options)
+  local printer = options.json and json_printer()
+    or options.null and null_printer()
+    or table_printer(names[1])
+  local seen = {} -- SCAN may repeat a key
+  local count, outcome, detail = session.engine:scan(names[1], function(status)
+    if not seen[status.name] then
+      seen[status.name] = true
+      printer.add(status)
+    end
+    return not host.is_interrupted()
+  end)
+  if not count then
+    return nil, outcome, detail
+  end
+  printer.finish()
+  return true
+end
+
+---@type leasedog.console.Run
+function operator.status(session, names, options)
+  local status, outcome, detail = session.engine:inspect(names[1])
+  if not status then
+    return nil, outcome, detail
+  elseif options.json then
+    screen.say("%s", json.status(status))
+  else
+    describe.say_in_full(status)
+  end
+  return true
+end
+
+---@type leasedog.console.Run
+function operator.force(session, names, options)
+  local removed, outcome, detail, current =
+    session.engine:force_release(names[1], { token = options.token })
+  if not removed then
+    return nil, outcome, current and detail .. "; it is " .. describe.line(current) or detail
+  elseif options.json then
+    screen.say("%s", json.status(removed))
+  elseif removed.state == "cooldown" then
+    screen.say("ended the cooldown of %s", text.name(removed.name))
+  else
+    screen.say("took %s from %s", text.name(removed.name), describe.holders(removed))
+    if (removed.holders[1] or {}).client == "redisson" then
+      screen.say("Redisson cannot be told: it may carry on as if it held the lock.")
+    end
+  end
+  return true
+end
+
+---@param finding leasedog.Finding
+local function say_finding(finding)
+  local indent = 22
+  local columns = screen.is_capable and math.max(30, host.size() - indent - 1) or math.huge
+  local break_line = "\n" .. (" "):rep(indent)
+  screen.say(
+    "%s %s %s",
+    screen.paint(SEVERITY_STYLES[finding.severity], text.pad(finding.severity, 8)),
+    text.pad((finding.check:gsub("_", " ")), 12),
+    table.concat(text.wrap(finding.summary, columns), break_line)
+  )
+  if finding.advice then
+    local advice = table.concat(text.wrap(finding.advice, columns), break_line)
+    screen.say("%s%s", (" "):rep(indent), screen.paint("cyan", advice))
+  end
+end
+
+---@type leasedog.console.Run
+function operator.doctor(session, _, options)
+  local findings, outcome, detail = session.engine:diagnose()
+  if not findings then
+    return nil, outcome, detail
+  end
+  local problem_count = 0
+  for _, finding in ipairs(findings) do
+    problem_count = problem_count + (finding.severity == "problem" and 1 or 0)
+    if not options.json then
+      say_finding(finding)
+    end
+  end
+  if options.json then
+    screen.say("%s", json.findings(findings))
+  end
+  if problem_count > 0 then
+    return nil, "unsafe", "found " .. text.count(problem_count, "problem")
+  end
+  return true
+end
+
+return operator

@@ -1,0 +1,203 @@
+-- The console's loop: read a line, from the editor or a pipe, run it, and show events meanwhile.
+local complete = require "leasedog.console.complete"
+local host = require "leasedog.console.host"
+local interpret = require "leasedog.console.interpret"
+local leasedog = require "leasedog"
+local locking = require "leasedog.console.locking"
+local pretty = require "leasedog.console.pretty"
+local screen = require "leasedog.console.screen"
+local text = require "leasedog.console.text"
+
+local PROMPT, MORE_PROMPT = "leasedog> ", "     ...> "
+local INTERRUPTED_STATUS, LONGEST_SLEEP_MS, MAX_NAMED_RELEASES = 130, 60000, 5
+local MAX_LINE_BYTES = 16 * 2 ^ 20
+
+---Runs due callbacks, tasks and watches.
+---@param session leasedog.console.Session
+---@return number? timeout_ms until there are more
+local function run_due(session)
+  local engine = session.engine
+  host.interruptible(engine.dispatch, engine)
+  local watch_ms = locking.run_watches(session) - leasedog.now_ms()
+  local timeout_ms = math.min(engine:timeout_ms() or math.huge, watch_ms)
+  return timeout_ms < math.huge and math.ceil(math.max(0, math.min(timeout_ms, LONGEST_SLEEP_MS)))
+    or nil
+end
+
+---@return string? path
+local function history_path()
+  local path, home = os.getenv("LEASEDOG_HISTORY"), os.getenv("HOME")
+  if path then
+    return path ~= "" and path or nil
+  end
+  return home and home .. "/.leasedog_history"
+end
+
+---@param session leasedog.console.Session
+---@return fun(prompt: string): string? read_line nil at the end of input, or after Ctrl-C
+local function open_editor(session)
+  local path = history_path()
+  host.open_editor(path)
+  local function collect()
+    local timeout_ms
+    return screen.capture(function()
+      timeout_ms = run_due(session)
+    end), timeout_ms
+  end
+  local function on_tab(line)
+    local results
+    local events = screen.capture(function()
+      results = { host.interruptible(complete, session, line) }
+    end)
+    return events .. (results[1] and results[2] or ""), results[3], results[4]
+  end
+  return function(prompt)
+    local line = host.read_line(prompt, session.engine:fd() or -1, collect, on_tab)
+    if not line then
+      screen.write(host.is_interrupted() and "^C\n" or "\n")
+    elseif
+      line:find("%S")
+      and not (line:find("://.*@") or line:lower():find("password") or line:find("credentials"))
+    then
+      host.remember(line, path)
+    end
+    return line
+  end
+end
+
+---@param session leasedog.console.Session
+---@return string? bytes
+local function await_bytes(session)
+  while true do
+    local timeout_ms = run_due(session)
+    io.stdout:flush()
+    local cause = host.wait(session.engine:fd(), true, timeout_ms)
+    if cause == "input" or cause == "interrupt" then
+      return cause == "input" and host.read_input() or nil
+    end
+  end
+end
+
+---@param session leasedog.console.Session
+---@return fun(prompt: string): string? read_line
+local function open_pipe(session)
+  local chunk, at = "", 1 ---@type string?, integer
+  return function(prompt)
+    screen.write(session.is_piped and "" or prompt)
+    local parts, length = {}, 0
+    while chunk do
+      local newline = chunk:find("\n", at, true)
+      parts[#parts + 1] = chunk:sub(at, newline and newline - 1)
+      length = length + #parts[#parts]
+      if newline then
+        at = newline + 1
+        break
+      elseif length > MAX_LINE_BYTES then
+        error("a line of the input is longer than 16 MB", 0)
+      end
+      chunk, at = await_bytes(session), 1
+    end
+    if host.is_interrupted() then
+      chunk = ""
+    elseif chunk or length > 0 then
+      return (table.concat(parts):gsub("^\239\187\191", ""):gsub("\r$", ""))
+    end
+  end
+end
+
+---Gathers the lines of one command or piece of Lua.
+---@param session leasedog.console.Session
+---@param read_line fun(prompt: string): string?
+---@return string? source
+local function read_source(session, read_line)
+  local source
+  repeat
+    local line = read_line(source and MORE_PROMPT or PROMPT)
+    if not line then
+      return not host.is_interrupted() and source or nil
+    end
+    session.line_number = session.line_number + 1
+    local is_comment = not source and (line .. " "):find("^%s*#[%s!#]")
+    source = source and source .. "\n" .. line or is_comment and "" or line
+  until not interpret.is_unfinished(source)
+  return source
+end
+
+---@param session leasedog.console.Session
+---@param source string
+---@return integer exit_status
+local function run_source(session, source)
+  local has_returned, result, outcome, detail = host.interruptible(interpret.run, session, source)
+  local place = session.is_piped and ("line %d: "):format(session.line_number) or ""
+  if host.is_interrupted() then
+    screen.write(session.is_piped and "" or "\n")
+    screen.complain(place .. "cancelled", "interrupted")
+    return INTERRUPTED_STATUS
+  elseif not has_returned then
+    screen.complain(
+      place .. "error",
+      type(result) == "string" and result or select(2, pcall(pretty, result))
+    )
+  elseif not result and detail then
+    screen.complain(place .. outcome, detail)
+  end
+  return has_returned and result and 0 or leasedog.exit_statuses[outcome] or 1
+end
+
+---@param session leasedog.console.Session
+local function fill_globals(session)
+  local exit = os.exit
+  rawset(_G, "engine", session.engine)
+  rawset(_G, "leasedog", leasedog)
+  rawset(_G, "print", function(...)
+    local shown = {}
+    for index = 1, select("#", ...) do
+      local value = select(index, ...)
+      shown[index] = type(value) ~= "string" and pretty(value)
+        or host.is_terminal(1) and value:gsub("[^\n\t]+", host.printable)
+        or value
+    end
+    screen.write(table.concat(shown, "\t") .. "\n")
+  end)
+  rawset(os, "exit", function(status)
+    exit(status or 0, true) -- closing the state releases what is held
+  end)
+end
+
+---@param session leasedog.console.Session
+local function say_farewell(session)
+  local held = session.engine:held()
+  for index = 1, math.min(#held, MAX_NAMED_RELEASES) do
+    screen.say("releasing %s", locking.names_of(held[index]))
+  end
+  if #held > MAX_NAMED_RELEASES then
+    screen.say("and %s", text.count(#held - MAX_NAMED_RELEASES, "other lock"))
+  end
+end
+
+---@param session leasedog.console.Session
+---@param stops_on_failure boolean
+---@return integer exit_status
+return function(session, stops_on_failure)
+  fill_globals(session)
+  local read_line = not session.is_piped and screen.is_capable and open_editor(session)
+    or open_pipe(session)
+  local first_failure = 0
+  while not session.is_over do
+    local source = read_source(session, read_line)
+    local status = source and run_source(session, source)
+      or host.is_interrupted() and INTERRUPTED_STATUS
+    local must_stop = session.is_piped
+      and (host.is_interrupted() or stops_on_failure and status ~= 0)
+    first_failure = first_failure == 0 and session.is_piped and status or first_failure
+    if not host.clear_interrupt() or not status or must_stop then
+      break
+    end
+    run_due(session)
+    io.stdout:flush()
+  end
+  if not session.is_piped then
+    say_farewell(session)
+  end
+  return first_failure
+end

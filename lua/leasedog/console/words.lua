@@ -1,0 +1,94 @@
+-- A command's line as words and options. Quoting is redis-cli's: "a b\n\x00" or 'a b'.
+local text = require "leasedog.console.text"
+
+local words = {}
+
+local ESCAPES = { n = "\n", r = "\r", t = "\t", ["\\"] = "\\", ['"'] = '"' }
+
+---@class leasedog.console.Word
+---@field value string
+---@field start integer its place in the line
+---@field is_quoted boolean
+---@field is_open? boolean its quote is not closed
+
+---Reads from an opening quote on.
+---@param line string
+---@param at integer
+---@return string value
+---@return integer? after nil if the quote is not closed
+local function read_quoted(line, at)
+  local quote, parts = line:sub(at, at), {}
+  at = at + 1
+  while at <= #line do
+    local character, step = line:sub(at, at), 1
+    local hex, escaped = line:match("^\\x(%x%x)", at), ESCAPES[line:match("^\\(.)", at)]
+    if character == quote then
+      return table.concat(parts), at + 1
+    elseif quote == '"' and hex then
+      character, step = string.char(tonumber(hex, 16)), 4
+    elseif quote == '"' and escaped then
+      character, step = escaped, 2
+    end
+    parts[#parts + 1], at = character, at + step
+  end
+  return table.concat(parts)
+end
+
+---A quote opens only at a word's start or after "=", so that o'brien is a name.
+---@param line string
+---@return leasedog.console.Word[]
+function words.split(line)
+  local found, at = {}, line:find("%S")
+  while at do
+    local head = line:match("^([%w-]+=)[\"']", at) or line:match("^()[\"']", at) and ""
+    local word = { start = at, is_quoted = head == "" }
+    local after
+    if head then
+      word.value, after = read_quoted(line, at + #head)
+      word.value, word.is_open = head .. word.value, not after
+    else
+      word.value, after = line:match("^(%S+)()", at)
+    end
+    found[#found + 1], at = word, after and line:find("%S", after)
+  end
+  return found
+end
+
+---Options are `--wait 5s`, `--wait=5s` or `wait=5s`; a name that looks like one needs quotes.
+---@param list leasedog.console.Word[]
+---@param accepted table<string, string|true> each option's value, or true for a flag
+---@return string[]? operands
+---@return table<string, string|true>|string options or what is wrong
+function words.sort_out(list, accepted)
+  local operands, options, index = {}, {}, 1
+  while list[index] do
+    local word = list[index]
+    local dashes, name, equals, value = word.value:match("^(%-*)(%a+)(=?)(.*)$")
+    local is_option = name
+      and not word.is_quoted
+      and (dashes ~= "" or equals ~= "" and accepted[name])
+    if word.is_open then
+      return nil, "a quote is not closed"
+    elseif not is_option then
+      operands[#operands + 1] = word.value
+    elseif not accepted[name] or equals == "" and value ~= "" then
+      return nil, "unknown option " .. text.quoted(word.value)
+    elseif accepted[name] == true then
+      if equals ~= "" then
+        return nil, ("--%s takes no value"):format(name)
+      end
+      options[name] = true
+    elseif equals ~= "" then
+      options[name] = value
+    elseif list[index + 1] and not list[index + 1].is_open then
+      index = index + 1
+      options[name] = list[index].value
+    else
+      return nil, ("--%s needs a value: %s"):format(name, accepted[name])
+    end
+    index = index + 1
+  end
+  return operands, options
+end
+
+return words
