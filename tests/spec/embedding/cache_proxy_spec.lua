@@ -1,7 +1,7 @@
 local support = require "support"
 local uv = require "luv"
 
--- Each counts what it is asked for, and answers when it is told to.
+-- It records what it is asked for, and answers when it is told to.
 local function start_origin()
   local origin = { listener = uv.new_tcp(), requests = {} }
   assert(origin.listener:bind("127.0.0.1", 0))
@@ -16,6 +16,7 @@ local function start_origin()
   end)
   support.defer(function()
     origin.listener:close()
+    uv.run "nowait" -- luv crashes at exit over a close that has not finished
   end)
   function origin.answer(index)
     local request = origin.requests[index]
