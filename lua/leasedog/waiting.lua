@@ -9,8 +9,6 @@ local waiting = {}
 waiting.SLICE_MS = 50
 waiting.EVENTS_PER_TURN = 1024
 
-waiting.can_yield = rawget(coroutine, "isyieldable") -- LuaJIT 2.1 has it too
-
 ---@class leasedog.Sleeper
 ---@field wake fun(self: any, ...): boolean? false if nobody is there any more
 
@@ -45,7 +43,7 @@ local function find_obstacle(loop)
   if task then
     if thread ~= task.thread then
       return "in a coroutine that a task made; use engine:spawn for it"
-    elseif not waiting.can_yield() then
+    elseif not core.can_yield() then
       return "here: a task cannot yield across a C function, such as table.sort or string.gsub"
     end
   elseif loop.dispatcher and (not loop.host or loop.dispatcher == (thread or true)) then

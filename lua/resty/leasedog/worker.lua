@@ -2,9 +2,9 @@
 -- them: it sleeps on a Unix socket that the engine's side writes to when events are due.
 local Timers = require "leasedog.timers"
 local check = require "leasedog.check"
+local core = require "leasedog.core"
 local leasedog = require "leasedog"
 local semaphore = require "ngx.semaphore"
-local waiting = require "leasedog.waiting"
 
 local worker = {
   timers = Timers.new(), -- fired by the pump, and unlike nginx's they are cheap to cancel
@@ -131,7 +131,7 @@ function host.obstacle()
   local phase = ngx.get_phase()
   if not YIELDING_PHASES[phase] then
     return ("in nginx's %s phase; use acquire_async, or ngx.timer.at"):format(phase)
-  elseif not waiting.can_yield() then
+  elseif not core.can_yield() then
     return "here: nginx cannot yield across a C function, such as require or table.sort"
   end
   keep_pumping()
