@@ -41,8 +41,9 @@ static bool read_number(cursor *text, double *number) {
   const char *start = text->at;
   while (text->at < text->end && is_digit(*text->at)) digits = digits * 10 + (*text->at++ - '0');
   if (text->end - text->at >= 2 && text->at[0] == '.' && is_digit(text->at[1])) {
-    for (text->at++; text->at < text->end && is_digit(*text->at); scale *= 10) {
-      digits = digits * 10 + (*text->at++ - '0');
+    for (text->at++; text->at < text->end && is_digit(*text->at); text->at++) {
+      digits = digits * 10 + (*text->at - '0');
+      scale *= 10;
     }
   }
   *number = digits / scale;

@@ -50,7 +50,9 @@ static policy_situation nth_situation(const trial *test, bytes_view name, unsign
                           .rtt_ms = NTH(round_trips_ms, index)};
   bool is_pause = test->field == POLICY_BACKOFF || test->field == POLICY_RETRY_INTERVAL;
   if (is_pause && now.attempt == 0) now.attempt = 1;
-  if (name.len == 0) return (policy_situation){"", 0, "connection", .attempt = now.attempt};
+  if (name.len == 0) {
+    return (policy_situation){"", 0, "connection", .attempt = now.attempt, .rtt_ms = now.rtt_ms};
+  }
   bool needs_grant = test->field == POLICY_RENEW_RATIO || field_is_limit(test->field);
   if (test->field == POLICY_RETRY_INTERVAL || (!needs_grant && index / 4 % 2 == 0)) {
     now.waited_ms = NTH(elapsed_times_ms, index);
@@ -75,17 +77,29 @@ static void note_prints(buffer *notes, size_t *print_count, const policy *printe
   buffer_clear(lines);
 }
 
+/* An overrun gets a second try: even the CPU clock runs on while a virtual machine is paused. */
+static bool call_fairly(trial *test, const policy_situation *now, buffer *problem, int *line) {
+  for (bool is_last = false;; is_last = true) {
+    stopwatch watch = {.is_exact = true};
+    buffer_clear(problem);
+    bool is_good = setting_call(test->function, test->where, test->field, now, &watch,
+                                &test->function->value, problem, line);
+    int64_t used_us = stopwatch_stop(&watch);
+    if (used_us >= watch.limit_us && !is_last) continue;
+    test->used_us += used_us;
+    test->call_count++;
+    return is_good;
+  }
+}
+
 static leasedog_outcome try_situation(trial *test, const policy_situation *now) {
   setting *function = test->function;
-  stopwatch watch = {.is_exact = true};
   buffer problem = {0};
   int line = 0;
-  bool is_good = setting_call(function, test->where, test->field, now, &watch, &function->value,
-                              &problem, &line);
-  test->used_us += stopwatch_stop(&watch);
-  test->call_count++;
+  bool is_good = call_fairly(test, now, &problem, &line);
   note_prints(test->notes, test->print_count, function->owner);
   if (is_good) {
+    buffer_destroy(&problem);
     function->least =
         function->most == 0 ? function->value : fmin(function->least, function->value);
     function->most = fmax(function->most, function->value);

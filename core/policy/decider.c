@@ -167,5 +167,4 @@ void decider_decide(void *self, unsigned fields, const policy_situation *situati
 void decider_begin_turn(decider *judge) {
   judge->turn++;
   judge->spent_us = 0;
-  judge->watch.is_exact = false;
 }

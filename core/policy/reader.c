@@ -1,6 +1,7 @@
 #include "policy/reader.h"
 
 #include <stdlib.h>
+#include <utf8proc.h>
 
 #include "base/error.h"
 #include "policy/glob.h"
@@ -55,10 +56,21 @@ static bool read_setting(reader *in, rule *into, policy_field field) {
   return false;
 }
 
-static const char *match_problem(const script_value *glob) {
+/* Names are mostly UTF-8, and a glob saved as GBK or Latin-1 would silently match none of them. */
+static bool is_in_other_encoding(const reader *in, const script_value *glob) {
+  const buffer *text = &in->into->source.text;
+  return utf8proc_decompose((const uint8_t *)glob->text, (utf8proc_ssize_t)glob->text_len, NULL, 0,
+                            0) == UTF8PROC_ERROR_INVALIDUTF8 &&
+         memmem(text->bytes, text->len, glob->text, glob->text_len) != NULL;
+}
+
+static const char *match_problem(const reader *in, const script_value *glob) {
   static const char *const pattern_marks[] = {"%d+", "%w+", "%a+", "\\d+", "\\w+", ":.*", ":.+"};
   if (glob->type != LUA_TSTRING) return "it is not a string";
   if (glob->text_len > LEASEDOG_MAX_NAME_BYTES) return "it has more than 1024 bytes";
+  if (is_in_other_encoding(in, glob)) {
+    return "it is not UTF-8, so save the file as UTF-8, or write raw bytes like \\xff";
+  }
   bool is_pattern = glob->text[0] == '^';
   for (size_t i = 0; i < sizeof pattern_marks / sizeof *pattern_marks; i++) {
     is_pattern |= strstr(glob->text, pattern_marks[i]) != NULL;
@@ -83,7 +95,7 @@ static bool read_match(reader *in, rule *into, const outline_entry **written) {
       outline_find_table(&in->written, &(bytes_view){glob.text, glob.text_len}, in->latest_rule);
   in->latest_rule = *written != NULL ? *written : in->latest_rule;
   into->line = outline_line(&in->written, *written, (bytes_view){key.text, key.text_len});
-  const char *problem = match_problem(&glob);
+  const char *problem = match_problem(in, &glob);
   if (problem != NULL) {
     if (into->line != 0) in->line = into->line;
     blame_value(in, NULL, KEY_MATCH, &glob);

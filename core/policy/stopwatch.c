@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "leasedog.h"
 
-enum { SLOW_US = 100 };
+enum { SLOW_US = 100, QUICK_CALLS_TO_RELAX = 8 };
 
 static int64_t thread_cpu_us(void) {
   struct timespec used;
@@ -32,8 +32,13 @@ bool stopwatch_is_over_limit(stopwatch *watch) {
 }
 
 int64_t stopwatch_stop(stopwatch *watch) {
-  if (watch->is_exact) return thread_cpu_us() - watch->started_us;
-  int64_t elapsed_us = leasedog_now_us() - watch->started_us;
-  watch->is_exact = elapsed_us > SLOW_US;
-  return min_i64(elapsed_us, SLOW_US);
+  int64_t used_us = (watch->is_exact ? thread_cpu_us() : leasedog_now_us()) - watch->started_us;
+  if (used_us < SLOW_US) {
+    if (watch->is_exact) watch->is_exact = ++watch->quick_count < QUICK_CALLS_TO_RELAX;
+    return used_us;
+  }
+  if (!watch->is_exact) used_us = SLOW_US;
+  watch->is_exact = true;
+  watch->quick_count = 0;
+  return used_us;
 }

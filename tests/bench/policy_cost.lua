@@ -57,7 +57,7 @@ cleanup.scoped(function()
     end
   end
   local heading = "%-26s %12s %10s %17s"
-  print(heading:format("medians of " .. rounds .. " rounds", "pairs/s", "change", "client CPU/pair"))
+  print(heading:format("median of " .. rounds, "pairs/s", "change", "client CPU/pair"))
   for _, policy in ipairs(POLICIES) do
     report(policy)
   end

@@ -56,16 +56,11 @@ static double decide(const char *field_name, const char *name, long attempt, lon
   int field = key_find(field_name, strlen(field_name));
   if (field < 0 || field >= POLICY_FIELD_COUNT) abort();
   advisor asked = policy_keeper_advisor(keeper);
-  policy_situation situation = {name,
-                                strlen(name),
-                                "exclusive",
-                                .attempt = (unsigned)attempt,
-                                .waiters = 2,
-                                .waited_ms = 300,
-                                .held_ms = 400,
-                                .remaining_ms = 500,
-                                .rtt_ms = 0.5,
-                                .lease_ms = (double)lease_ms};
+  policy_situation situation = {name,           strlen(name),
+                                "exclusive",    .attempt = (unsigned)attempt,
+                                .waiters = 2,   .waited_ms = 300,
+                                .held_ms = 400, .remaining_ms = 500,
+                                .rtt_ms = 0.5,  .lease_ms = (double)lease_ms};
   double values[POLICY_FIELD_COUNT];
   asked.decide(asked.self, POLICY_BIT(field), &situation, values);
   return values[field];

@@ -24,12 +24,13 @@ describe("leasedog policy check", function()
     local lease = { form = "function", min = 5000, max = 60000, from = path, line = 2 }
     assert.same(lease, shown.settings.lease)
     assert.equal(cjson.null, shown.settings.max_hold.value)
-    assert.same({ "cron:*", 7200000 }, { shown.rules[1].match, shown.rules[1].settings.max_hold.value })
+    local rule = shown.rules[1]
+    assert.same({ "cron:*", 7200000 }, { rule.match, rule.settings.max_hold.value })
   end)
 
   for what, case in pairs {
     ["after many attempts"] = { "backoff = function(l) return 2 ^ l.attempt end", "attempt=" },
-    ["before the first round trip"] = { "lease = function(l) return 1e4 * l.rtt_ms end", "rtt_ms=0" },
+    ["before any answer"] = { "lease = function(l) return 1e4 * l.rtt_ms end", "rtt_ms=0" },
     ["for a connection"] = { "backoff = function(l) return l.name:byte() end", "kind=connection" },
     ["for one kind"] = { "lease = function(l) return l.kind ~= 'read' and 500 end", "kind=read" },
     ["for a name in its source"] = {
@@ -101,15 +102,18 @@ describe("leasedog policy simulate", function()
   end
 
   it("follows the rule of --name, to max_hold", function()
-    local path = helpers.file 'return { rules = { { match = "job", lease = "3s", max_hold = "5s" } } }'
+    local path =
+      helpers.file 'return { rules = { { match = "job", lease = "3s", max_hold = "5s" } } }'
     local run = helpers.run_json("simulate", path, "--name", "job")
-    assert.same({ "lost", "max_hold" }, { run.events[#run.events].event, run.events[#run.events].reason })
+    local last = run.events[#run.events]
+    assert.same({ "lost", "max_hold" }, { last.event, last.reason })
     assert.near(10000, run.renewals_per_s, 250)
     assert.is_false(helpers.run_json("simulate", path).lost)
   end)
 
   it("shows adaptive growing its lease, and renewing earlier on a slow link", function()
-    assert.equal(120000, helpers.run_json("simulate", "adaptive", "--hold", "10m").crash_blocks_max_ms)
+    local long = helpers.run_json("simulate", "adaptive", "--hold", "10m")
+    assert.equal(120000, long.crash_blocks_max_ms)
     local quick = times_of(helpers.run_json("simulate", "adaptive"), "sent")
     local slow = times_of(helpers.run_json("simulate", "adaptive", "--rtt", "100ms"), "sent")
     assert.same({ 2490, 1500 }, { quick[2], slow[2] })

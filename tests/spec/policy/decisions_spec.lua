@@ -46,6 +46,13 @@ describe("a policy's decisions", function()
     assert.same({ 10000, third, 1500, 70, 3600000, math.huge }, decide_all(source, "a player:1"))
   end)
 
+  it("match names of any bytes", function()
+    local source = [[return { rules = {
+      { match = "玩家:*", lease = 500 }, { match = "\xff?", lease = 600 } } }]]
+    local commands = { { "decide", "lease", "玩家:1" }, { "decide", "lease", "\255\254" } }
+    assert.same({ 500, 600 }, (helpers.probe(source, commands)))
+  end)
+
   it("keep a connection out of every rule", function()
     local source = 'return { backoff = 7, rules = { { match = "*", backoff = 9 } } }'
     local commands = { { "decide", "backoff", "" }, { "decide", "backoff", "a" } }
@@ -98,8 +105,8 @@ describe("a policy's decisions", function()
   end)
 
   it("round a pause of next to nothing up to 1 ms", function()
-    local answers, notices =
-      helpers.probe("return { backoff = function() return 0 end }", { { "decide", "backoff", "a" } })
+    local source = "return { backoff = function() return 0 end }"
+    local answers, notices = helpers.probe(source, { { "decide", "backoff", "a" } })
     assert.same({ { 1 }, {} }, { answers, notices })
   end)
 

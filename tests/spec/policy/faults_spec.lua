@@ -13,7 +13,7 @@ local mistakes = {
   ["one huge string"] = { "return #('x'):rep(1e9)", "out of memory" },
   ["a runaway pattern"] = { "return ('a'):rep(40):find(('a*'):rep(20) .. 'b')", "pattern" },
   ["a runaway match"] = { "return ('a'):rep(40):match(('a?'):rep(40) .. 'b')", "pattern" },
-  ["a runaway gmatch"] = { "for _ in ('a'):rep(99):gmatch(('.-'):rep(9) .. 'b') do end", "pattern" },
+  ["a runaway gmatch"] = { "('a'):rep(99):gmatch(('.-'):rep(9) .. 'b')()", "pattern" },
   ["a runaway gsub"] = { "return ('a'):rep(9999):gsub('()', ('%0'):rep(9999))", "failed" },
   ["a slow plain search"] = { "return long:find(long:sub(50000) .. 'x', 1, true)", "failed" },
   ["a slow sort"] = { "table.sort(longs) return 0", "lease" },
@@ -87,6 +87,12 @@ describe("a policy function", function()
     helpers.assert_contains(notices[1], "p.lua:1:", "one turn")
   end)
 
+  it("that is quick is asked about every lock of a burst", function()
+    local source = "return { lease = function(lock) return 1000 + lock.attempt end }"
+    local answers, notices = helpers.probe(source, { { "burst", "lease", "a", 100000 } })
+    assert.same({ "1000 100999", {} }, { answers[1]:match "%S+ %S+", notices })
+  end)
+
   it("that hoards memory keeps its last good value", function()
     local commands = {}
     for index = 1, 400 do
@@ -108,7 +114,8 @@ describe("a policy function", function()
         return function(lock) return lock.attempt == 0 and value end
       end
       return { lease = "9s", backoff = unless_retrying(5), rules = {
-        { match = "a", lease = unless_retrying(1000) }, { match = "b", lease = unless_retrying(2000) },
+        { match = "a", lease = unless_retrying(1000) },
+        { match = "b", lease = unless_retrying(2000) },
       } }]]
     local answers = helpers.probe(source, {
       { "decide", "lease", "a", 1 },
@@ -124,7 +131,8 @@ describe("a policy function", function()
 
   it("that has never worked gives way to the policy that it replaced", function()
     local broken = 'return { lease = error, rules = { { match = "a", lease = error } } }'
-    local answers = helpers.probe('return { lease = 700, rules = { { match = "a", lease = 800 } } }', {
+    local good = 'return { lease = 700, rules = { { match = "a", lease = 800 } } }'
+    local answers = helpers.probe(good, {
       { "load", helpers.file(broken) },
       { "decide", "lease", "a" },
       { "decide", "lease", "b" },
@@ -133,7 +141,7 @@ describe("a policy function", function()
   end)
 
   it("never ends a lock with a limit that was meant for another", function()
-    local source = "return { max_hold = function(lock) return ({ a = 100, b = {} })[lock.name] end }"
+    local source = "return { max_hold = function(l) return ({ a = 100, b = {} })[l.name] end }"
     local answers, notices = helpers.probe(source, {
       { "decide", "max_hold", "a" },
       { "decide", "max_hold", "b" },

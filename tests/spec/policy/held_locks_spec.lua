@@ -58,7 +58,8 @@ describe("held locks", function()
 
   for field, reason in pairs { max_hold = "max_hold", stall_limit = "stalled" } do
     it("end at the " .. field .. " of their rule, while others go on", function()
-      local source = "return { lease = '2s', renew_ratio = 0.1, rules = { { match = 'job:*', %s = 100 } } }"
+      local source =
+        "return { lease = '2s', renew_ratio = 0.1, rules = { { match = 'job:*', %s = 100 } } }"
       local engine = helpers.connect(redis, { policy_source = source:format(field) })
       local lost_reason
       local other = assert(engine:acquire "other")
@@ -91,7 +92,8 @@ describe("held locks", function()
 
   it("all survive a policy that fails for each of 100,000", function()
     local count, locks, granted_count = 100000, {}, 0
-    local engine, next_notice, log = helpers.connect(redis, { policy_source = "return { lease = '2m' }" })
+    local engine, next_notice, log =
+      helpers.connect(redis, { policy_source = "return { lease = '2m' }" })
     local function on_grant(lock)
       granted_count = granted_count + (lock and 1 or 0)
     end

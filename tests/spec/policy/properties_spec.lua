@@ -157,7 +157,8 @@ end)
 -- If the two disagreed, Lua could go on searching where the rehearsal had stopped counting.
 describe("the rehearsal of a pattern", function()
   local pieces = {}
-  for piece in ("a b 1 . %a %D %p [ab] [^a] []a] [a-] [%d(] * + - ? ( ) () %1 %b() %f[%a] ^ $ %("):gmatch "%S+" do
+  local spaced = "a b 1 . %a %D %p [ab] [^a] []a] [a-] [%d(] * + - ? ( ) () %1 %b() %f[%a] ^ $ %("
+  for piece in spaced:gmatch "%S+" do
     pieces[#pieces + 1] = piece
   end
 
