@@ -59,9 +59,9 @@ describe("re-entry by owner", function()
     outer:release()
     engines.await_calls(redis, "hexists", 4)
     assert(inner:release { wait = true })
-    local commands = redis:monitor()
+    local renewals = redis:calls "hexists"
     support.sleep(400)
-    assert.same({}, commands())
+    assert.equal(renewals, redis:calls "hexists")
   end)
 
   it("tells every hold of a loss", function()

@@ -81,7 +81,8 @@ describe("ending an engine", function()
   end)
 
   it("passes no descriptor to a program that the host starts", function()
-    local child = spawn_holder(redis.url, "io.write(io.popen('ls /proc/self/fd'):read '*a')")
-    assert.equal("holding\n0\n1\n2\n3\n", child:succeed())
+    local list = "io.write(io.popen('ls /proc/self/fd'):read '*a')"
+    local without_engine = support.spawn_lua(list):succeed()
+    assert.equal("holding\n" .. without_engine, spawn_holder(redis.url, list):succeed())
   end)
 end)

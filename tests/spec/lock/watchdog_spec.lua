@@ -75,15 +75,20 @@ describe("the watchdog", function()
     local path = support.temp_file("policy.lua", "return { lease = '1h' }")
     local lock = engines.hold(engines.connect(redis, nil, { policy = path }), "door")
     local commands, renewals = redis:monitor(), {}
-    support.sleep(300)
-    assert.same({}, commands())
-    support.write_file(path, "return { lease = '2h', renew_ratio = 0.5 } -- edited")
-    support.wait_until(function()
+    local function count_renewals()
       for _, command in ipairs(commands()) do
-        renewals[#renewals + 1] = command[1] == "PEXPIRE" and command[3] or nil
+        renewals[#renewals + 1] = command[1] == "PEXPIRE" and command or nil
       end
-      return renewals[#renewals] == "7200000"
-    end, "a renewal under the edited policy")
+      return #renewals
+    end
+    support.sleep(300)
+    assert.equal(0, count_renewals())
+    support.write_file(path, "return { lease = '2s', renew_ratio = 0.1 }")
+    support.wait_until(function()
+      return count_renewals() >= 5
+    end, "renewals under the edited policy")
+    assert.equal("2000", renewals[5][3])
+    assert.is_true(renewals[5].at_ms - renewals[1].at_ms > 400)
     assert.is_true(lock:is_held())
   end)
 
