@@ -74,6 +74,11 @@ static void on_link_down(void *self, key_filter keys, const char *cause) {
 }
 
 static void on_connect_failed(void *self, leasedog_outcome outcome, const char *cause) {
+  const leasedog_engine *engine = self;
+  /* Only this side writes it. Attempts go on for ever, so only a new cause is logged. */
+  const char *known = engine->mail.connection_failure;
+  if (strncmp(known, cause, sizeof engine->mail.connection_failure - 1) != 0)
+    on_notice(self, LEASEDOG_NOTICE_WARNING, cause);
   record_connection(self, outcome, cause);
 }
 

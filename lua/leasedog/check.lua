@@ -151,6 +151,11 @@ check.CONNECT_OPTIONS = {
   host = "table",
 }
 
+local RANGES = {
+  lease = "milliseconds from 100 ms to 30 days",
+  cooldown = "milliseconds from 0 to 30 days",
+}
+
 ---Whole milliseconds, rounded up so that a short wait does not become no wait.
 ---@param value leasedog.Duration
 ---@param what string
@@ -168,9 +173,10 @@ function check.duration(value, what, may_be_endless)
   elseif value > 0 and may_be_endless then
     return math.huge
   end
-  local problem = '%s is %s; give %s milliseconds, or text such as "5s"'
+  local problem = '%s is %s; give %s, or text such as "5s"'
   local shown = value ~= value and "NaN" or tostring(value)
-  return nil, problem:format(what, shown, value > 0 and "fewer" or "zero or more")
+  local wanted = RANGES[what] or (value > 0 and "fewer" or "zero or more") .. " milliseconds"
+  return nil, problem:format(what, shown, wanted)
 end
 
 ---@param value leasedog.Wait?
