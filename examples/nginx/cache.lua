@@ -1,5 +1,5 @@
 -- Single flight: one request fills the shared cache, and the rest wait for it and read together.
-local redis = require "resty.redis"
+local redis = require "nginx.redis" -- Debian's name for OpenResty's "resty.redis"
 local resty_lock = require "resty.leasedog"
 
 local CACHE_TTL_S = 60

@@ -128,6 +128,12 @@ static int now_ms(lua_State *L) {
   return 1;
 }
 
+/* nginx's coroutine library lacks isyieldable(). */
+static int can_yield(lua_State *L) {
+  lua_pushboolean(L, lua_isyieldable(L));
+  return 1;
+}
+
 /* (text, bare_unit_ms) */
 static int parse_duration(lua_State *L) {
   size_t text_len;
@@ -189,7 +195,8 @@ static void define_handle_type(lua_State *L) {
 
 int luaopen_leasedog_core(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"open", open_engine},          {"now_ms", now_ms}, {"parse_duration", parse_duration},
+      {"open", open_engine},          {"now_ms", now_ms},
+      {"can_yield", can_yield},       {"parse_duration", parse_duration},
       {"check_policy", check_policy}, {NULL, NULL},
   };
   define_handle_type(L);

@@ -76,7 +76,7 @@ function Instance:request(path)
       response = response .. (more or "")
       assert(problem ~= "timeout", "no answer to " .. path .. ": " .. self:log())
     until not more
-    return assert(response:match "^HTTP/1.1 200 .-\r\n\r\n(.*)$", response .. self:log())
+    return response:match "^HTTP/1.1 200 .-\r\n\r\n(.*)$" or error(self:log(), 2)
   end, link
 end
 
