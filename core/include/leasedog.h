@@ -242,7 +242,9 @@ typedef struct leasedog_options {
   int64_t wait_ms;  /* 0 tries once */
   int64_t lease_ms; /* a fixed lease, never renewed; or LEASEDOG_WATCHDOG */
   leasedog_kind kind;
-  uint32_t permits; /* for a permit: the total, used if the semaphore does not exist yet */
+  /* For a permit: the semaphore's total, which creates it. CONFLICT if it has another, or if this
+   * is 0 ("whatever it has") and it does not exist. */
+  uint32_t permits;
   /* Requests of one engine that name the same owner re-enter each other's hold and share its token;
    * the lock is free after the last release. A writer's owner may also read. NULL: no re-entry. */
   const char *owner;
@@ -268,7 +270,7 @@ typedef struct leasedog_name {
 } leasedog_name;
 
 /* As leasedog_acquire(), for all of `names` or none, free of deadlock in any order. The one handle
- * is lost when any member is. */
+ * is lost when any member is. A name that is given twice counts once. */
 LEASEDOG_API leasedog_outcome leasedog_acquire_all(leasedog_engine *engine,
                                                    const leasedog_name *names, size_t count,
                                                    const leasedog_options *options,

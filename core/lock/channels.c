@@ -55,6 +55,14 @@ void channels_listen(locks *all, hold *held) {
   terms->channel = wanted;
 }
 
+void channels_listen_after_refusal(locks *all, hold *held, uint8_t hint) {
+  hold_terms *terms = hold_need_terms(held);
+  if (terms == NULL) return;
+  if (terms->channel_hint != hint) channels_stop_listening(all, held);
+  terms->channel_hint = hint;
+  channels_listen(all, held);
+}
+
 void channels_stop_listening(locks *all, hold *held) {
   channel *left = held->terms != NULL ? held->terms->channel : NULL;
   if (left == NULL) return;

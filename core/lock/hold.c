@@ -57,6 +57,7 @@ hold *hold_create(const hold_order *order, size_t header_bytes) {
 }
 
 void hold_destroy(hold *held, size_t header_bytes) {
+  if (held->terms != NULL) free(held->terms->group);
   free(held->terms);
   free((char *)held - header_bytes);
 }

@@ -19,6 +19,7 @@ typedef enum hold_state {
   HOLD_HELD,          /* granted, and not yet lost or given back */
   HOLD_RELEASING,     /* removing its field from Redis */
   HOLD_STANDING_BACK, /* released; keeps local waiters back while other processes have their turn */
+  HOLD_GROUP,         /* stands for other holds, which go through these states: see group.h */
   HOLD_DONE,
 } hold_state;
 
@@ -34,6 +35,8 @@ typedef struct hold_terms {
   struct channel *channel; /* where it listens for wake-ups */
   list_node listening;
   unsigned wakes_to_skip;
+  uint8_t channel_hint; /* from its latest refusal */
+  struct group *group;  /* if it stands for several names */
 } hold_terms;
 
 struct hold {
@@ -69,6 +72,7 @@ struct hold {
   bool is_backing_off : 1;  /* its last attempt failed, so wake-ups do not hurry it */
   bool may_be_in_redis : 1; /* a request with an unknown result may have left something */
   bool may_be_released : 1; /* a release with an unknown result may have removed its field */
+  bool is_member : 1;       /* of a group, which hears its events in place of the host */
   bool was_lost : 1;
   bool is_given_back : 1;
   bool owes_release_event : 1;

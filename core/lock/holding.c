@@ -84,8 +84,10 @@ static int64_t on_grid_us(const hold *held, int64_t due_us, int64_t period_us) {
 }
 
 static void plan_renewal(locks *all, hold *held, int64_t lease_start_us, int64_t deadline_us) {
+  int64_t interval_us = kind_of(held)->check_interval_us;
+  int64_t check_us = interval_us > 0 ? all->now_us + interval_us : NEVER_US;
   if (held->has_fixed_lease) {
-    set_due(all, held, deadline_us);
+    set_due(all, held, min_i64(deadline_us, check_us));
     return;
   }
   advice given;
@@ -94,6 +96,7 @@ static void plan_renewal(locks *all, hold *held, int64_t lease_start_us, int64_t
   int64_t period_us = (int64_t)((double)lease_us * given.values[POLICY_RENEW_RATIO]);
   int64_t due_us =
       min_i64(lease_start_us + period_us, deadline_us - lease_us / LAST_MOMENT_DIVISOR);
+  due_us = min_i64(due_us, check_us);
   if (due_us > 0 && all->stats.held_count >= GRID_HOLD_COUNT)
     due_us = on_grid_us(held, due_us, period_us);
   set_due(all, held, max_i64(due_us, all->now_us + 1));
@@ -152,6 +155,7 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
   histogram_record(&all->stats.renewal_lag, all->now_us - request->submitted_us);
   if (!held->has_fixed_lease)
     atomic_store_explicit(&held->lease_ms, request->lease_ms, memory_order_relaxed);
+  if (held->is_member) group_on_member_renewed(all, held);
   held->confirmed_us = all->now_us;
   held->attempt = 0;
   held->is_backing_off = false;
@@ -206,6 +210,12 @@ static int64_t renew(locks *all, hold *held, int64_t cap_us) {
   uint32_t lease_ms = held->has_fixed_lease ? 0 : lease_to_ask_ms(held, &given);
   int64_t patience_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
   return requests_send(all, held, STEP_RENEW, lease_ms, patience_us, on_result);
+}
+
+void holding_restart_lease(locks *all, hold *held, int64_t patience_us) {
+  if (held->request != NULL) return;
+  int64_t due_us = requests_send(all, held, STEP_RENEW, held->lease_ms, patience_us, on_result);
+  set_due(all, held, min_i64(due_us, held->deadline_us));
 }
 
 void holding_on_due(locks *all, hold *held) {

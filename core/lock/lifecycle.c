@@ -37,11 +37,18 @@ int64_t random_below(locks *all, int64_t bound) {
 }
 
 void notify(locks *all, hold *held, hold_event event) {
-  all->host.on_event(all->host.self, held, &event);
+  if (held->is_member) {
+    group_on_member_event(all, held, &event);
+  } else {
+    all->host.on_event(all->host.self, held, &event);
+  }
 }
 
 void retire_if_unused(locks *all, hold *held) {
-  if (held->state == HOLD_DONE && held->is_given_back && held->unanswered_count == 0) {
+  if (held->state != HOLD_DONE || !held->is_given_back || held->unanswered_count > 0) return;
+  if (held->is_member) {
+    group_retire_member(held);
+  } else {
     all->host.on_retired(all->host.self, held);
   }
 }

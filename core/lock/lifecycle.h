@@ -95,6 +95,9 @@ void holding_start(locks *all, hold *held, const grant *given);
 /* What another hold inherits if it takes over, or shares, this one's field. */
 grant holding_grant_of(hold *held, int64_t deadline_us);
 void holding_on_due(locks *all, hold *held);
+
+/* Renews a fixed lease this once, if no request is under way. */
+void holding_restart_lease(locks *all, hold *held, int64_t patience_us);
 void holding_mark_at_risk(locks *all, hold *held, leasedog_reason reason);
 
 /* The deadline; or 0 after it has reported the loss, if that has passed. */
@@ -136,6 +139,9 @@ hold *reentry_find_sibling(const locks *all, const hold *held);
 
 /* Has the hold woken by its kind's channel. Without memory or pub/sub, it just polls. */
 void channels_listen(locks *all, hold *held);
+
+/* As channels_listen(), after a refusal whose `hint` may point to another channel. */
+void channels_listen_after_refusal(locks *all, hold *held, uint8_t hint);
 void channels_stop_listening(locks *all, hold *held);
 
 /* The hold's channel if this engine is subscribed to it, else NULL. */
@@ -148,6 +154,21 @@ void channels_on_wake(locks *all, bytes_view name);
 /* Unsubscribes from channels that have been idle until `now_us`. */
 void channels_drop_idle(locks *all, int64_t now_us);
 int64_t channels_next_due_us(const locks *all);
+
+/* ---- group.c ---- */
+
+void group_start(locks *all, hold *whole);
+void group_cancel(locks *all, hold *whole);
+
+/* False if it has been lost, and is now done. */
+bool group_release(locks *all, hold *whole, int64_t cooldown_ms);
+void group_on_due(locks *all, hold *whole);
+
+/* The engine is closing: ends it at once, whatever it was doing. */
+void group_abandon(locks *all, hold *whole);
+void group_on_member_event(locks *all, hold *member, const hold_event *event);
+void group_on_member_renewed(locks *all, hold *member);
+void group_retire_member(hold *member);
 
 /* ---- forced.c ---- */
 

@@ -1,4 +1,5 @@
 /* The ways in: each reads the clock, and passes the event to the stage that a hold is in. */
+#include "lock/group.h"
 #include "lock/lifecycle.h"
 #include "lock/wire.h"
 
@@ -37,6 +38,10 @@ void locks_destroy(locks *all) {
 void locks_acquire(locks *all, hold *held) {
   read_clock(all);
   if (schedule_add(&all->schedule, held, NEVER_US)) {
+    if (is_group(held)) {
+      group_start(all, held);
+      return;
+    }
     if (names_join(all, held)) {
       reentry_register(all, held);
       waiting_start(all, held);
@@ -55,10 +60,12 @@ void locks_acquire(locks *all, hold *held) {
 void locks_cancel(locks *all, hold *held) {
   read_clock(all);
   if (is_waiting(held)) waiting_refuse(all, held, LEASEDOG_CANCELLED, NULL);
+  if (held->state == HOLD_GROUP) group_cancel(all, held);
 }
 
 void locks_release(locks *all, hold *held, int64_t cooldown_ms) {
   locks_cancel(all, held);
+  if (held->state == HOLD_GROUP && group_release(all, held, cooldown_ms)) return;
   bool is_held = held->state == HOLD_HELD && holding_check_deadline(all, held) != 0;
   held->is_given_back = true;
   if (is_held) {
@@ -87,6 +94,8 @@ void locks_run_due(locks *all) {
       waiting_on_due(all, held);
     } else if (held->state == HOLD_HELD) {
       holding_on_due(all, held);
+    } else if (held->state == HOLD_GROUP) {
+      group_on_due(all, held);
     } else {
       releasing_on_due(all, held);
     }
@@ -177,6 +186,8 @@ void locks_abandon(locks *all) {
       waiting_refuse(all, held, LEASEDOG_CLOSED, NULL);
     } else if (held->state == HOLD_HELD) {
       holding_lose(all, held, LEASEDOG_REASON_CLOSED);
+    } else if (held->state == HOLD_GROUP) {
+      group_abandon(all, held);
     } else {
       releasing_give_up(all, held, LEASEDOG_UNAVAILABLE);
     }

@@ -8,7 +8,7 @@ typedef enum name_role {
   ROLE_NONE,
   ROLE_ASKING,   /* asks Redis on behalf of the queue */
   ROLE_HOLDING,  /* holds it exclusively */
-  ROLE_YIELDING, /* held it exclusively, and the next waiter is not to ask just yet */
+  ROLE_YIELDING, /* held it, and the next waiter is not to ask just yet */
   ROLE_COUNT,
 } name_role;
 

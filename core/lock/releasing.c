@@ -131,7 +131,7 @@ void releasing_clean_up(locks *all, hold *held, int64_t start_us) {
   held->state = HOLD_RELEASING;
   held->since_us = all->now_us;
   bool is_now = start_us <= all->now_us;
-  names_set_role(held, is_now && kind_of(held)->is_exclusive ? ROLE_YIELDING : ROLE_NONE);
+  names_set_role(held, is_now && kind_of(held)->admits != NULL ? ROLE_YIELDING : ROLE_NONE);
   if (is_now) {
     send_release(all, held);
   } else {

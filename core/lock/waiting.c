@@ -3,7 +3,7 @@
 
 /* A wait that ends after this long without an answer blames Redis, not a holder. */
 #define SILENCE_FLOOR_US (50 * US_PER_MS)
-enum { SILENCE_ROUND_TRIPS = 4, RETRY_JITTER_DIVISOR = 8 };
+enum { SILENCE_ROUND_TRIPS = 4, RETRY_JITTER_DIVISOR = 8, ASKS_PER_PLACE_LEASE = 4 };
 
 static void sleep_until(locks *all, hold *held, int64_t due_us) {
   set_due(all, held, min_i64(due_us, held->wait_until_us));
@@ -46,7 +46,10 @@ static int64_t pause_after_refusal_us(locks *all, const lock_request *request,
   advice given;
   consult(all, held, POLICY_BIT(POLICY_RETRY_INTERVAL), &given);
   int64_t pause_us = advised_us(&given, POLICY_RETRY_INTERVAL);
-  if (kind_of(held)->heartbeat_us > 0) pause_us = min_i64(pause_us, kind_of(held)->heartbeat_us);
+  if (kind_of(held)->leaves_trace) {
+    int64_t place_lease_us = place_lease_ms(request->lease_ms) * US_PER_MS;
+    pause_us = min_i64(pause_us, place_lease_us / ASKS_PER_PLACE_LEASE);
+  }
   pause_us -= random_below(all, pause_us / RETRY_JITTER_DIVISOR + 1);
   /* Redis expires a key once its time has passed, not when it is reached. Counting from the send
    * has the next attempt arrive just then, however slow this reply was. */
@@ -68,7 +71,7 @@ static void on_busy(locks *all, const lock_request *request, const store_result 
   }
   held->is_backing_off = false;
   if (held->attempt < UINT16_MAX) held->attempt++;
-  channels_listen(all, held);
+  channels_listen_after_refusal(all, held, (uint8_t)result->extra);
   if (held->terms != NULL && channels_spoke_since(held->terms->channel, request)) {
     waiting_ask(all, held); /* the release may have come just after the refusal */
   } else {
@@ -119,7 +122,7 @@ static void queue_or_ask(locks *all, hold *held) {
   if (held->is_try && takes_turns && name_count(name, ROLE_HOLDING) > 0) {
     stats_record_contention(&all->stats, name_of(all, held));
     waiting_refuse(all, held, LEASEDOG_BUSY, "another request of this engine holds the lock");
-  } else if (held->is_try || !takes_turns ||
+  } else if (held->is_try || !takes_turns || kind_of(held)->admits == NULL ||
              (name->queued_count == 0 && kind_of(held)->admits(name))) {
     waiting_ask(all, held);
   } else {
@@ -213,7 +216,7 @@ static void on_result(locks *all, const lock_request *request, const store_resul
 void waiting_ask(locks *all, hold *held) {
   if (held->state == HOLD_QUEUED) names_dequeue(held);
   held->state = HOLD_ASKING;
-  if (kind_of(held)->asks_for_queue && !held->is_try) names_set_role(held, ROLE_ASKING);
+  if (kind_of(held)->admits != NULL && !held->is_try) names_set_role(held, ROLE_ASKING);
   if (!all->hears_forced_releases && kind_of(held)->form != FORM_NONE) forced_subscribe(all);
   advice given;
   consult(all, held, POLICY_BIT(POLICY_LEASE) | POLICY_BIT(POLICY_COMMAND_TIMEOUT), &given);

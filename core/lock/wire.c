@@ -11,6 +11,11 @@ void wire_append_channel(buffer *out, bytes_view prefix, bytes_view key) {
   }
 }
 
+void wire_add_tagged_key(row *out, bytes_view prefix, bytes_view key, bytes_view suffix) {
+  wire_tag tag = wire_tag_for(key);
+  ROW_KEY(out, prefix, tag.open, key, tag.close, suffix);
+}
+
 void wire_add_channel_ends(row *out, bytes_view prefix, bytes_view key) {
   wire_tag tag = wire_tag_for(key);
   ROW_ARGUMENT(out, prefix, tag.open);
@@ -39,4 +44,16 @@ void wire_add_field(row *out, const locks *all, uint64_t serial) {
 void wire_add_label(row *out, const hold *held) {
   bytes_view label = hold_label(held);
   ROW_ARGUMENT(out, (bytes_view){":", label.len > 0 ? 1 : 0}, label);
+}
+
+void wire_write_latch(row *out, bytes_view key, const wire_latch_request *request) {
+  char id[2 * 16 + 2];
+  snprintf(id, sizeof id, "%016" PRIx64 "%" PRIx64 ":", request->engine_id, request->serial);
+  ROW_KEY(out, key);
+  wire_add_tagged_key(out, VIEW_OF(""), key, WIRE_PERMITS_SUFFIX);
+  wire_add_tagged_key(out, VIEW_OF("leasedog_latch_requests:"), key, VIEW_OF(""));
+  ROW_ARGUMENT(out, view_of_string(request->action));
+  row_number(out, (uint64_t)request->count);
+  ROW_ARGUMENT(out, view_of_string(id));
+  row_number(out, (uint64_t)request->void_at_ms);
 }

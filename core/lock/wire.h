@@ -4,6 +4,7 @@
 #include "lock/locks.h"
 
 #define WIRE_LOCK_CHANNEL VIEW_OF("redisson_lock__channel:")
+#define WIRE_PERMITS_SUFFIX VIEW_OF(":timeout")
 
 /* Followed by an engine's id. A forced release publishes "<serial>:<key>" there. */
 #define WIRE_ENGINE_CHANNEL "leasedog:engine:"
@@ -21,6 +22,9 @@ static inline wire_tag wire_tag_for(bytes_view key) {
 /* `prefix`, then the tagged key. */
 void wire_append_channel(buffer *out, bytes_view prefix, bytes_view key);
 
+/* A key that lives beside `key`: `prefix`, the tagged key, `suffix`. */
+void wire_add_tagged_key(row *out, bytes_view prefix, bytes_view key, bytes_view suffix);
+
 /* Two arguments: what goes before and after the key in that name. Unlike the whole name, they are
  * the same from row to row. */
 void wire_add_channel_ends(row *out, bytes_view prefix, bytes_view key);
@@ -34,3 +38,14 @@ void wire_add_field(row *out, const locks *all, uint64_t serial);
 
 /* What follows "t<token>" in the field's value: nothing, or ":<label>". */
 void wire_add_label(row *out, const hold *held);
+
+typedef struct wire_latch_request {
+  const char *action;
+  int64_t count;
+  uint64_t serial; /* with the engine's id, tells a copy from a new request */
+  uint64_t engine_id;
+  int64_t void_at_ms; /* on Redis's clock */
+} wire_latch_request;
+
+/* A row of latch.lua. */
+void wire_write_latch(row *out, bytes_view key, const wire_latch_request *request);

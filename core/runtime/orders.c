@@ -40,21 +40,49 @@ static leasedog_outcome check_terms(const leasedog_options *options) {
     return fail(LEASEDOG_INVALID, "permits is %u, but only the kind \"permit\" has permits",
                 options->permits);
   }
+  if (options->permits > INT32_MAX) {
+    return fail(LEASEDOG_INVALID, "permits is %u; a semaphore has at most %d", options->permits,
+                INT32_MAX);
+  }
   leasedog_outcome outcome = check_text("owner", options->owner, LEASEDOG_MAX_NAME_BYTES);
   return outcome != LEASEDOG_OK ? outcome
                                 : check_text("label", options->label, LEASEDOG_MAX_LABEL_BYTES);
 }
 
+/* Redisson names the helper keys of "a" after "{a}", and those of "{a}" too. */
+static bool is_tagged_form(bytes_view prefix, bytes_view name) {
+  bytes_view first = prefix.len > 0 ? prefix : name;
+  if (first.bytes[0] != '{' || name.bytes[name.len - 1] != '}') return false;
+  if (memchr(first.bytes + 1, '{', first.len - 1) != NULL) return false;
+  return prefix.len > 0 ? memchr(name.bytes, '{', name.len) == NULL : name.len > 2;
+}
+
+leasedog_outcome order_check_name(const leasedog_engine *engine, bytes_view name, unsigned kind) {
+  leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
+  if (outcome != LEASEDOG_OK) return outcome;
+  if (!lock_kinds[kind]->needs_own_helper_keys || !is_tagged_form(engine->prefix, name))
+    return LEASEDOG_OK;
+  return fail(
+      LEASEDOG_INVALID,
+      "a %s lock named \"%s\" would share its helper keys with the same name without braces; "
+      "drop the braces, which keeps its cluster slot, or add something after them",
+      lock_kinds[kind]->name, PRINTABLE(name.bytes, name.len));
+}
+
+leasedog_outcome order_check_kind(leasedog_kind kind) {
+  if ((unsigned)kind < LEASEDOG_KIND_COUNT) return LEASEDOG_OK;
+  return fail(LEASEDOG_INVALID, "the kind is %d, which is not a leasedog_kind", (int)kind);
+}
+
 leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsigned kind,
                             const leasedog_options *options, hold_order *order) {
   if (engine_is_inherited(engine)) return fail_after_fork();
-  leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
+  leasedog_outcome outcome = order_check_name(engine, name, kind);
   if (outcome != LEASEDOG_OK) return outcome;
   if (options->wait_ms < 0) {
     return fail(LEASEDOG_INVALID, "the wait is %lld ms; it cannot be negative, and 0 tries once",
                 (long long)options->wait_ms);
   }
-  if (lock_kinds[kind] == NULL) return fail(LEASEDOG_INVALID, "no such kind");
   *order = (hold_order){.prefix = engine->prefix,
                         .name = name,
                         .kind = kind,
@@ -71,7 +99,11 @@ leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsi
 
 leasedog_outcome order_place(leasedog_engine *engine, const hold_order *order,
                              const leasedog_options *options, leasedog_lock **lock) {
-  hold *held = hold_create(order, sizeof(leasedog_lock));
+  return order_place_hold(engine, hold_create(order, sizeof(leasedog_lock)), options, lock);
+}
+
+leasedog_outcome order_place_hold(leasedog_engine *engine, hold *held,
+                                  const leasedog_options *options, leasedog_lock **lock) {
   if (held == NULL) return fail_out_of_memory();
   leasedog_lock *placed = handle_of(held);
   placed->engine = engine;
@@ -100,10 +132,7 @@ leasedog_outcome leasedog_acquire(leasedog_engine *engine, const char *name, siz
                                   const leasedog_options *options, leasedog_lock **lock) {
   *lock = NULL;
   options = options_or_default(options);
-  if ((unsigned)options->kind >= LEASEDOG_KIND_COUNT) {
-    return fail(LEASEDOG_INVALID, "the kind is %d, which is not a leasedog_kind",
-                (int)options->kind);
-  }
+  if (order_check_kind(options->kind) != LEASEDOG_OK) return LEASEDOG_INVALID;
   hold_order order = {0};
   leasedog_outcome outcome =
       order_from(engine, (bytes_view){name, name_len}, options->kind, options, &order);

@@ -3,6 +3,10 @@
 
 #include "runtime/engine.h"
 
+/* OK or INVALID. */
+leasedog_outcome order_check_kind(leasedog_kind kind);
+leasedog_outcome order_check_name(const leasedog_engine *engine, bytes_view name, unsigned kind);
+
 /* Checks the name and `options`, and fills `order`. `kind` may be one of lock/'s own. */
 leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsigned kind,
                             const leasedog_options *options, hold_order *order);
@@ -10,6 +14,10 @@ leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsi
 /* Creates the handle, and posts its acquire. */
 leasedog_outcome order_place(leasedog_engine *engine, const hold_order *order,
                              const leasedog_options *options, leasedog_lock **lock);
+
+/* The same for a hold with room for a handle before it, or NULL if memory ran out. */
+leasedog_outcome order_place_hold(leasedog_engine *engine, hold *held,
+                                  const leasedog_options *options, leasedog_lock **lock);
 
 static inline const leasedog_options *options_or_default(const leasedog_options *options) {
   static const leasedog_options defaults = LEASEDOG_OPTIONS_INIT;

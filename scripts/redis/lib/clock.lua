@@ -9,4 +9,12 @@ function clock.now_us()
   return time.err and ARGV[2] + 0 or time[1] * 1000000 + time[2], not time.err
 end
 
+local call_time_ms
+
+---@return number now_ms rounded down, and the same throughout one call
+function clock.now_ms()
+  call_time_ms = call_time_ms or math.floor(clock.now_us() / 1000)
+  return call_time_ms
+end
+
 return clock

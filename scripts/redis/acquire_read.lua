@@ -1,0 +1,62 @@
+-- Takes read locks. Arguments: field, lease, label, how long its place among the waiters lasts (0
+-- takes none), and the field of the same owner's write hold, or "".
+local batch = require("lib.batch")
+local hash_lock = require("lib.hash_lock")
+local read_write = require("lib.read_write")
+local row_token = require("lib.row_token")
+local rows = require("lib.rows")
+local waiters = require("lib.waiters")
+
+---@return string? set the one to wait in, if it has to wait
+---@return number? left_ms
+local function find_obstacle(keys, mode, left_ms, field, own_writer)
+  if mode == "write" and own_writer ~= "" and redis.call("HEXISTS", keys.lock, own_writer) == 1 then
+    return nil
+  elseif mode == "write" or mode == "blocked" then
+    return keys.invited, left_ms
+  end
+  local writers_left_ms = waiters.left_ms(keys.writers)
+  if writers_left_ms and not redis.call("ZSCORE", keys.invited, field) then
+    return keys.readers, writers_left_ms
+  end
+end
+
+local function grant(keys, mode, field, lease_ms, label)
+  local value = string.format("t%.0f", row_token(keys.lock)) .. label
+  if redis.call("EXISTS", keys.readers, keys.invited) > 0 then
+    redis.call("ZREM", keys.readers, field)
+    redis.call("ZREM", keys.invited, field)
+  end
+  redis.call("SET", keys.hold, value, "PX", lease_ms)
+  if mode == "free" then
+    hash_lock.grant(keys.lock, "mode", "read", lease_ms)
+  end
+  read_write.add_reader(keys.lock, field, lease_ms)
+  return value
+end
+
+local function acquire(row, keys, field, lease_ms, label, place_ms, own_writer)
+  local mode, left_ms = read_write.mode(row, keys.lock)
+  if not mode then
+    return
+  end
+  local earlier = mode ~= "free"
+    and hash_lock.call("HEXISTS", keys.lock, field) == 1
+    and redis.call("GET", keys.hold)
+  if earlier then
+    redis.call("PEXPIRE", keys.hold, lease_ms, "GT")
+    redis.call("PEXPIRE", keys.lock, lease_ms, "GT")
+    return read_write.answer_granted(row, earlier)
+  end
+  local set, wait_ms = find_obstacle(keys, mode, left_ms, field, own_writer)
+  if not set then
+    return read_write.answer_granted(row, grant(keys, mode, field, lease_ms, label))
+  end
+  if place_ms ~= "0" then
+    redis.call("ZREM", keys.readers, field)
+    waiters.enrol(set, field, place_ms)
+  end
+  batch.answer(row, batch.BUSY, wait_ms)
+end
+
+return rows.each(read_write.READER_KEY_NAMES, 5, acquire)

@@ -1,0 +1,40 @@
+-- Takes write locks. Arguments: field, lease, label, and how long its place among the waiters lasts
+-- (0 takes none).
+local batch = require("lib.batch")
+local read_write = require("lib.read_write")
+local row_token = require("lib.row_token")
+local rows = require("lib.rows")
+local waiters = require("lib.waiters")
+
+local function grant(keys, field, lease_ms, label)
+  local value = string.format("t%.0f", row_token(keys.lock)) .. label
+  redis.call("ZREM", keys.writers, field)
+  if waiters.left_ms(keys.readers) then
+    redis.call("RENAME", keys.readers, keys.invited)
+  end
+  read_write.grant_write(keys.lock, field, value, lease_ms)
+  return value
+end
+
+return rows.each(read_write.WRITER_KEY_NAMES, 4, function(row, keys, field, lease_ms, label, place_ms)
+  local mode, left_ms = read_write.mode(row, keys.lock)
+  if not mode then
+    return
+  end
+  local earlier = mode == "write" and redis.call("HGET", keys.lock, field)
+  if earlier then
+    redis.call("PEXPIRE", keys.lock, lease_ms, "GT")
+    return read_write.answer_granted(row, earlier)
+  end
+  if mode == "free" then
+    left_ms = waiters.left_ms(keys.invited)
+  end
+  if not left_ms then
+    return read_write.answer_granted(row, grant(keys, field, lease_ms, label))
+  end
+  if place_ms ~= "0" then
+    waiters.drop_dead(keys.writers)
+    waiters.enrol(keys.writers, field, place_ms)
+  end
+  batch.answer(row, batch.BUSY, left_ms)
+end)

@@ -1,0 +1,34 @@
+-- The form of Redisson's RPermitExpirableSemaphore: a counter of free permits, and a sorted set of
+-- the 16-byte ids of those in use, scored with the time at which each lapses.
+local clock = require("lib.clock")
+local holders = require("lib.holders")
+local wake = require("lib.wake")
+
+local permits = { KEY_NAMES = { "lock", "in_use" } }
+
+local MAX_MESSAGE = 2 ^ 31 - 1
+
+---@param keys table<string, string>
+---@param id string
+---@return boolean
+function permits.is_live(keys, id)
+  return (redis.call("ZSCORE", keys.in_use, id) or 0) - clock.now_ms() > 0
+end
+
+---Adds a permit to the set, or prolongs it.
+---@param keys table<string, string>
+---@param id string
+---@param lease_ms string
+function permits.lease(keys, id, lease_ms)
+  redis.call("ZADD", keys.in_use, "GT", clock.now_ms() + 1 + lease_ms, id) -- now_ms rounds down
+end
+
+---@param keys table<string, string>
+---@param free_count number
+---@return integer listeners
+function permits.wake(keys, free_count)
+  local message = string.format("%.0f", math.max(1, math.min(free_count, MAX_MESSAGE)))
+  return wake("redisson_sc:" .. holders.tagged(keys.lock), message)
+end
+
+return permits

@@ -1,0 +1,30 @@
+-- A sorted set of waiters, each scored with the time by which it must ask again or count as dead.
+-- The times are independent, so any number of dead waiters are gone after one timeout.
+local clock = require("lib.clock")
+
+local waiters = {}
+
+---@param key string
+---@param owner string
+---@param timeout_ms string|number
+function waiters.enrol(key, owner, timeout_ms)
+  redis.call("ZADD", key, "GT", clock.now_ms() + timeout_ms, owner)
+  if redis.call("PEXPIRE", key, timeout_ms, "GT") == 0 then
+    redis.call("PEXPIRE", key, timeout_ms, "NX")
+  end
+end
+
+---@param key string
+function waiters.drop_dead(key)
+  redis.call("ZREMRANGEBYSCORE", key, "-inf", clock.now_ms())
+end
+
+---@param key string
+---@return number? left_ms until all of them would count as dead; nil if they do now
+function waiters.left_ms(key)
+  local latest_ms = redis.call("ZRANGE", key, -1, -1, "WITHSCORES")[2]
+  local left_ms = latest_ms and latest_ms - clock.now_ms()
+  return left_ms and left_ms > 0 and left_ms or nil
+end
+
+return waiters

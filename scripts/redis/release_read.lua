@@ -1,0 +1,31 @@
+-- Frees read locks, or ends the wait for them. Arguments: field, cooldown.
+local hash_lock = require("lib.hash_lock")
+local read_write = require("lib.read_write")
+local rows = require("lib.rows")
+local waiters = require("lib.waiters")
+
+local function stop_waiting(keys, field)
+  redis.call("ZREM", keys.readers, field)
+  if redis.call("ZREM", keys.invited, field) == 1 and not waiters.left_ms(keys.invited) then
+    read_write.wake(keys.lock, read_write.WAKE_ONE)
+  end
+end
+
+return rows.each(read_write.READER_KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
+  local left_ms = redis.call("PTTL", keys.hold)
+  redis.call("DEL", keys.hold)
+  if hash_lock.call("HDEL", keys.lock, field) ~= 1 then
+    hash_lock.answer_missing(row, keys.lock)
+    return stop_waiting(keys, field)
+  end
+  if left_ms < 0 then
+    hash_lock.answer_missing(row, keys.lock)
+  elseif cooldown_ms ~= "0" then
+    read_write.cool_down_as_reader(keys.lock, cooldown_ms)
+  end
+  local is_read = redis.call("HGET", keys.lock, "mode") == "read"
+  -- Writers sleep out the TTL that they last saw, so a shorter one is news to them too.
+  if is_read and read_write.settle(keys.lock, left_ms) ~= "kept" then
+    read_write.wake(keys.lock, read_write.WAKE_ONE)
+  end
+end)

@@ -1,0 +1,29 @@
+-- Frees write locks, or ends the wait for them. If the writer's owner also reads, the lock becomes a
+-- read lock. Arguments: field, cooldown.
+local batch = require("lib.batch")
+local hash_lock = require("lib.hash_lock")
+local read_write = require("lib.read_write")
+local rows = require("lib.rows")
+local waiters = require("lib.waiters")
+
+local function stop_waiting(keys, field)
+  if redis.call("ZREM", keys.writers, field) == 1 and not waiters.left_ms(keys.writers) then
+    read_write.wake(keys.lock, read_write.WAKE_ALL)
+  end
+end
+
+return rows.each(read_write.WRITER_KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
+  if hash_lock.call("HDEL", keys.lock, field) ~= 1 then
+    hash_lock.answer_missing(row, keys.lock)
+    return stop_waiting(keys, field)
+  end
+  if read_write.settle(keys.lock, math.huge) ~= "removed" then
+    redis.call("HSET", keys.lock, "mode", "read")
+    if cooldown_ms ~= "0" then
+      read_write.cool_down_as_reader(keys.lock, cooldown_ms)
+    end
+  elseif cooldown_ms ~= "0" then
+    read_write.grant_write(keys.lock, "ld:cooldown:write", "t0", cooldown_ms)
+  end
+  batch.answer(row, batch.OK, read_write.wake(keys.lock, read_write.WAKE_ALL))
+end)
