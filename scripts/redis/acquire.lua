@@ -3,12 +3,10 @@ local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local tokens = require("lib.tokens")
 
-local KEYS, ARGV, reply, grant = KEYS, ARGV, batch.reply, hash_lock.grant
+local KEYS, ARGV, reply, try = KEYS, ARGV, batch.reply, redis.pcall
 
--- Mostly every name is free, and one command can tell.
-local all_were_free = #KEYS > 2 and redis.call("EXISTS", unpack(KEYS, 2)) == 0
-local is_granted = {}
 local token_text
+local may_copy = true
 
 local function take_token()
   local spare_count = 0
@@ -19,21 +17,33 @@ local function take_token()
   token_text = string.format("t%.0f", reply[1])
 end
 
+---@param row integer
+---@param at integer the index of its first argument
+---@return boolean is_new_grant
+local function acquire(row, at)
+  local key, field, lease_ms = KEYS[row + 1], ARGV[at], ARGV[at + 1]
+  local left_ms = redis.call("PTTL", key)
+  if left_ms ~= -2 then
+    hash_lock.answer_taken(row, key, field, lease_ms, left_ms)
+    return false
+  end
+  if not token_text then
+    take_token()
+  end
+  hash_lock.grant(key, field, token_text .. ARGV[at + 2], lease_ms)
+  return true
+end
+
+-- The locks of a run are all alike, so the first one granted is the model for the rest: COPY checks
+-- that the name is free, writes the field and sets the TTL, in one command.
 return batch.each_run(4, function(first_row, last_row, at)
-  local field, lease_ms = ARGV[at], ARGV[at + 1]
-  local value
+  local model
   for row = first_row, last_row do
-    local key = KEYS[row + 1]
-    local left_ms = all_were_free and not is_granted[key] and -2 or redis.call("PTTL", key)
-    if left_ms == -2 then
-      if not token_text then
-        take_token()
-      end
-      value = value or token_text .. ARGV[at + 2]
-      grant(key, field, value, lease_ms)
-      is_granted[key] = true
-    else
-      hash_lock.answer_taken(row, key, field, lease_ms, left_ms)
+    local copied = model and try("COPY", model, KEYS[row + 1])
+    if copied ~= 1 then
+      may_copy = may_copy and type(copied) ~= "table"
+      local is_new_grant = acquire(row, at)
+      model = may_copy and (model or is_new_grant and KEYS[row + 1])
     end
   end
 end)

@@ -1,10 +1,23 @@
 -- Frees exclusive locks. Keys: the lock. Arguments: field, cooldown, and the two ends of the
 -- channel's name.
+local audience = require("lib.audience")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local wake = require("lib.wake")
 
 local KEYS, try = KEYS, redis.pcall
+
+---@param row integer
+---@param channel string
+local function announce(row, channel)
+  if audience.is_known and not audience.channels[channel] then
+    return
+  end
+  local listener_count = wake(channel, "0")
+  if listener_count > 0 then
+    batch.answer(row, batch.OK, listener_count)
+  end
+end
 
 return batch.each_run(4, function(first_row, last_row, at)
   local field, cooldown_ms, channel_start, channel_end = unpack(ARGV, at, at + 3)
@@ -17,9 +30,8 @@ return batch.each_run(4, function(first_row, last_row, at)
       if cooldown_ms ~= "0" then
         hash_lock.grant(key, "ld:cooldown", "t0", cooldown_ms)
       end
-      local listener_count = wake(channel_start .. key .. channel_end, "0")
-      if listener_count > 0 then
-        batch.answer(row, batch.OK, listener_count)
+      if not audience.is_empty then
+        announce(row, channel_start .. key .. channel_end)
       end
     end
   end
