@@ -16,7 +16,9 @@ describe("looking at Redis from Lua", function()
 
   local function hold(count)
     for index = 1, count do
-      engine:acquire_async("job:" .. index, assert)
+      engine:acquire_async("job:" .. index, function(...)
+        assert(...)
+      end)
     end
     engine:run()
   end
