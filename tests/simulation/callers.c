@@ -124,6 +124,7 @@ static void on_arrival(void *subject) {
 
 void callers_plan(void) {
   world.requests_per_owner = ONE_OF(1, 2, 6, 1000);
+  world.usual_hold_us = one_in(4) ? 2 * US_PER_MS : scale_us() * 3 / 4;
   int64_t at_us = true_now_us;
   for (int64_t count = chance_between(3, 12); count > 0; count--) {
     at_us += chance_duration_us(scale_us());
@@ -140,7 +141,7 @@ void callers_on_event(void *self, hold *held, const hold_event *event) {
   check_event(request, event);
   bool has_outcome = event->type <= LEASEDOG_EVENT_REFUSED;
   if (has_outcome || (event->type == LEASEDOG_EVENT_LOST && one_in(2))) {
-    agenda_add(true_now_us + chance_duration_us(ONE_OF(1, 1, 4) * scale_us() * 3 / 4), self,
+    agenda_add(true_now_us + chance_duration_us(ONE_OF(1, 1, 4) * world.usual_hold_us), self,
                on_give_back, request);
   }
 }

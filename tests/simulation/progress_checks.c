@@ -69,7 +69,9 @@ static void note_wanted(sim_request *request) {
 static void check_cleared_in_time(const sim_name *name, const claim *left) {
   if (left->field.engine_id == 0 || left->writer->answered_us == 0) return;
   int64_t known_us = max_i64(left->wanted_us, left->writer->answered_us);
-  if (process_calm_us(left->writer->connection->process) > known_us) return;
+  const sim_process *process = left->writer->connection->process;
+  if (process_calm_us(process) > known_us) return;
+  known_us = max_i64(known_us, process_calm_us(process) + process->longest_backoff_us);
   EXPECT(min_i64(true_now_us, left->ends_us) < known_us + LEEWAY_US, "G7",
          "P%" PRIu64 " has kept the field %" PRIx64 " on %s since %.3f, though nobody holds it",
          left->field.engine_id, left->field.serial, name->key, trace_ms(known_us));

@@ -112,7 +112,7 @@ typedef struct sim_world {
   int64_t lease_ms;      /* the scale of this run's times */
   int64_t faults_end_us; /* no fault begins after this */
   unsigned faults;       /* a bit for each that this seed turns on */
-  int64_t calls_per_fault, requests_per_owner;
+  int64_t calls_per_fault, requests_per_owner, usual_hold_us;
   int64_t redis_down_until_us;
   bool has_restarted, is_over;
 } sim_world;

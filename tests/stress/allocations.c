@@ -1,0 +1,171 @@
+/* allocations once|lasting URL POLICY_FILE: repeats one scenario, failing the library's first
+ * allocation, then its second, and so on until a run is left untouched. With `lasting`, the next
+ * several fail too. Leaks are for LeakSanitizer to find. */
+#include <stdatomic.h>
+
+#include "../support/failing_allocator.h"
+#include "stress.h"
+
+enum { MAX_REQUESTS = 16, LASTING_FAILURES = 24, PATIENCE_MS = 20000 };
+
+static _Atomic long allocation_count;
+static long first_failure, failure_count;
+
+bool allocation_fails(void) {
+  long number = ++allocation_count;
+  return number >= first_failure && number < first_failure + failure_count;
+}
+
+static bool has_failed(void) { return allocation_count >= first_failure; }
+
+/* True for OK. Otherwise memory must have run out, and the outcome must say so. */
+static bool is_ok(leasedog_outcome outcome) {
+  REQUIRE(outcome == LEASEDOG_OK || (has_failed() && outcome == LEASEDOG_EXHAUSTED));
+  return outcome == LEASEDOG_OK;
+}
+
+typedef struct request {
+  leasedog_lock *lock;
+  event_order order;
+} request;
+
+static leasedog_engine *engine;
+static request requests[MAX_REQUESTS];
+static size_t request_count;
+static int unanswered_count;
+
+static void on_event(const leasedog_event *event) {
+  event_order_add(&((request *)event->data)->order, event);
+  REQUIRE(event->type != LEASEDOG_EVENT_LOST || event->reason == LEASEDOG_REASON_CLOSED ||
+          event->reason == LEASEDOG_REASON_FORCED || event->reason == LEASEDOG_REASON_DELETED);
+}
+
+static void on_notice(leasedog_notice_type type, const char *message, void *data) {
+  (void)type, (void)data;
+  REQUIRE(message[0] != '\0');
+}
+
+static request *next_request(leasedog_options *options) {
+  request *added = &requests[request_count++];
+  *added = (request){0};
+  options->on_event = on_event;
+  options->data = added;
+  return added;
+}
+
+static request *ask(const char *name, leasedog_kind kind, const char *owner) {
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  options.kind = kind;
+  options.owner = owner;
+  options.permits = kind == LEASEDOG_KIND_PERMIT ? 2 : 0;
+  request *added = next_request(&options);
+  is_ok(leasedog_acquire(engine, name, strlen(name), &options, &added->lock));
+  return added;
+}
+
+static bool is_granted(const request *asked) {
+  return asked->lock != NULL && is_ok(leasedog_await(asked->lock));
+}
+
+static void release(request *asked) {
+  if (asked->lock == NULL) return;
+  bool was_held = leasedog_is_held(asked->lock);
+  leasedog_outcome outcome = leasedog_release_blocking(asked->lock, PATIENCE_MS);
+  REQUIRE(!was_held || outcome == LEASEDOG_OK);
+}
+
+static void count_answer(leasedog_outcome outcome) {
+  REQUIRE(outcome == LEASEDOG_OK || has_failed());
+  REQUIRE(unanswered_count-- > 0);
+}
+
+static void on_status(leasedog_outcome outcome, const char *detail, const leasedog_status *status,
+                      void *data) {
+  (void)detail, (void)status, (void)data;
+  count_answer(outcome);
+}
+
+static bool on_page(leasedog_outcome outcome, const char *detail, const leasedog_status *locks,
+                    size_t count, bool is_last, void *data) {
+  (void)detail, (void)locks, (void)count, (void)data;
+  if (is_last) count_answer(outcome);
+  return true;
+}
+
+static void await_answers(void) {
+  while (unanswered_count > 0) {
+    REQUIRE(leasedog_await_events(engine, PATIENCE_MS) == LEASEDOG_OK);
+    leasedog_dispatch(engine, SIZE_MAX);
+  }
+}
+
+static void look_around(void) {
+  unanswered_count += is_ok(leasedog_inspect(engine, TEXT("door"), on_status, NULL));
+  unanswered_count += is_ok(leasedog_list(engine, NULL, 0, on_page, NULL));
+  await_answers();
+  char *text = NULL;
+  if (is_ok(leasedog_metrics(engine, LEASEDOG_FORMAT_JSON, &text))) free(text);
+  if (is_ok(leasedog_policy_describe(engine, LEASEDOG_FORMAT_TABLE, &text))) free(text);
+}
+
+/* A new policy has every held lock renewed at once. */
+static void renew(const request *holder) {
+  int64_t deadline_us = leasedog_deadline_us(holder->lock);
+  if (!is_ok(leasedog_policy_reload(engine))) return;
+  while (leasedog_deadline_us(holder->lock) == deadline_us) leasedog_await_events(engine, 1), leasedog_dispatch(engine, SIZE_MAX);
+  REQUIRE(leasedog_is_held(holder->lock));
+}
+
+static void contend(void) {
+  request *holder = ask("door", LEASEDOG_KIND_EXCLUSIVE, "ann");
+  if (!is_granted(holder)) {
+    release(holder);
+    return;
+  }
+  request *reentry = ask("door", LEASEDOG_KIND_EXCLUSIVE, "ann");
+  request *waiter = ask("door", LEASEDOG_KIND_EXCLUSIVE, NULL);
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  request *watch = next_request(&options);
+  is_ok(leasedog_watch_release(engine, TEXT("door"), &options, &watch->lock));
+  is_granted(reentry);
+  renew(holder);
+  look_around();
+  release(reentry);
+  release(holder);
+  is_granted(waiter);
+  release(waiter);
+  is_granted(watch);
+  release(watch);
+}
+
+static void run_scenario(const char *url, const char *policy) {
+  char prefix[32];
+  snprintf(prefix, sizeof prefix, "run%ld:", first_failure);
+  leasedog_config config = {.url = url, .policy = policy, .prefix = prefix, .log = on_notice};
+  request_count = 0;
+  if (!is_ok(leasedog_open(&config, &engine))) return;
+  contend();
+  size_t released_count = request_count;
+  is_granted(ask("kept", LEASEDOG_KIND_EXCLUSIVE, NULL));
+  ask("kept", LEASEDOG_KIND_EXCLUSIVE, NULL);
+  leasedog_close(engine);
+  for (size_t i = 0; i < request_count; i++) {
+    if (requests[i].lock == NULL) continue;
+    REQUIRE(requests[i].order.stage == (i < released_count ? IS_RELEASED : IS_OVER));
+    if (i >= released_count) leasedog_release(requests[i].lock);
+  }
+}
+
+int main(int argc, char **argv) {
+  REQUIRE(argc == 4);
+  failure_count = strcmp(argv[1], "lasting") == 0 ? LASTING_FAILURES : 1;
+  do {
+    first_failure++;
+    allocation_count = 0;
+    printf("failing allocation %ld\n", first_failure);
+    fflush(stdout);
+    run_scenario(argv[2], argv[3]);
+  } while (has_failed());
+  printf("%ld allocations failed in turn\n", first_failure - 1);
+  return 0;
+}
