@@ -233,6 +233,7 @@ void holding_on_due(locks *all, hold *held) {
     /* Still queued behind other renewals, or for a connection: a second would only queue too. */
     requests_note_silence(all, held);
     holding_mark_at_risk(all, held, LEASEDOG_REASON_UNREACHABLE);
+    due_us = min_i64(due_us, all->now_us + held->request->base.patience_us);
   } else if (requests_overdue_us(all, held) > all->now_us) {
     due_us = requests_overdue_us(all, held);
   } else {

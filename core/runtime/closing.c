@@ -68,12 +68,15 @@ static bool is_dispatch_over(const leasedog_engine *engine, const void *subject)
 /* Callbacks may give handles back, which makes for more callbacks. Returns with the mutex. */
 static void run_last_callbacks(leasedog_engine *engine) {
   mailbox *mail = &engine->mail;
+  mailbox_lock(mail);
+  mail->are_holds_over = true;
+  mailbox_unlock(mail);
   for (;;) {
     mailbox_take_input(engine, SIZE_MAX);
     dispatch_callbacks(engine, SIZE_MAX);
     mailbox_lock(mail);
-    if (mail->is_dispatching) driver_await(engine, is_dispatch_over, NULL, NEVER_US);
     driver_wake_satisfied(engine);
+    if (mail->is_dispatching) driver_await(engine, is_dispatch_over, NULL, NEVER_US);
     if (!mailbox_has_input(mail) && !mailbox_has_output(mail)) return;
     mailbox_unlock(mail);
   }

@@ -52,6 +52,24 @@ static void give_back(leasedog_engine *engine) {
   pass_on(engine);
 }
 
+static void sleep_in_reactor(leasedog_engine *engine) {
+  reactor_sleep(&engine->events);
+  engine->driver.polled_us = leasedog_now_us();
+}
+
+/* Callers who keep borrowing the reactor keep the thread from it. If they never have to sleep in
+ * it, nobody else would read Redis's replies, and every lease would run out. */
+static void return_borrowed(leasedog_engine *engine) {
+  if (leasedog_now_us() - engine->driver.polled_us > 2 * BORROWER_GRACE_US) {
+    mailbox_unlock(&engine->mail);
+    reactor_wake(&engine->events);
+    sleep_in_reactor(engine);
+    engine_turn(engine);
+    mailbox_lock(&engine->mail);
+  }
+  give_back(engine);
+}
+
 /* Takes turns until `is_done`, sleeping in the reactor between them. */
 static void run_until(leasedog_engine *engine, driver_condition *is_done, const void *subject) {
   mailbox_unlock(&engine->mail);
@@ -60,7 +78,7 @@ static void run_until(leasedog_engine *engine, driver_condition *is_done, const 
     mailbox_lock(&engine->mail);
     if (is_done(engine, subject)) return;
     mailbox_unlock(&engine->mail);
-    reactor_sleep(&engine->events);
+    sleep_in_reactor(engine);
   }
 }
 
@@ -136,7 +154,7 @@ static void run_errand(leasedog_engine *engine, const errand *current) {
   reactor_set_timer(&engine->events, &self->borrower_timeout, current->deadline_us);
   run_until(engine, is_errand_over, current);
   reactor_stop_timer(&engine->events, &self->borrower_timeout);
-  give_back(engine);
+  return_borrowed(engine);
 }
 
 static void sleep_until_signalled(leasedog_engine *engine, const errand *current) {
@@ -208,7 +226,7 @@ leasedog_outcome engine_enter(leasedog_engine *engine) {
 
 void engine_leave(leasedog_engine *engine) {
   mailbox_lock(&engine->mail);
-  if (engine->driver.has_thread) give_back(engine);
+  if (engine->driver.has_thread) return_borrowed(engine);
   driver_wake(engine);
   mailbox_unlock(&engine->mail);
 }

@@ -17,7 +17,9 @@ typedef struct driver {
   uint64_t borrow_count;
   list sleepers; /* blocked callers that do not have the reactor */
   size_t entrant_count;
-  timer_watcher borrower_timeout; /* the runner's */
+  /* The runner's. */
+  timer_watcher borrower_timeout;
+  int64_t polled_us;
 } driver;
 
 leasedog_outcome driver_start(leasedog_engine *engine);

@@ -11,13 +11,17 @@ void leasedog_cancel(leasedog_lock *lock) {
 
 void engine_give_back(leasedog_lock *lock) {
   mailbox *mail = &lock->engine->mail;
+  /* The closing thread takes no turn while it runs the last callbacks, or waits for another's. */
+  if (mail->are_holds_over) {
+    lock->release_outcome =
+        lock->loss_reason != LEASEDOG_REASON_NONE ? LEASEDOG_LOST : LEASEDOG_NOT_HELD;
+    lock->is_released = true;
+  }
   if (mail->phase != PHASE_CLOSED) {
     mailbox_post_command(lock->engine, lock, COMMAND_RELEASE);
     return;
   }
-  lock->release_outcome =
-      lock->loss_reason != LEASEDOG_REASON_NONE ? LEASEDOG_LOST : LEASEDOG_NOT_HELD;
-  lock->is_released = lock->is_retired = true;
+  lock->is_retired = true;
   mailbox_free_if_unused(mail, lock);
 }
 

@@ -17,6 +17,7 @@ typedef enum engine_phase { PHASE_OPEN, PHASE_CLOSING, PHASE_CLOSED } engine_pha
 typedef struct mailbox {
   pthread_mutex_t mutex;
   engine_phase phase;
+  bool are_holds_over; /* late in a close: a release has nothing left to wait for */
   /* The engine's memory outlives its close for as long as a handle or a blocked call needs it. */
   size_t handle_count, visitor_count, max_handle_count;
 
