@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "inspect/findings.h"
 #include "lock/wire.h"
+#include "redis/reply.h"
 #include "redis_scripts.h"
 #include "runtime/query.h"
 
@@ -101,8 +102,7 @@ static void on_info(query *asking, const redisReply *reply, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
   size_t primary_count = redis_client_primary_count(asking->engine->redis);
-  judge_server(&self->found, reply->type == REDIS_REPLY_STRING ? reply->str : NULL,
-               self->appendfsync, primary_count > 1);
+  judge_server(&self->found, reply, self->appendfsync, primary_count > 1);
   if (++self->primary < primary_count) {
     examine_primary(asking);
     return;
@@ -142,10 +142,8 @@ static void ping(doctor *self) {
 static void on_appendfsync(query *asking, const redisReply *reply, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
-  bool is_known = reply->type == REDIS_REPLY_ARRAY && reply->elements == 2 &&
-                  reply->element[1]->type == REDIS_REPLY_STRING;
-  const char *value = is_known ? reply->element[1]->str : "";
-  printable(self->appendfsync, sizeof self->appendfsync, value, strlen(value));
+  bytes_view value = reply_text(reply_field(reply, "appendfsync"));
+  printable(self->appendfsync, sizeof self->appendfsync, value.bytes, value.len);
   self->ping_count = 0;
   ping(self);
 }

@@ -24,17 +24,16 @@ __attribute__((format(printf, 5, 6))) static void note(findings *out, doctor_che
   va_end(arguments);
 }
 
-static const char *read_field(char value[FIELD_BYTES], const char *info, const char *label) {
-  const char *start = strstr(info, label);
-  start = start ? start + strlen(label) : "";
-  return printable(value, FIELD_BYTES, start, strcspn(start, "\r\n"));
+static const char *read_field(char text[FIELD_BYTES], const redisReply *info, const char *name) {
+  bytes_view value = info_field(info, name);
+  return printable(text, FIELD_BYTES, value.bytes, value.len);
 }
 
 /* "" if INFO has no such line. */
-#define INFO_FIELD(info, name) read_field((char[FIELD_BYTES]){0}, (info), "\n" name ":")
+#define INFO_FIELD(info, name) read_field((char[FIELD_BYTES]){0}, (info), (name))
 #define INFO_NUMBER(info, name) strtoll(INFO_FIELD(info, name), NULL, 10)
 
-static void judge_version(findings *out, const char *info) {
+static void judge_version(findings *out, const redisReply *info) {
   const char *valkey = INFO_FIELD(info, "valkey_version");
   const char *redis = INFO_FIELD(info, "redis_version");
   if (*valkey == '\0' && strtol(redis, NULL, 10) < 7) {
@@ -46,7 +45,7 @@ static void judge_version(findings *out, const char *info) {
        *valkey ? valkey : redis, INFO_NUMBER(info, "cluster_enabled") ? "cluster" : "standalone");
 }
 
-static void judge_eviction(findings *out, const char *info) {
+static void judge_eviction(findings *out, const redisReply *info) {
   static const char advice[] = "Set `maxmemory-policy noeviction`, or give locks a Redis of their "
                                "own. The volatile policies pick keys with a TTL, as locks are.";
   const char *policy = INFO_FIELD(info, "maxmemory_policy");
@@ -69,7 +68,7 @@ static void judge_eviction(findings *out, const char *info) {
   }
 }
 
-static void judge_persistence(findings *out, const char *info, const char *appendfsync) {
+static void judge_persistence(findings *out, const redisReply *info, const char *appendfsync) {
   static const char advice[] =
       "Set `appendonly yes` and `appendfsync always`; or keep Redis down for one lease after a "
       "crash; or have the protected resource check fencing tokens.";
@@ -89,10 +88,11 @@ static void judge_persistence(findings *out, const char *info, const char *appen
   }
 }
 
-static void judge_replicas(findings *out, const char *info) {
+static void judge_replicas(findings *out, const redisReply *info) {
   long long connected = INFO_NUMBER(info, "connected_slaves");
   long long online = 0;
-  for (const char *at = info; (at = strstr(at, ",state=online")) != NULL; at++) online++;
+  for (const char *at = reply_text(info).bytes; (at = strstr(at, ",state=online")) != NULL; at++)
+    online++;
   if (strcmp(INFO_FIELD(info, "role"), "slave") == 0) {
     note(out, CHECK_REPLICAS, SEVERITY_PROBLEM, "Name the primary, or use a redis+sentinel:// URL.",
          "this server is a replica, and cannot grant locks");
@@ -109,8 +109,9 @@ static void judge_replicas(findings *out, const char *info) {
   }
 }
 
-void judge_server(findings *out, const char *info, const char *appendfsync, bool is_one_of_many) {
-  if (info == NULL) {
+void judge_server(findings *out, const redisReply *info, const char *appendfsync,
+                  bool is_one_of_many) {
+  if (reply_is_error(info)) {
     for (doctor_check check = CHECK_VERSION; check <= CHECK_REPLICAS; check++) {
       note(out, check, SEVERITY_WARNING, "Allow +info, or run doctor as a user who has it.",
            "unknown, because Redis refuses INFO");

@@ -1,7 +1,8 @@
 /* The doctor's verdicts: what it makes of each thing that Redis has told it. */
 #pragma once
 
-#include "lock/store.h"
+#include "leasedog.h"
+#include "redis/reply.h"
 
 #define DOCTOR_CHECKS(X)                                                                           \
   X(ROUND_TRIP, "round_trip")                                                                      \
@@ -32,14 +33,14 @@ typedef struct findings {
   char node[48]; /* put before a summary that is not ok; empty for a lone server */
 } findings;
 
-/* `info` is INFO's text, or NULL if that was refused; `appendfsync` is "" if unknown. */
-void judge_server(findings *out, const char *info, const char *appendfsync, bool is_one_of_many);
+/* `info` is INFO's reply; `appendfsync` is "" if unknown. */
+void judge_server(findings *out, const redisReply *info, const char *appendfsync,
+                  bool is_one_of_many);
 void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us);
 /* `probe` is the answer of scripts/redis/diagnose.lua, or its refusal. */
 void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us);
 /* `delay_us` is negative if no message came. */
 void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us);
 
-struct leasedog_finding;
 /* Fills `shown`, which points into `all`, and returns how many there are. */
-size_t findings_show(const findings *all, struct leasedog_finding *shown);
+size_t findings_show(const findings *all, leasedog_finding *shown);

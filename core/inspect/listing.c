@@ -5,6 +5,7 @@
 #include "inspect/reading.h"
 #include "lock/wire.h"
 #include "policy/glob.h"
+#include "redis/reply.h"
 
 /* A lock is a hash. A semaphore's key is a plain counter, so it is found by its set of permits. */
 typedef enum scan_pass { PASS_HASHES, PASS_PERMITS, PASS_COUNT } scan_pass;
@@ -100,35 +101,27 @@ static void advance(listing *self, const char *cursor) {
   self->is_complete = ++self->pass == PASS_COUNT;
 }
 
-static bool is_scan_reply(const redisReply *reply) {
-  return reply->type == REDIS_REPLY_ARRAY && reply->elements == 2 &&
-         reply->element[0]->type == REDIS_REPLY_STRING &&
-         reply->element[0]->len <= DECIMAL_MAX_BYTES &&
-         reply->element[1]->type == REDIS_REPLY_ARRAY;
-}
-
 static void on_scanned(query *asking, const redisReply *reply, void *context) {
   (void)context;
   listing *self = listing_of(asking);
-  if (!is_scan_reply(reply)) {
-    bool is_error = reply->type == REDIS_REPLY_ERROR;
-    query_finish(asking, is_error ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE,
-                 "listing needs SCAN, and Redis answered: %s",
-                 is_error ? PRINTABLE(reply->str, (size_t)reply->len) : "something else");
+  bytes_view cursor = reply_text(reply_at(reply, 0));
+  if (cursor.len == 0 || cursor.len > DECIMAL_MAX_BYTES) {
+    query_finish(asking, reply_is_forbidden(reply) ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE,
+                 "listing needs SCAN, and Redis answered: %s", REPLY_ERROR_TEXT(reply));
     return;
   }
-  const redisReply *keys = reply->element[1];
-  self->page = calloc(2 * keys->elements + 1, sizeof *self->page);
+  const redisReply *keys = reply_at(reply, 1);
+  self->page = calloc(2 * reply_count(keys) + 1, sizeof *self->page);
   if (self->page == NULL) query_fail_out_of_memory(asking);
-  for (size_t i = 0; i < keys->elements; i++) {
-    bytes_view key = {keys->element[i]->str, (size_t)keys->element[i]->len};
+  for (size_t i = 0; i < reply_count(keys); i++) {
+    bytes_view key = reply_text(reply_at(keys, i));
     if (self->pass == PASS_HASHES) {
       read_key(self, key, "hash");
     } else {
       read_semaphores(self, key);
     }
   }
-  advance(self, reply->element[0]->str);
+  advance(self, cursor.bytes);
   if (!query_has_open_questions(asking)) end_scan(self);
 }
 

@@ -71,7 +71,7 @@ static void append_table_histogram(buffer *out, const histogram *durations) {
   buffer_append_string(out, ", mean ");
   append_rounded_time(out, durations->sum_us / count);
   for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
-    buffer_printf(out, ", %u%% < ", percentiles[i]);
+    buffer_printf(out, ", p%u<", percentiles[i]);
     append_rounded_time(out, percentile_us(durations, percentiles[i]));
   }
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "redis/reply.h"
 
 /* It outlives its query if that ends while Redis has it. */
 typedef struct question {
@@ -136,17 +137,14 @@ static void on_script_done(store_request *request, const store_result *result) {
 }
 
 static bool is_passing_error(const redisReply *reply) {
-  static const char *const words[] = {"LOADING ", "BUSY ", "MASTERDOWN ", "CLUSTERDOWN "};
-  for (size_t i = 0; reply->type == REDIS_REPLY_ERROR && i < sizeof words / sizeof *words; i++) {
-    if (strncmp(reply->str, words[i], strlen(words[i])) == 0) return true;
-  }
-  return false;
+  if (!reply_is_error(reply)) return false;
+  return refusal_of(reply) == REFUSAL_NOT_NOW || refusal_of(reply) == REFUSAL_CLUSTERDOWN;
 }
 
 static void on_command_done(const redisReply *reply, const store_result *failure, void *data) {
   question *asked = data;
-  store_result refusal = {.code = STORE_UNAVAILABLE, .text = reply ? reply->str : ""};
-  if (reply != NULL) failure = is_passing_error(reply) ? &refusal : NULL;
+  store_result not_now = {.code = STORE_UNAVAILABLE, .text = REPLY_ERROR_TEXT(reply)};
+  if (reply != NULL) failure = is_passing_error(reply) ? &not_now : NULL;
   if (!accept_reply(asked, failure)) return;
   asked->on_reply(asked->owner, reply, asked->context);
   free_question(asked);

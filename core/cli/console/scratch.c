@@ -76,6 +76,16 @@ __attribute__((noreturn)) static void become_server(pid_t parent) {
   _exit(EXIT_NOT_FOUND);
 }
 
+/* Whether the server answered. */
+static bool send_command(const char *socket_path, const char *command) {
+  redisContext *link = redisConnectUnix(socket_path);
+  redisReply *reply = link != NULL && link->err == 0 ? redisCommand(link, command) : NULL;
+  bool is_answered = reply != NULL && reply->type != REDIS_REPLY_ERROR;
+  if (reply != NULL) freeReplyObject(reply);
+  redisFree(link);
+  return is_answered;
+}
+
 /* NULL, or why it did not start. */
 static const char *start_server(void) {
   pid_t parent = getpid();
@@ -85,7 +95,7 @@ static const char *start_server(void) {
   scratch.pid = pid;
   for (int i = 0; i < START_POLL_COUNT; i++) {
     int status = 0;
-    if (access(scratch.socket, F_OK) == 0) return NULL;
+    if (send_command(scratch.socket, "PING")) return NULL;
     if (waitpid(pid, &status, WNOHANG) == pid) {
       scratch.pid = 0;
       bool is_missing = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND;
@@ -141,11 +151,7 @@ static int pause_server(lua_State *state) {
 static int cut(lua_State *state) {
   heal(state);
   rename(scratch.socket, scratch.hidden_socket);
-  redisContext *link = redisConnectUnix(scratch.hidden_socket);
-  if (link != NULL && link->err == 0) {
-    freeReplyObject(redisCommand(link, "CLIENT KILL USER default"));
-  }
-  redisFree(link);
+  send_command(scratch.hidden_socket, "CLIENT KILL USER default");
   heal_after(luaL_optlong(state, 1, 0));
   return 0;
 }

@@ -1,6 +1,7 @@
 -- The console's commands: one table for running, help and completion.
 local locking = require "leasedog.console.locking"
 local operator = require "leasedog.console.operator"
+local screen = require "leasedog.console.screen"
 local top = require "leasedog.console.top"
 local tuning = require "leasedog.console.tuning"
 
@@ -205,6 +206,15 @@ return {
     summary = "crash it and start it again, empty",
     run = tuning.restart,
     needs_scratch = true,
+  },
+  {
+    name = "clear",
+    operands = "",
+    summary = "clear the screen (or Ctrl-L)",
+    run = function()
+      screen.write(screen.is_capable and "\27[H\27[2J" or "")
+      return true
+    end,
   },
   {
     name = "help",

@@ -9,7 +9,8 @@ local words = require "leasedog.console.words"
 
 local interpret = {}
 
-local ALIASES = { exit = "quit", policy = "policy show", ["?"] = "help", metrics = "stats" }
+local ALIASES =
+  { exit = "quit", ls = "list", policy = "policy show", ["?"] = "help", metrics = "stats" }
 
 local by_name, first_words = {}, {}
 for _, command in ipairs(commands) do
@@ -81,7 +82,10 @@ end
 ---@return string? problem
 local function compile(source)
   local global = source:match("^%s*local%s+(.*)$")
-  local chunk = load("return " .. source, "=console", "t")
+  -- As arguments, because a tail call would lose the line that an error names.
+  local expression = load("return " .. source) and "return select(1, " .. source .. "\n)"
+  local chunk = expression and source:find("%S") and load(expression, "=console", "t")
+    or load("return " .. source, "=console", "t")
     or global and load(global, "=console", "t")
   if chunk then
     return chunk
@@ -98,7 +102,9 @@ local function mistyped(source)
   elseif word:lower() == "unlock" then
     return "use `release NAME` for a lock of your own, or `force NAME` for someone else's"
   end
-  local nearest = word:lower() == "lock" and "acquire" or check.nearest(word:lower(), first_words)
+  -- A short word is near to too many, and more likely a variable.
+  local nearest = word:lower() == "lock" and rest ~= "" and "acquire"
+    or #word > 3 and word ~= "lock" and check.nearest(word:lower(), first_words)
   if nearest then
     return ("unknown command %s; did you mean `%s`?"):format(text.quoted(word), nearest)
   end

@@ -6,25 +6,15 @@ local screen = require "leasedog.console.screen"
 ---@class leasedog.console.Session
 ---@field engine leasedog.Engine
 ---@field watches table<string, { seen: string, due_ms: number }>
+---@field events leasedog.console.Events
 ---@field line_number integer
 ---@field is_piped? boolean
 ---@field is_scratch? boolean
 ---@field is_over? boolean
----@field has_begun? boolean whether the first connection is behind it
----@field has_callback_failed? boolean
 
 local CONNECT_WAIT_MS = 5000
 -- Short enough that a newcomer need not wait half a minute to see a lock lapse.
-local SCRATCH_POLICY = 'return { lease = "6s" }'
-
-local STYLES = {
-  connected = "green",
-  recovered = "green",
-  policy_loaded = "green",
-  policy_print = "cyan",
-  lost = "red",
-  policy_rejected = "red",
-}
+local SCRATCH_POLICY = 'return { lease = "6s", renew_ratio = 1 / 6 }'
 
 ---@param settings table<string, string>
 ---@param options leasedog.ConnectOptions
@@ -68,33 +58,6 @@ local function run_operator_command(settings)
   return succeeded and 0 or leasedog.exit_statuses[outcome] or 1
 end
 
----@param session leasedog.console.Session
----@return leasedog.ConnectOptions
-local function event_reporters(session)
-  local locking = require "leasedog.console.locking"
-  return {
-    log = function(notice, message)
-      if (session.has_begun or notice ~= "connected") and not session.is_over then
-        screen.event(STYLES[notice] or "yellow", notice, message)
-      end
-    end,
-    on_lock_event = function(lock, event, reason, detail)
-      if not session.is_over then
-        local why = reason
-          and event ~= "recovered"
-          and (" (%s): %s"):format(reason, host.printable(detail))
-        screen.event(STYLES[event] or "yellow", event, locking.names_of(lock) .. (why or ""))
-      end
-    end,
-    on_error = function(problem)
-      if not (host.is_interrupted() and tostring(problem):find("^interrupted")) then
-        session.has_callback_failed = true
-        screen.complain("error in a callback or task", tostring(problem))
-      end
-    end,
-  }
-end
-
 ---@param settings table<string, string>
 local function greet(settings)
   local url = settings.url or os.getenv("LEASEDOG_URL") or ""
@@ -102,7 +65,7 @@ local function greet(settings)
   screen.say("leasedog %s on %s", leasedog.version, host.printable(address))
   if settings.scratch then
     screen.say("This Redis is private, and goes away when you leave.")
-    screen.say("Try `acquire door`, then `pause 4s` and watch; then `pause 10s`.")
+    screen.say("Try `acquire door`, then `pause 3s` and watch; then `pause 10s`.")
   end
   screen.say("Type `help` for the commands, or any Lua.")
 end
@@ -113,18 +76,21 @@ local function run_console(settings)
   jit.off() -- compiled loops ignore Ctrl-C
   jit.flush()
   local session = {
+    events = require("leasedog.console.events").new(),
     watches = {},
     line_number = 0,
     is_scratch = settings.scratch ~= nil,
     is_piped = not host.is_terminal(0),
   }
-  local options = event_reporters(session)
+  local options = session.events:listeners()
   if session.is_scratch then
+    host.catch_signals() -- first, so that its directory is always removed
     local url, problem = host.start_scratch()
     if not url then
       screen.complain("leasedog", "cannot start a scratch Redis: " .. problem)
       return leasedog.exit_statuses.unavailable
     end
+    session.events.noise = " at " .. url:gsub("^unix://", ""):gsub("%p", "%%%0")
     settings.url, options.policy_source = url, not settings.policy and SCRATCH_POLICY or nil
   end
   local engine, exit_status = connect(settings, options)
@@ -137,12 +103,13 @@ local function run_console(settings)
     greet(settings)
   end
   engine:dispatch()
-  session.has_begun = true
+  session.events.is_on = true
   exit_status = require("leasedog.console.repl")(session, settings.stops_on_failure ~= nil)
-  session.is_over = true
+  session.events.is_on = false
   host.heal_scratch()
   engine:close()
-  return exit_status == 0 and session.is_piped and session.has_callback_failed and 1 or exit_status
+  return exit_status == 0 and session.is_piped and session.events.has_callback_failed and 1
+    or exit_status
 end
 
 ---@param settings table<string, string> from core/cli/console/commands.c

@@ -18,8 +18,8 @@ local MAX_LINE_BYTES = 16 * 2 ^ 20
 local function run_due(session)
   local engine = session.engine
   host.interruptible(engine.dispatch, engine)
-  local watch_ms = locking.run_watches(session) - leasedog.now_ms()
-  local timeout_ms = math.min(engine:timeout_ms() or math.huge, watch_ms)
+  local due_ms = math.min(locking.run_watches(session), session.events:sum_up())
+  local timeout_ms = math.min(engine:timeout_ms() or math.huge, due_ms - leasedog.now_ms())
   return timeout_ms < math.huge and math.ceil(math.max(0, math.min(timeout_ms, LONGEST_SLEEP_MS)))
     or nil
 end

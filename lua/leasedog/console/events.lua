@@ -1,0 +1,102 @@
+-- What happens by itself, as lines above the prompt.
+local host = require "leasedog.console.host"
+local leasedog = require "leasedog"
+local locking = require "leasedog.console.locking"
+local screen = require "leasedog.console.screen"
+
+-- An outage can put a million locks at risk at once; a terminal gets the first few, then counts.
+local BURST_LINES, BURST_MS = 20, 1000
+local STYLES = {
+  connected = "green",
+  recovered = "green",
+  policy_loaded = "green",
+  policy_print = "cyan",
+  lost = "red",
+  policy_rejected = "red",
+}
+
+---@class leasedog.console.Events
+---@field is_on? boolean
+---@field has_callback_failed? boolean
+---@field noise? string a pattern that is left out of messages
+---@field package burst { end_ms: number, shown: integer, hidden: table<string, integer> }
+local Events = {}
+Events.__index = Events
+
+---@return leasedog.console.Events
+function Events.new()
+  return setmetatable({ burst = { end_ms = 0, shown = 0, hidden = {} } }, Events)
+end
+
+---@param event string
+---@param message string
+function Events:say(event, message)
+  screen.event(
+    STYLES[event] or "yellow",
+    event,
+    self.noise and message:gsub(self.noise, "") or message
+  )
+end
+
+---Ends a burst that is over, with a count of what it hid.
+---@return number due_ms when to call again
+function Events:sum_up()
+  local burst = self.burst
+  if leasedog.now_ms() < burst.end_ms then
+    return next(burst.hidden) and burst.end_ms or math.huge
+  end
+  for _, event in ipairs { "at_risk", "recovered", "lost" } do
+    if burst.hidden[event] then
+      self:say(event, ("and %d more"):format(burst.hidden[event]))
+    end
+  end
+  burst.shown, burst.hidden = 0, {}
+  return math.huge
+end
+
+---@param lock leasedog.Lock
+---@param event string
+---@param reason? string
+---@param detail? string
+function Events:say_lock_event(lock, event, reason, detail)
+  local burst = self.burst
+  self:sum_up()
+  burst.end_ms = burst.shown == 0 and leasedog.now_ms() + BURST_MS or burst.end_ms
+  if screen.is_capable and burst.shown == BURST_LINES then
+    burst.hidden[event] = (burst.hidden[event] or 0) + 1
+    return
+  end
+  burst.shown = burst.shown + 1
+  local why = reason and (" (%s): %s"):format(reason, host.printable(detail or "")) or ""
+  self:say(event, locking.names_of(lock) .. why)
+end
+
+---@return leasedog.ConnectOptions options that bring an engine's events here
+function Events:listeners()
+  return {
+    log = function(notice, message)
+      if self.is_on or notice ~= "connected" and notice ~= "disconnected" then
+        self:say(
+          notice,
+          (message:gsub("^connected ", ""):gsub("^lost the connection to ", "from "))
+        )
+      end
+    end,
+    on_lock_event = function(...)
+      if self.is_on then
+        self:say_lock_event(...)
+      end
+    end,
+    on_error = function(problem)
+      if not (host.is_interrupted() and tostring(problem):find("^interrupted")) then
+        self.has_callback_failed = true
+        screen.complain(
+          "error in a callback or task",
+          (tostring(problem):gsub("\n%s*[^\n]*lua/leasedog/.*", ""))
+        )
+      end
+    end,
+  }
+end
+
+return Events
