@@ -1,0 +1,8 @@
+# make faults [FAULT_SECONDS=n] [SEED=n] [FAMILY=name] [TOPOLOGY=name]
+# Real processes under faults, in rounds of about 20 s. Without a SEED it picks one, and prints it.
+
+FAULT_SECONDS ?= 60
+
+.PHONY: faults
+faults: all $(BUILD)/tests/shifted_clock.so
+	@$(TEST_ENV) $(LUAJIT) tests/faults/main.lua '$(FAULT_SECONDS)' '$(SEED)' '$(FAMILY)' '$(TOPOLOGY)'

@@ -1,0 +1,212 @@
+-- One worker: tasks that take locks in every way, write to the store, and record what they saw.
+-- They work until the stop file appears; each later step waits for a line of input.
+local cjson = require "cjson"
+local leasedog = require "leasedog"
+local support = require "support"
+local descriptors = require "support.descriptors"
+local families = require "faults.families"
+local history = require "faults.history"
+local random = require "faults.random"
+local store = require "faults.store"
+
+local CONTENDED_NAMES, RUSH_TASKS = 4, 8
+local SAMPLE_MS, SAMPLES_FOR_A_LOSS = 5, 100
+local CALM_CANCELS, CALM_LEASE_MS = 10, 600 * 1000
+
+local setup = cjson.decode(arg[1])
+local family
+for _, each in ipairs(families) do
+  family = each.name == setup.family and each or family
+end
+local now_ms, lease_ms = support.now_ms, setup.lease_ms
+local record = history.open(setup.history_path)
+local resource = support.connect_redis { socket = setup.store_socket }
+local descriptors_before = descriptors.list()
+local policy = ("return { lease = %d, retry_interval = 250 }"):format(lease_ms)
+local engine = assert(leasedog.connect { url = setup.url, policy_source = policy, wait = false })
+local last_number, task_count, is_working = 0, 0, true
+
+local function next_number()
+  last_number = last_number + 1
+  return last_number
+end
+
+local function spawn(task)
+  task_count = task_count + 1
+  engine:spawn(function()
+    task()
+    task_count = task_count - 1
+  end)
+end
+
+-- Records that the lock is held, and until when it says so.
+local function sample(lock, hold)
+  local before_ms = now_ms()
+  local left_ms = lock:lease_left_ms()
+  if not lock:is_held() then
+    return false
+  end
+  record(hold.number, { seen_ms = before_ms, deadline_ms = before_ms + left_ms })
+  return true
+end
+
+local function await_loss(hold)
+  for _ = 1, SAMPLES_FOR_A_LOSS do
+    if hold.is_lost then
+      return
+    end
+    engine:sleep(SAMPLE_MS)
+  end
+  record(hold.number, { lapsed_in_silence = not hold.is_lost })
+end
+
+local function note_refusal(lock, hold, is_accepted)
+  if not is_accepted then
+    record(hold.number, { refused_while = lock:is_held() and "held" or "lost" })
+  end
+  return is_accepted
+end
+
+-- Reads, works, and writes without looking at the lock again: the token must make that safe.
+local function use(lock, hold, lasts_ms)
+  local name, token, until_ms = lock:name(), lock:token(), now_ms() + lasts_ms
+  local value = hold.writes and note_refusal(lock, hold, store.read(resource, name, token))
+  while sample(lock, hold) and now_ms() < until_ms and is_working do
+    engine:sleep(SAMPLE_MS)
+  end
+  if value then
+    note_refusal(lock, hold, store.write(resource, name, token, value + 1))
+  end
+  if not lock:is_held() then
+    await_loss(hold)
+  end
+  record(hold.number, { released_ms = now_ms() })
+  lock:release(random.chance(0.2) and { wait = 100 } or nil)
+end
+
+-- Returns the lock, or nil if the wait ran out, failed, or was cancelled after `patience_ms`.
+local function acquire(name, options, patience_ms)
+  if not patience_ms then
+    return engine:acquire(name, options)
+  end
+  local answer
+  local pending = assert(engine:acquire_async(name, options, function(...)
+    answer = { ... }
+  end))
+  engine:sleep(patience_ms)
+  pending:cancel()
+  while not answer do
+    engine:sleep(1)
+  end
+  return unpack(answer, 1, 3)
+end
+
+local EXPECTED_REFUSALS = { busy = true, timeout = true, unavailable = true, cancelled = true }
+
+local function attempt(name, options, patience_ms, lasts_ms)
+  local hold, asked_ms = { number = next_number() }, now_ms()
+  for key, value in pairs(random.pick(family.requests)) do
+    options[key] = value
+  end
+  hold.writes = not family.allows { options, options }
+  function options.on_lost(_, reason)
+    hold.is_lost = true
+    record(hold.number, { lost_ms = now_ms(), reason = reason })
+  end
+  local lock, outcome, detail = acquire(name, options, patience_ms)
+  if not lock then
+    assert(EXPECTED_REFUSALS[outcome], ("%s: %s"):format(outcome, detail))
+    return engine:sleep(random.between(1, 20))
+  end
+  record(hold.number, {
+    name = name,
+    kind = options.kind,
+    token = lock:token(),
+    is_fixed = options.lease ~= nil,
+    asked_ms = asked_ms,
+    granted_ms = now_ms(),
+  })
+  use(lock, hold, lasts_ms)
+end
+
+local function contend()
+  while is_working do
+    local options = { wait = random.pick { 0, 20, 200, lease_ms, true, true } }
+    local patience_ms = random.chance(0.2) and random.between(0, 10) or nil
+    local lasts_ms = random.pick { 0, 0, 0, 0, 5, 20, 50 }
+    if random.chance(0.05) then
+      options.lease, lasts_ms = 100, random.between(50, 150)
+    elseif random.chance(0.01) then
+      lasts_ms = random.between(lease_ms / 2, lease_ms * 1.5)
+    end
+    local name = family.name .. ":" .. random.between(1, CONTENDED_NAMES)
+    attempt(name, options, patience_ms, lasts_ms)
+  end
+end
+
+-- Several tasks at once want one name for an instant, so it passes among them by hand-over.
+local function rush()
+  while is_working do
+    for _ = 1, RUSH_TASKS do
+      spawn(function()
+        attempt(family.name .. ":rushed", { wait = 200 }, nil, 0)
+      end)
+    end
+    engine:sleep(random.between(100, 300))
+  end
+end
+
+-- Each hold ends at its deadline, with rivals waiting for the key to expire.
+local function outstay_leases()
+  while is_working do
+    attempt(family.name .. ":outstayed", { lease = 100 }, nil, math.huge)
+    engine:sleep(random.between(0, 200))
+  end
+end
+
+-- So that every fault finds a lock that is held and being renewed.
+local function keep_own_lock()
+  while is_working do
+    attempt(family.name .. ":" .. setup.name, {}, nil, math.huge)
+  end
+end
+
+-- With no fault about, a grant that comes after its cancel must go without waiting for its lease.
+local function cancel_grants()
+  for i = 1, CALM_CANCELS do
+    local name = ("%s:%s:cancelled:%d"):format(family.name, setup.name, i)
+    attempt(name, { lease = CALM_LEASE_MS }, i % 3, 0)
+  end
+end
+
+-- A stall is any time in which this process may not have been running.
+local function watch_for_stalls_and_stop()
+  local before_ms = now_ms()
+  while task_count > 0 do
+    engine:sleep(SAMPLE_MS)
+    local after_ms = now_ms()
+    if after_ms - before_ms > 3 * SAMPLE_MS then
+      record(next_number(), { stalled_ms = before_ms, resumed_ms = after_ms })
+    end
+    before_ms, is_working = after_ms, not support.read_file(setup.stop_path)
+  end
+end
+
+local function run(tasks)
+  for _, task in ipairs(tasks) do
+    spawn(task)
+  end
+  engine:spawn(watch_for_stalls_and_stop)
+  engine:run()
+end
+
+random.seed(setup.seed)
+run { contend, contend, contend, contend, rush, outstay_leases, keep_own_lock }
+print "drained"
+assert(io.read())
+run { cancel_grants }
+print "cancelled"
+assert(io.read())
+engine:close()
+local leaked = descriptors.opened_since(descriptors_before)
+assert(#leaked == 0, "descriptors left open: " .. table.concat(leaked, ", "))

@@ -1,0 +1,127 @@
+-- One round's Redis, store, proxies and workers.
+local cjson = require "cjson"
+local support = require "support"
+local wait = require "support.wait"
+local history = require "faults.history"
+local random = require "faults.random"
+local store = require "faults.store"
+
+local WORKER_COUNT = 4
+local FAR_DELAY_MS = 30 -- One worker's replies are always slow.
+local LEFTOVER_TIMEOUT_MS = 8000
+
+local World = {}
+World.__index = World
+
+function World.start(topology, family, lease_ms)
+  local self = setmetatable({ family = family, lease_ms = lease_ms, workers = {} }, World)
+  self.dir, self.lives = support.temp_dir(), {}
+  self.store, self.redis_clock = support.start_redis { unix = true }, support.new_wall_clock()
+  local args = { "--busy-reply-threshold", 20 }
+  self.deployment = topology.start { args = args, env = self.redis_clock.env }
+  for i = 1, WORKER_COUNT do
+    local worker = { clock = support.new_wall_clock(), is_far = i == 1 }
+    worker.url, worker.proxy = self.deployment.route()
+    self.workers[i] = worker
+    self:heal(worker)
+    self:start_worker(worker)
+  end
+  return self
+end
+
+function World:heal(worker)
+  if worker.proxy then
+    worker.proxy:heal()
+    worker.proxy:delay(worker.is_far and FAR_DELAY_MS or 0, "replies")
+  end
+end
+
+-- Each process that runs as a worker is a life, with a history of its own.
+function World:start_worker(worker)
+  local name = "worker" .. #self.lives + 1
+  local setup = {
+    name = name,
+    url = worker.url,
+    seed = random.between(1, 2 ^ 30),
+    family = self.family.name,
+    lease_ms = self.lease_ms,
+    store_socket = self.store.socket,
+    stop_path = self.dir .. "/stop",
+    history_path = support.write_file(self.dir .. "/" .. name, ""),
+  }
+  local options = { args = { cjson.encode(setup) }, env = worker.clock.env, stdin = true }
+  worker.process = support.spawn_lua_file(support.paths.root .. "/tests/faults/worker.lua", options)
+  table.insert(self.lives, setup)
+end
+
+-- Raises if a worker has died of its own accord.
+function World:assert_workers_live()
+  for _, worker in ipairs(self.workers) do
+    assert(worker.process:is_running(), worker.process:describe())
+  end
+end
+
+function World:any_worker()
+  return random.pick(self.workers)
+end
+
+function World:any_primary()
+  return random.pick(self.deployment.primaries())
+end
+
+local function each_process(self, action, ...)
+  for _, worker in ipairs(self.workers) do
+    worker.process[action](worker.process, ...)
+  end
+end
+
+local function find_leftovers(self, is_closed)
+  local leftovers = {}
+  for _, redis in ipairs(self.deployment.primaries()) do
+    for _, key in ipairs(redis:lock_keys()) do
+      table.insert(leftovers, "the key " .. key)
+    end
+    for _, channel in ipairs(redis:channels()) do
+      if is_closed or channel:find(self.family.name .. ":", 1, true) then
+        table.insert(leftovers, "the channel " .. channel)
+      end
+    end
+  end
+  return leftovers
+end
+
+local function await_no_leftovers(self, is_closed)
+  local leftovers
+  wait.poll(function()
+    leftovers = find_leftovers(self, is_closed)
+    return #leftovers == 0
+  end, LEFTOVER_TIMEOUT_MS)
+  return leftovers
+end
+
+-- Lets every waiter finish, and returns what stays in Redis while the engines are open, or after.
+function World:wind_down()
+  support.write_file(self.dir .. "/stop", "")
+  each_process(self, "expect", "drained")
+  each_process(self, "write", "\n")
+  each_process(self, "expect", "cancelled")
+  local leftovers = await_no_leftovers(self, false)
+  each_process(self, "write", "\n")
+  each_process(self, "succeed")
+  return #leftovers > 0 and leftovers or await_no_leftovers(self, true)
+end
+
+-- Returns the holds, the stalls by worker, and the store's totals.
+function World:collect()
+  local holds, stalls = {}, {}
+  for _, life in ipairs(self.lives) do
+    stalls[life.name] = {}
+    for _, entry in ipairs(history.read(life.history_path)) do
+      entry.worker = life.name
+      table.insert(entry.stalled_ms and stalls[life.name] or holds, entry)
+    end
+  end
+  return holds, stalls, store.totals(self.store)
+end
+
+return World
