@@ -6,3 +6,9 @@ FAULT_SECONDS ?= 60
 .PHONY: faults
 faults: all $(BUILD)/tests/shifted_clock.so
 	@$(TEST_ENV) $(LUAJIT) tests/faults/main.lua '$(FAULT_SECONDS)' '$(SEED)' '$(FAMILY)' '$(TOPOLOGY)'
+
+# Shows that `make faults` catches each bug of tests/planted.
+.PHONY: faults-planted
+PACKAGES_faults-planted := build demo test ci
+faults-planted: packages
+	+@tests/planted/prove.sh -- faults FAULT_SECONDS=60 SEED=1 FAMILY=exclusive TOPOLOGY=single

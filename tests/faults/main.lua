@@ -9,7 +9,7 @@ local checker = require "faults.checker"
 local random = require "faults.random"
 
 local LEASE_MS = 900
-local VIOLATIONS_SHOWN = 10
+local PROBLEMS_SHOWN = 10
 
 local is_interrupted = false
 
@@ -85,13 +85,13 @@ local function play_round(topology, family, log)
   return round
 end
 
-local function fail(seed, topology, family, log, violations)
+local function fail(seed, topology, family, log, problems)
   print("Faults, by time in ms:\n" .. table.concat(log, "\n"))
-  for i = 1, math.min(#violations, VIOLATIONS_SHOWN) do
-    print("VIOLATION: " .. violations[i])
+  for i = 1, math.min(#problems, PROBLEMS_SHOWN) do
+    print((problems.are_errors and "ERROR: " or "VIOLATION: ") .. problems[i])
   end
-  local again = "%d violations. Again: make faults FAULT_SECONDS=1 SEED=%d FAMILY=%s TOPOLOGY=%s"
-  print(again:format(#violations, seed, family.name, topology.name))
+  local again = "%d in all. Again: make faults FAULT_SECONDS=1 SEED=%d FAMILY=%s TOPOLOGY=%s"
+  print(again:format(#problems, seed, family.name, topology.name))
   os.exit(1)
 end
 
@@ -104,7 +104,7 @@ local function run_round(seed, topology, family, totals)
   if is_interrupted then
     refuse "interrupted"
   elseif not has_ended then
-    fail(seed, topology, family, log, { "the round did not finish: " .. round })
+    fail(seed, topology, family, log, { "the round did not finish: " .. round, are_errors = true })
   end
   local violations, counts = checker.check(round)
   if #violations > 0 then
