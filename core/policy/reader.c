@@ -128,6 +128,18 @@ static size_t count_entries(reader *in) {
   return count;
 }
 
+static bool index_rules(reader *in) {
+  if (!rules_index(&in->into->rules)) return run_out_of_memory(in);
+  const rule *crowded = rules_find_crowded(&in->into->rules);
+  if (crowded == NULL) return true;
+  in->line = crowded->line;
+  buffer_printf(&in->problem,
+                "more than %d rules start like \"%s\", up to the first wildcard; use one "
+                "function that looks the name up in a table",
+                MAX_RULES_PER_PREFIX, PRINTABLE(crowded->match, crowded->match_len));
+  return false;
+}
+
 static bool read_rules(reader *in) {
   rule_set *rules = &in->into->rules;
   int line = in->line;
@@ -145,7 +157,7 @@ static bool read_rules(reader *in) {
     if (!read_rule(in, next, rules->count)) return false;
     lua.settop(in->state, -2);
   }
-  return rules_index(rules) || run_out_of_memory(in);
+  return index_rules(in);
 }
 
 static bool read_field(reader *in, rule *into, int key) {

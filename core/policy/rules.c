@@ -39,6 +39,17 @@ static table_node *first_with_prefix(const rule_set *rules, const char *prefix, 
   return table_find(&rules->by_prefix, table_hash(&rules->by_prefix, prefix, len));
 }
 
+const rule *rules_find_crowded(const rule_set *rules) {
+  for (size_t i = 0; i < rules->count; i++) {
+    size_t count = 0;
+    for (const table_node *node = &rules->items[i].by_prefix; node != NULL;
+         node = table_find_next(node)) {
+      if (++count > MAX_RULES_PER_PREFIX) return &rules->items[i];
+    }
+  }
+  return NULL;
+}
+
 static rule *match_by_prefix(const rule_set *rules, const char *name, size_t name_len) {
   rule *first = NULL;
   for (size_t i = 0; i < rules->prefix_len_count && rules->prefix_lens[i] <= name_len; i++) {

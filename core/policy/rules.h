@@ -7,6 +7,12 @@
 bool rules_index(rule_set *rules);
 void rules_destroy(rule_set *rules);
 
+/* Rules with one literal start are tried one by one, outside any time budget. */
+enum { MAX_RULES_PER_PREFIX = 256 };
+
+/* A rule that has more than that many with its start, or NULL. */
+const rule *rules_find_crowded(const rule_set *rules);
+
 /* NULL if there is none. */
 rule *rules_match(const rule_set *rules, const char *name, size_t name_len);
 

@@ -122,6 +122,19 @@ describe("loading a policy", function()
     refuses_field('lease = "30s" backoff = 5', "comma missing")
   end)
 
+  it("takes thousands of rules, unless they must all be tried for each name", function()
+    local function with_rules(glob, count)
+      local rules = {}
+      for index = 1, count do
+        rules[index] = ("{ match = %q, lease = 500 }"):format(glob:format(index))
+      end
+      return helpers.file("return { rules = {" .. table.concat(rules, ",") .. "} }")
+    end
+    assert.equal(5000, #helpers.run_json("check", with_rules("tenant%d:*", 5000)).rules)
+    assert.equal(256, #helpers.run_json("check", with_rules("*:%d", 256)).rules)
+    helpers.assert_contains(refusal_of(with_rules("*:%d", 257)), "more than 256 rules")
+  end)
+
   it("shows control bytes escaped", function()
     local message = refusal_of(helpers.file 'return { ["\\27[2J\\n"] = 1 }')
     helpers.assert_contains(message, [["\x1b[2J\x0a"]])
