@@ -59,8 +59,8 @@ await_grant() {
 # Draws the lease that Redis has left, until the file exists. usage: watch_lease FILE REMARK
 watch_lease() {
   local left_ms previous_ms=$lease_ms bar remark
-  for _ in {1..50}; do
-    sleep 0.22
+  for _ in {1..100}; do
+    sleep 0.1
     left_ms=$(redis PTTL report)
     [[ -e $dir/$1 ]] && return
     ((left_ms >= 0)) || continue

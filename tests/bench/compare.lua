@@ -67,6 +67,7 @@ end
 -- keeps of that one too.
 local function climb_bursts(entrant, options)
   local result = { most_kept = 0 }
+  entrant:prepare(works.pipelined, options.warmup)
   for step, multiple in ipairs(BURST_MULTIPLES) do
     local count = options.burst * multiple
     harness.progress("hold: %s takes %d locks", entrant.label, count)

@@ -20,13 +20,11 @@ local PEERS = {
     },
     variants = { "async", "async-128", "threads" },
     hold_variant = "async-128",
-    hold_warm_up_seconds = 6,
   },
   rueidislock = {
     argv = GO_DRIVER,
     variants = { "tracking", "noloop-tracking" },
     hold_variant = "noloop-tracking",
-    hold_warm_up_seconds = 0.1,
   },
   redsync = { argv = GO_DRIVER, variants = { "go-redis", "rueidis" } },
 }

@@ -43,7 +43,7 @@ local function summarise(answers, seconds, redis_cpu_us)
     client_cpu_us_per_op = sum.cpu_us / sum.ops,
     redis_cpu_us_per_op = redis_cpu_us / sum.ops,
     least_share = #answers > 1 and fewest_ops * #answers / sum.ops or nil,
-    jit_share = sum.jit_ms / 1000 / seconds,
+    jit_share = sum.jit_ms / 1000 / seconds / #answers,
   }
 end
 
@@ -67,7 +67,7 @@ end
 
 -- Tries the variants in turn, again and again while a JIT is busy, and picks the fastest.
 function Contender:prepare(work, limit_seconds)
-  local end_ms, seconds = support.now_ms() + limit_seconds * 1000, TRIAL_SECONDS
+  local end_ms, seconds = support.now_ms() + limit_seconds * 1000 * work.processes ^ 0.5, TRIAL_SECONDS
   local best, jit_share
   repeat
     best, jit_share = { ops_per_s = -1 }, 0
@@ -87,21 +87,21 @@ function Contender:measure(work, seconds)
   return sample
 end
 
--- In a fresh process, which is killed in the end. What is kept is what Redis still has.
+-- What is kept is what Redis still has.
 function Contender:hold(count, seconds, lease_ms)
-  local holder = self:start_driver()
+  local holder = self.drivers[1]
   local function ask(work, names, limit_seconds)
     local order = { work = work, names = names, seconds = limit_seconds, lease_ms = lease_ms }
     order.variant, order.prefix, order.lanes = self.hold_variant, PREFIX, BURST_LANES
     return holder:ask(order)
   end
-  ask("pairs", BURST_LANES, math.min(self.hold_warm_up_seconds, seconds))
+  ask("pairs", BURST_LANES, 0.1)
   local bytes_before = ask("memory", 1, 0).bytes
   ask("take", count, BURST_LIMIT_SECONDS)
   support.sleep(seconds * 1000)
   local kept = self.redis:call("EVAL", "return #redis.call('KEYS', '*')", 0)
   local bytes = ask("memory", 1, 0).bytes - bytes_before
-  holder:stop()
+  ask("drop", 1, 0)
   return { kept = kept, bytes_per_lock = bytes / kept }
 end
 

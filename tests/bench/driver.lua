@@ -8,6 +8,7 @@
 --   waits   The same, with latencies that end at the grant.
 --   take    Takes NAMES locks, LANES at a time, within the time, and keeps them. Answer: ops.
 --   memory  Answer: bytes, the live heap after a collection.
+--   drop    Forgets the locks that were taken, without releasing them. Answer: {}.
 local cjson = require "cjson"
 local support = require "support"
 
@@ -46,10 +47,6 @@ end
 function Driver:ask(order)
   self:send(order)
   return self:receive()
-end
-
-function Driver:stop()
-  self.process:kill()
 end
 
 return driver

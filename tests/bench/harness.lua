@@ -62,7 +62,8 @@ Report.__index = Report
 
 function Report:add(text)
   table.insert(self, text .. "\n\n")
-  io.stdout:write(self[#self]):flush()
+  io.stdout:write(self[#self])
+  io.stdout:flush()
 end
 
 -- The first row is the head. Columns after the first are set to the right.

@@ -51,7 +51,7 @@ local function check(target, all, row)
     row.title .. ": " .. target[2],
     rival and rival.label or "",
     format_figure(value) .. times,
-    (target.at_least and "≥ " or "≤ ") .. (target.at_least or target.at_most) .. times,
+    (target.at_least and "≥ " or "≤ ") .. format_figure(target.at_least or target.at_most) .. times,
     is_met and "met" or "**missed**",
   }
 end

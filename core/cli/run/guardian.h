@@ -11,7 +11,7 @@ typedef struct guardian {
 
 /* Call it while the wrapper has one thread. The new process closes `unwanted_fd`. False with errno
  * set. */
-bool guardian_start(guardian *watcher, timetable *times, int unwanted_fd);
+bool guardian_start(guardian *watcher, timetable *times, kin *family, int unwanted_fd);
 
 /* Makes it read the timetable again; needed only when a time has moved closer. */
 void guardian_alert(const guardian *watcher);

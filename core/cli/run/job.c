@@ -80,13 +80,6 @@ int job_reap(job *command) {
   return stop_signal;
 }
 
-bool group_exists(pid_t group) { return kill(-group, 0) == 0 || errno != ESRCH; }
-
-void group_signal(pid_t group, int signal_number) {
-  kill(-group, signal_number);
-  kill(-group, SIGCONT);
-}
-
 bool job_died_of(const job *command, int signal_number) {
   return WIFSIGNALED(command->leader_status) && WTERMSIG(command->leader_status) == signal_number;
 }

@@ -26,11 +26,6 @@ void job_discard(job *command);
 /* Collects what has exited. Returns the signal that stopped one of the job's processes, or 0. */
 int job_reap(job *command);
 
-bool group_exists(pid_t group);
-
-/* Also continues the group, since a stopped process would not act on the signal. */
-void group_signal(pid_t group, int signal_number);
-
 bool job_died_of(const job *command, int signal_number);
 
 /* The leader's status as a shell gives it. */

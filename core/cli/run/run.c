@@ -58,9 +58,11 @@ void await_news(wrapper *run, int64_t until_us) {
 }
 
 static bool prepare_processes(wrapper *run) {
-  return job_prepare(&run->command, run->settings.name, run->settings.command) &&
-         (run->times = timetable_create(run->command.group)) != NULL &&
-         guardian_start(&run->watcher, run->times, run->command.gate_fd) &&
+  kin_init(&run->family);
+  if (!job_prepare(&run->command, run->settings.name, run->settings.command)) return false;
+  run->family.job_group = run->command.group;
+  return (run->times = timetable_create()) != NULL &&
+         guardian_start(&run->watcher, run->times, &run->family, run->command.gate_fd) &&
          (run->signal_fd = signals_open()) >= 0 && (run->timer_fd = create_wake_timer()) >= 0;
 }
 

@@ -47,14 +47,14 @@ static void clear_leftovers(wrapper *run) {
 
 static int64_t enforce_kill_after(wrapper *run) {
   if (leasedog_now_us() < run->forced_end_at_us) return run->forced_end_at_us;
-  kill(-run->command.group, SIGKILL);
+  kin_signal(&run->family, SIGKILL);
   return NEVER_US;
 }
 
 static void continue_job(wrapper *run) {
   /* The job must not run again on a lease that ended while everything was stopped. */
   follow_lease(run);
-  timetable_enforce(run->times);
+  timetable_enforce(run->times, &run->family);
   terminal_lend(&run->tty);
   kill(-run->command.group, SIGCONT);
 }
@@ -70,7 +70,7 @@ static void suspend_with_job(wrapper *run, int stop_signal) {
   }
   if (!suspend_wrapper(needs_terminal ? stop_signal : SIGTSTP, with_group) && needs_terminal) {
     /* No shell will ever bring it to the foreground. The kernel hangs up on such a group too. */
-    group_signal(run->command.group, run->was_hung_up ? SIGKILL : SIGHUP);
+    kin_signal(&run->family, run->was_hung_up ? SIGKILL : SIGHUP);
     run->was_hung_up = true;
   }
   continue_job(run);
@@ -90,7 +90,7 @@ static void on_job_stopped(wrapper *run, int stop_signal) {
 }
 
 static void pass_on_ending(wrapper *run, received_signal received) {
-  group_signal(run->command.group, received.number);
+  kin_signal(&run->family, received.number);
   /* To many daemons HUP means reload. */
   run->was_end_asked |= received.number != SIGHUP || run->command.has_leader_ended;
   run->was_interrupted_by_keyboard |= received.number == SIGINT && received.is_from_keyboard;
@@ -150,7 +150,7 @@ static void take_signals(wrapper *run) {
 static int64_t keep_time(wrapper *run) {
   int64_t next_us = min_i64(follow_lease(run), enforce_kill_after(run));
   clear_leftovers(run);
-  next_us = min_i64(next_us, timetable_enforce(run->times));
+  next_us = min_i64(next_us, timetable_enforce(run->times, &run->family));
   note_lease_running_out(run);
   if (!run->command.has_leader_ended) return next_us;
   return min_i64(next_us, leasedog_now_us() + LEFTOVER_POLL_US);
@@ -162,7 +162,7 @@ void supervise_job(wrapper *run) {
   run->tty = terminal_open(run->command.group);
   follow_lease(run);
   job_start(&run->command, leasedog_token(run->lock), leasedog_deadline_us(run->lock));
-  while (!run->command.has_leader_ended || group_exists(run->command.group)) {
+  while (!run->command.has_leader_ended || kin_survey(&run->family)) {
     await_news(run, keep_time(run));
     take_signals(run);
   }

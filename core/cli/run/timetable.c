@@ -1,20 +1,19 @@
 #include "cli/run/timetable.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
-#include "cli/run/job.h"
 #include "leasedog.h"
 
 #define MAX_GRACE_US (5 * US_PER_S)
 
-timetable *timetable_create(pid_t group) {
+timetable *timetable_create(void) {
   timetable *times =
       mmap(NULL, sizeof *times, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (times == MAP_FAILED) return NULL;
-  times->group = group;
   times->term_at_us = times->kill_at_us = NEVER_US;
   return times;
 }
@@ -40,14 +39,14 @@ void timetable_end_now(timetable *times) {
   times->term_at_us = min_i64(times->term_at_us, now_us);
 }
 
-int64_t timetable_enforce(timetable *times) {
+int64_t timetable_enforce(timetable *times, kin *family) {
   int64_t now_us = leasedog_now_us();
   if (now_us >= times->term_at_us && !atomic_exchange(&times->was_term_sent, true)) {
-    group_signal(times->group, SIGTERM);
+    kin_signal(family, SIGTERM);
   }
   if (now_us >= times->kill_at_us) {
     times->was_kill_sent = true;
-    kill(-times->group, SIGKILL);
+    kin_signal(family, SIGKILL);
     return NEVER_US;
   }
   return times->was_term_sent ? times->kill_at_us : times->term_at_us;

@@ -36,6 +36,7 @@ typedef struct wrapper {
   bool is_lost; /* and said to be; or so nearly that the job was ended for it */
 
   job command;
+  kin family;
   timetable *times;
   guardian watcher;
   terminal tty;
@@ -45,7 +46,7 @@ typedef struct wrapper {
   bool was_interrupted_by_keyboard;
 } wrapper;
 
-/* Starts the job, and returns when its whole group is gone. */
+/* Starts the job, and returns when all of it is gone. */
 void supervise_job(wrapper *run);
 
 /* Sleeps until `until_us`, a signal, or news of the lock, which it then dispatches. */

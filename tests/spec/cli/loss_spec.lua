@@ -99,6 +99,17 @@ describe("leasedog run, without its lock,", function()
     cli.await_death(shell, grandchild)
   end)
 
+  for _, signal in ipairs { "TERM", "KILL" } do
+    it("leaves nothing of a descendant's own group after " .. signal, function()
+      local script = [[timeout 60 sh -c 'trap "" TERM; echo "pids $PPID $$"; exec sleep 60'; :]]
+      local wrapper = cli.spawn_run(redis, { "--watchdog", "2s", "a" }, script)
+      local timeout, stubborn = cli.await_family(wrapper)
+      wrapper:signal(signal)
+      cli.spawn_run(redis, { "a" }, "true"):succeed()
+      assert.is_false(support.is_alive(timeout) or support.is_alive(stubborn))
+    end)
+  end
+
   it("never runs the command of a waiter that was killed", function()
     redis:call("SET", "a", "theirs", "PX", 600000)
     local waiter = cli.spawn_run(redis, { "a" }, "echo ran")

@@ -1,5 +1,6 @@
 local cli = require "support.cli"
 local support = require "support"
+local uv = require "luv"
 
 describe("leasedog run", function()
   local redis
@@ -72,6 +73,18 @@ describe("leasedog run", function()
     support.write_file(dir .. "/go", "")
     assert.equal(3, wrapper:wait().status)
     redis:assert_clean()
+  end)
+
+  it("neither waits for nor signals a daemon, or a child that it inherited", function()
+    local script = [[timeout 60 sleep 60 & echo $!
+      exec "$0" run --url "$1" a -- sh -c "$2"]]
+    local job = "(setsid sh -c 'echo $$; exec sleep 60 >&-' &) | cat; kill $$"
+    local result = support.run { "sh", "-c", script, support.paths.leasedog, redis.url, job }
+    assert.equal(128 + 15, result.status)
+    for _, pid in ipairs { assert(result.stdout:match "(%d+)\n(%d+)") } do
+      assert.is_true(support.is_alive(pid))
+      uv.kill(tonumber(pid), "sigterm")
+    end
   end)
 
   it("keeps the name taken for a minimum hold or a cooldown", function()

@@ -124,6 +124,9 @@ func main() {
 			must(answers.Encode(takeAll(o, libraries[key])))
 		case "memory":
 			must(answers.Encode(map[string]any{"bytes": liveBytes()}))
+		case "drop":
+			fmt.Println("{}")
+			must(syscall.Exec(os.Args[0], os.Args, os.Environ()))
 		default:
 			must(answers.Encode(makePairs(o, libraries[key])))
 		}

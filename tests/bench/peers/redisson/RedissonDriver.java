@@ -154,8 +154,15 @@ public final class RedissonDriver {
       String[] order = line.split(" ");
       RedissonClient redisson = clientsByLease.computeIfAbsent(
           Long.parseLong(order[6]), lease -> connect(arguments[0], lease));
-      boolean asksMemory = order[0].equals("memory");
-      System.out.println(asksMemory ? liveBytes() : new RedissonDriver(redisson, order).measure());
+      System.out.println(switch (order[0]) {
+        case "memory" -> liveBytes();
+        case "drop" -> {
+          clientsByLease.values().remove(redisson);
+          redisson.shutdown();
+          yield "{}";
+        }
+        default -> new RedissonDriver(redisson, order).measure();
+      });
     }
     Runtime.getRuntime().halt(0);
   }
