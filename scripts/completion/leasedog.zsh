@@ -2,8 +2,8 @@
 # Zsh completion for leasedog. Commands and options come from the program's own --help.
 
 local program=$words[1] command word index
-local -a commands server names
-commands=(${(f)"$($program --help | sed -n 's/^  \([a-z]*\)  */\1:/p')"})
+local -a subcommands server names
+subcommands=(${(f)"$($program --help | sed -n 's/^  \([a-z]*\)  */\1:/p')"})
 
 for ((index = 2; index < CURRENT; index++)); do
   word=${(Q)words[index]}
@@ -16,7 +16,7 @@ for ((index = 2; index < CURRENT; index++)); do
     ((CURRENT -= index))
     _normal
     return
-  elif [[ -z $command && -n ${(M)commands:#$word:*} ]]; then
+  elif [[ -z $command && -n ${(M)subcommands:#$word:*} ]]; then
     command=$word
   fi
 done
@@ -32,7 +32,7 @@ case $words[CURRENT-1]:$command:$PREFIX in
   names=(${(f)"$($program ${command:-doctor} --help | sed -n 's/^  .\{4\}\(--[a-z-]*\) [A-Z+]* */\1:/p')"})
   _describe option names
   ;;
-*::*) _describe command commands ;;
+*::*) _describe command subcommands ;;
 policy:policy:*) compadd check simulate ;;
 bench:bench:*) compadd ${(s:|:)"$($program bench --help | sed -n '1s/.* bench \([a-z|]*\).*/\1/p')"} ;;
 *:(run|status|unlock|list|top):*)
