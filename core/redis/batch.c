@@ -14,9 +14,12 @@ enum { WINDOW_ROWS = 4096, WINDOW_BYTES = 1 << 20 };
 /* With slots, this many rows at a time are searched for those that can share a call. */
 enum { MOST_SORTED_ROWS = 1024 };
 
+static void fail_all(store_request *const *requests, size_t count, store_result failure) {
+  for (size_t i = 0; i < count; i++) requests[i]->done(requests[i], &failure);
+}
+
 void batch_fail(const batch *sent, store_code code, const char *cause, bool may_have_run) {
-  store_result failure = failure_of(code, cause, may_have_run);
-  for (size_t i = 0; i < sent->count; i++) sent->requests[i]->done(sent->requests[i], &failure);
+  fail_all(sent->requests, sent->count, failure_of(code, cause, may_have_run));
 }
 
 static void answer(batch *sent, connection *conn, const redisReply *reply) {
@@ -25,7 +28,7 @@ static void answer(batch *sent, connection *conn, const redisReply *reply) {
     connection_close(conn, STORE_UNAVAILABLE, "its reply is not one that the script gives");
     return batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
   }
-  for (size_t i = 0; i < sent->count; i++) sent->requests[i]->done(sent->requests[i], &results[i]);
+  replicas_answer(sent, conn, results);
 }
 
 static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
@@ -61,6 +64,7 @@ static bool encode(batch *call, connection *conn) {
     header.counter_key = client->has_slots ? counter_name(&client->counters, first->slot)
                                            : view_of_string(client->counters.base);
     if (header.counter_key.len == 0) return false;
+    token_floor_apply(&client->floor, conn, first->slot, header.counter_key);
   }
   if (call->is_asking) connection_tell(conn, VIEWS(WORD("ASKING")));
   header.wall_clock_us = wall_clock_us();
@@ -75,29 +79,43 @@ static bool encode(batch *call, connection *conn) {
 }
 
 static void fill(batch *call, store_request *const *requests) {
-  call->call =
-      (awaited){.sent_us = leasedog_now_us(), .patience_us = NEVER_US, .on_reply = on_reply};
+  call->call = (awaited){
+      .sent_us = leasedog_now_us(), .patience_us = NEVER_US, .timeout_us = 1, .on_reply = on_reply};
   for (size_t i = 0; i < call->count; i++) {
     store_request *request = call->requests[i] = requests[i];
     request->sent_us = call->call.sent_us;
     call->call.patience_us = min_i64(call->call.patience_us, max_i64(request->patience_us, 1));
     call->call.timeout_us = max_i64(call->call.timeout_us, request->patience_us);
+    call->needs_replica |= request->needs_replica;
   }
+}
+
+/* Or the user would take a lock, and only then find that it cannot be renewed or released. */
+static bool lacks_rights(const connection *conn, const store_request *request) {
+  return conn->facts.missing_rights[0] != '\0' && request->priority == STORE_PRIORITY_ACQUIRE &&
+         request->needs_replica && strstr(request->script->source, "\"HSET\"") != NULL;
 }
 
 static void send_call(node *server, connection *conn, store_request *const *requests, size_t count,
                       bool is_asking) {
+  if (lacks_rights(conn, requests[0])) {
+    const char *cause = CAUSE("holding a lock needs %s, which this user may not run on Redis at %s",
+                              conn->facts.missing_rights, conn->peer.text);
+    return fail_all(requests, count, failure_of(STORE_DENIED, cause, false));
+  }
   batch *call = malloc(sizeof *call + count * sizeof(store_request *));
   if (call != NULL) {
-    *call = (batch){.server = server, .is_asking = is_asking, .count = count};
+    *call = (batch){.server = server,
+                    .is_asking = is_asking,
+                    .is_one_slot = server->client->has_slots,
+                    .count = count};
     fill(call, requests);
   }
   if (call == NULL || !encode(call, conn)) {
     free(call);
-    store_result failure = failure_of(STORE_UNAVAILABLE, "out of memory", false);
-    for (size_t i = 0; i < count; i++) requests[i]->done(requests[i], &failure);
-    return;
+    return fail_all(requests, count, failure_of(STORE_UNAVAILABLE, "out of memory", false));
   }
+  replicas_note_sent(call, conn);
   conn->traffic.rows += count;
   conn->traffic.bytes += call->encoded_len;
   connection_await(conn, &call->call);

@@ -7,7 +7,7 @@ typedef struct batch {
   awaited call;
   node *server;
   size_t encoded_len;
-  bool is_asking;
+  bool is_asking, is_one_slot, needs_replica;
   size_t count;
   store_request *requests[];
 } batch;

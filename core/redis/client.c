@@ -4,15 +4,15 @@
 #include "redis/state.h"
 #include "redis/tls.h"
 
-static const char closed_cause[] = "the engine was closed";
-
-static void submit(void *self, store_request *request) {
-  redis_client *client = self;
-  request->redirects = 0;
-  request->slot = client->has_slots ? slot_of(request->key, request->key_len) : 0;
-  node *server = client_node_of(client, request->slot);
+static void enqueue(store_request *request, void *client) {
+  node *server = client_route(client, request);
   backlog_add(&server->requests, request, request->script->index);
   node_mark_busy(server);
+}
+
+static void submit(void *self, store_request *request) {
+  request->redirects = 0;
+  enqueue(request, self);
 }
 
 static bool withdraw(void *self, store_request *request) {
@@ -30,15 +30,46 @@ store redis_client_store(redis_client *client) {
   return (store){client, submit, withdraw, subscribe, unsubscribe};
 }
 
+void client_place_all(redis_client *client) {
+  LIST_FOR_EACH(entry, &client->nodes) backlog_drain(&NODE_OF(entry)->requests, enqueue, client);
+  channels_place_all(client);
+}
+
+void client_use_slots(redis_client *client) {
+  if (client->has_slots) return;
+  client->has_slots = true;
+  client_place_all(client);
+}
+
+static pubsub_family choose_family(const redis_client *client) {
+  switch (client->net.url.pubsub) {
+  case PUBSUB_MODE_AUTO:
+    return client->map != NULL && !client->is_map_denied ? PUBSUB_SHARDED : PUBSUB_CLASSIC;
+  case PUBSUB_MODE_SHARDED:
+    return PUBSUB_SHARDED;
+  case PUBSUB_MODE_BOTH:
+    return PUBSUB_BOTH;
+  default:
+    return PUBSUB_CLASSIC;
+  }
+}
+
 void client_settle(redis_client *client) {
   if (client->is_settled) return;
-  static const pubsub_family families[] = {[PUBSUB_MODE_AUTO] = PUBSUB_CLASSIC,
-                                           [PUBSUB_MODE_CLASSIC] = PUBSUB_CLASSIC,
-                                           [PUBSUB_MODE_SHARDED] = PUBSUB_SHARDED,
-                                           [PUBSUB_MODE_BOTH] = PUBSUB_BOTH};
   client->is_settled = true;
-  client->family = families[client->net.url.pubsub];
+  client->family = choose_family(client);
   channels_place_all(client);
+  /* The commands for primary 0 have waited at the URL's host, which may be another node. */
+  node *seed = NODE_OF(client->nodes.first);
+  list commands = seed->commands;
+  seed->commands = (list){0};
+  client->home->commands = commands;
+  LIST_FOR_EACH(entry, &client->nodes) node_mark_busy(NODE_OF(entry));
+}
+
+void client_doubt(redis_client *client) {
+  if (client->topology != NULL && !client->net.is_closing)
+    client->topology->doubt(client->topology);
 }
 
 void redis_client_flush(redis_client *client) {
@@ -52,12 +83,16 @@ const char *redis_client_address(const redis_client *client) {
   return client->home->link.peer.text;
 }
 
-size_t redis_client_primary_count(const redis_client *client) { return client->is_settled; }
+size_t redis_client_primary_count(const redis_client *client) {
+  return client->is_settled && client->map != NULL ? client->map->primary_count
+                                                   : client->is_settled;
+}
 
 bool redis_client_command(redis_client *client, size_t primary, const bytes_view *arguments,
                           size_t argument_count, redis_reply_fn *done, void *data) {
-  (void)primary;
-  return node_command(client->home, arguments, argument_count, done, data);
+  bool is_mapped = client->map != NULL && primary < client->map->primary_count;
+  return node_command(is_mapped ? client->map->primaries[primary] : client->home, arguments,
+                      argument_count, done, data);
 }
 
 static leasedog_outcome open_parts(redis_client *client, const leasedog_config *config) {
@@ -76,7 +111,7 @@ static leasedog_outcome open_parts(redis_client *client, const leasedog_config *
   client->home = node_open(client, &net->url.hosts[0]);
   if (client->home == NULL) return fail_out_of_memory();
   link_want(&client->home->link);
-  return LEASEDOG_OK;
+  return net->url.service == NULL || sentinel_start(client) ? LEASEDOG_OK : fail_out_of_memory();
 }
 
 leasedog_outcome redis_client_open(const leasedog_config *config, reactor *events,
@@ -97,21 +132,21 @@ leasedog_outcome redis_client_open(const leasedog_config *config, reactor *event
 static bool fail_all_waiting(redis_client *client) {
   bool had_any = false;
   LIST_FOR_EACH(entry, &client->nodes) {
-    had_any |= node_fail_waiting(NODE_OF(entry), STORE_UNAVAILABLE, closed_cause);
+    had_any |= node_fail_waiting(NODE_OF(entry), STORE_UNAVAILABLE, CLOSED_CAUSE);
   }
   return had_any;
 }
 
 void redis_client_close(redis_client *client) {
   client->net.is_closing = true;
-  LIST_FOR_EACH(entry, &client->nodes) {
-    link_rest(&NODE_OF(entry)->messages.link, closed_cause);
-    link_rest(&NODE_OF(entry)->link, closed_cause);
-  }
+  if (client->topology != NULL) client->topology->stop(client->topology);
+  LIST_FOR_EACH(entry, &client->nodes) node_rest(NODE_OF(entry), CLOSED_CAUSE);
   while (fail_all_waiting(client)) continue;
   channels_destroy(&client->channels);
   while (!list_is_empty(&client->nodes)) node_close(NODE_OF(client->nodes.first));
   connections_flush(&client->net);
+  if (client->topology != NULL) client->topology->destroy(client->topology);
+  free(client->map);
   tls_context_close(client->net.tls);
   url_destroy(&client->net.url);
   counter_names_destroy(&client->counters);

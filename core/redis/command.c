@@ -44,6 +44,14 @@ void commands_send(list *commands, connection *conn) {
   }
 }
 
+bool command_ask(connection *conn, const bytes_view *arguments, size_t count, redis_reply_fn *done,
+                 void *data) {
+  list one = {0};
+  bool is_added = commands_add(&one, arguments, count, done, data);
+  commands_send(&one, conn);
+  return is_added;
+}
+
 void commands_fail(list *commands, const store_result *failure) {
   list before = *commands;
   *commands = (list){0};

@@ -9,5 +9,9 @@ bool commands_add(list *commands, const bytes_view *arguments, size_t count, red
 
 void commands_send(list *commands, connection *conn);
 
+/* Sends one command at once. On true, `done` runs exactly once, later. */
+bool command_ask(connection *conn, const bytes_view *arguments, size_t count, redis_reply_fn *done,
+                 void *data);
+
 /* Leaves those that the callbacks add. */
 void commands_fail(list *commands, const store_result *failure);

@@ -6,6 +6,7 @@
 #include "redis/handshake.h"
 #include "redis/reply.h"
 #include "redis/reply_reader.h"
+#include "redis/slots.h"
 #include "redis/stream.h"
 
 typedef struct connection connection;
@@ -39,10 +40,12 @@ typedef struct connection_handler {
 
 /* What a node has under way on a connection. */
 typedef struct traffic {
-  uint64_t loaded_scripts; /* by index */
-  size_t rows, bytes;      /* sent and not answered */
-  list unconfirmed;        /* batches that the next WAIT will cover */
+  uint64_t loaded_scripts;  /* by index */
+  size_t rows, bytes;       /* sent and not answered */
+  list unconfirmed;         /* answers that are withheld until a WAIT returns */
+  int64_t wait_patience_us; /* the most of the rows that are owed a WAIT; 0 if none is */
   bool is_in_wait, has_waited;
+  uint64_t raised_counters[SLOT_COUNT / 64]; /* see token_floor.h */
 } traffic;
 
 struct connection {

@@ -6,11 +6,9 @@
 
 #include "redis/connection.h"
 #include "redis/text.h"
+#include "redis_scripts.h"
 
 enum { OLDEST_MAJOR_VERSION = 7 };
-
-#define TRIAL_SCRIPT "return 1"
-#define TRIAL_SCRIPT_SHA1 "e0e1f9fabfc9d4800c877a703b823ac0578ff8db"
 
 typedef void step_fn(connection *conn, const redisReply *reply);
 
@@ -182,20 +180,32 @@ static void warn_of_eviction(connection *conn, const redisReply *info) {
                     conn->peer.text, PRINTABLE(policy.bytes, policy.len));
 }
 
+void copy_run_id(char out[RUN_ID_BYTES], bytes_view id) {
+  snprintf(out, RUN_ID_BYTES, "%.*s", (int)id.len, id.bytes);
+}
+
 static void read_info(connection *conn, const redisReply *reply) {
   read_probe(conn, reply);
   check_server(conn, info_field(reply, "redis_version"), info_field(reply, "redis_mode"));
-  bytes_view run_id = info_field(reply, "run_id");
-  snprintf(conn->facts.run_id, sizeof conn->facts.run_id, "%.*s", (int)run_id.len, run_id.bytes);
+  copy_run_id(conn->facts.run_id, info_field(reply, "run_id"));
   warn_of_eviction(conn, reply);
 }
 
 /* ---- What we may do ---- */
 
-static void read_eval(connection *conn, const redisReply *reply) {
+static void read_rights(connection *conn, const redisReply *reply) {
   read_optional(conn, reply);
+  bytes_view missing = reply_is_error(reply) ? VIEW_OF("") : reply_text(reply);
+  printable(conn->facts.missing_rights, sizeof conn->facts.missing_rights, missing.bytes,
+            missing.len);
   if (!reply_is_forbidden(reply)) return;
   connection_close(conn, STORE_DENIED, CAUSE("locks need EVAL: %s", REPLY_ERROR_TEXT(reply)));
+}
+
+void handshake_check_rights(connection *conn) {
+  ask(conn, read_rights,
+      VIEWS(WORD("EVAL"), WORD(script_missing_rights.source), WORD("0"),
+            WORD(conn->net->counter_key)));
 }
 
 static void read_evalsha(connection *conn, const redisReply *reply) {
@@ -217,8 +227,10 @@ static void prepare_for_locks(connection *conn) {
   }
   ask(conn, read_hello, VIEWS(WORD("HELLO"), WORD("2")));
   ask(conn, read_info, VIEWS(WORD("INFO")));
-  ask(conn, read_eval, VIEWS(WORD("EVAL"), WORD(TRIAL_SCRIPT), WORD("0")));
-  ask(conn, read_evalsha, VIEWS(WORD("EVALSHA"), WORD(TRIAL_SCRIPT_SHA1), WORD("0")));
+  handshake_check_rights(conn);
+  ask(conn, read_evalsha,
+      VIEWS(WORD("EVALSHA"), WORD(script_missing_rights.sha1), WORD("0"),
+            WORD(conn->net->counter_key)));
   if (url->min_replicas > 0) ask(conn, read_wait, VIEWS(WORD("WAIT"), WORD("0"), WORD("0")));
 }
 

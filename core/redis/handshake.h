@@ -4,9 +4,12 @@
 
 #include <hiredis/hiredis.h>
 
+#include "base/row.h"
 #include "leasedog.h"
 
 struct connection;
+
+enum { RUN_ID_BYTES = 41 };
 
 /* How to learn about replicas, best first. */
 typedef enum replica_probe { PROBE_INFO, PROBE_ROLE, PROBE_WAIT, PROBE_NONE } replica_probe;
@@ -14,7 +17,8 @@ typedef enum replica_probe { PROBE_INFO, PROBE_ROLE, PROBE_WAIT, PROBE_NONE } re
 typedef struct server_facts {
   bool is_cluster, is_replica;
   bool forbids_evalsha;
-  char run_id[41]; /* "" if unknown */
+  char missing_rights[80];   /* commands that holding a lock takes; "" if none is missing */
+  char run_id[RUN_ID_BYTES]; /* "" if unknown */
   replica_probe probe;
   int64_t online_replica_count;
 } server_facts;
@@ -28,6 +32,11 @@ typedef struct handshake {
 void handshake_start(struct connection *conn, const leasedog_credentials *credentials);
 
 void handshake_send_ping(struct connection *conn);
+
+/* Brings `missing_rights` up to date. */
+void handshake_check_rights(struct connection *conn);
+
+void copy_run_id(char out[RUN_ID_BYTES], bytes_view id);
 
 /* Takes in the reply to a ping. */
 void facts_read_replication(server_facts *facts, const redisReply *reply);

@@ -30,7 +30,7 @@ struct server_link {
   bool is_wanted; /* keep it connected */
   bool is_held;   /* begin no attempt: the address is in doubt */
   bool is_up;     /* some connection is ready, though maybe silent */
-  char run_id[sizeof((server_facts){0}.run_id)];
+  char run_id[RUN_ID_BYTES];
 
   timer_watcher timer;
   unsigned failure_count, attempt_count;

@@ -56,6 +56,7 @@ static void ping_if_due(connection *conn, int64_t now_us) {
   handshake_send_ping(conn);
   conn->ping = (awaited){.sent_us = now_us, .on_reply = on_pong};
   connection_await(conn, &conn->ping);
+  if (conn->facts.missing_rights[0] != '\0') handshake_check_rights(conn);
 }
 
 typedef struct verdict_times {

@@ -14,6 +14,7 @@ typedef enum warning {
   WARNING_REPLICAS_HIDDEN,
   WARNING_PUBSUB_DENIED,
   WARNING_SLOT_MAP_DENIED,
+  WARNING_VOTE_DENIED,
 } warning;
 
 typedef struct network {

@@ -8,22 +8,25 @@
 
 static node *node_of(server_link *link) { return CONTAINER_OF(link, node, link); }
 
-static bool has_waiting(const node *server) {
-  return server->requests.count > 0 || !list_is_empty(&server->commands);
-}
-
 void node_mark_busy(node *server) {
   if (!list_node_is_linked(&server->busy_link)) {
     list_append(&server->client->busy_nodes, &server->busy_link);
   }
 }
 
-key_filter node_keys(node *server) { return (key_filter){NULL, server}; }
+static bool owns_key(void *self, const char *key, size_t key_len) {
+  const node *server = self;
+  return client_node_of(server->client, slot_of(key, key_len)) == server;
+}
+
+key_filter node_keys(node *server) {
+  return (key_filter){server->client->map != NULL ? owns_key : NULL, server};
+}
 
 static void fail_request(store_request *request, void *failure) { request->done(request, failure); }
 
 bool node_fail_waiting(node *server, store_code code, const char *cause) {
-  bool had_any = has_waiting(server);
+  bool had_any = node_has_waiting(server);
   store_result failure = failure_of(code, cause, false);
   link_end_demand(&server->link);
   commands_fail(&server->commands, &failure);
@@ -31,10 +34,35 @@ bool node_fail_waiting(node *server, store_code code, const char *cause) {
   return had_any;
 }
 
+static bool is_any_up(const redis_client *client) {
+  LIST_FOR_EACH(entry, &client->nodes) {
+    if (NODE_OF(entry)->link.is_up) return client->is_settled;
+  }
+  return false;
+}
+
+void node_report_failure(node *server, store_code code, const char *cause) {
+  const redis_listener *listener = &server->client->net.listener;
+  if (!is_any_up(server->client)) {
+    listener->on_connect_failed(
+        listener->self, code == STORE_DENIED ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE, cause);
+  }
+  node_fail_waiting(server, code, cause);
+}
+
 static void on_facts(server_link *link, connection *conn) {
-  (void)link;
-  if (conn->facts.is_replica && !conn->facts.is_cluster) {
+  redis_client *client = node_of(link)->client;
+  if (conn->facts.is_cluster && client->topology == NULL && !cluster_start(client)) {
+    connection_close(conn, STORE_UNAVAILABLE, "out of memory");
+  } else if (client->topology == NULL && link->net->url.host_count > 1) {
+    connection_close(conn, STORE_UNSUPPORTED,
+                     "it is not a cluster node, and only a cluster's URL may list several hosts");
+  } else if (conn->facts.is_replica && client->map == NULL) {
     connection_close(conn, STORE_UNAVAILABLE, "it is a read-only replica; locks need the primary");
+  } else if (!conn->facts.is_replica) {
+    replicas_note_facts(node_of(link), conn);
+  } else if (node_of(link)->member.is_primary) {
+    client_doubt(client);
   }
 }
 
@@ -47,26 +75,42 @@ static void on_up(server_link *link) {
   node *server = node_of(link);
   link_hurry(&server->messages.link);
   notify(link->net, LEASEDOG_NOTICE_CONNECTED, CAUSE("connected to Redis at %s", link->peer.text));
+  if (server->client->map != NULL && !server->client->is_settled) return cluster_on_node_up(server);
   client_settle(server->client);
   listener->on_link_up(listener->self, node_keys(server));
 }
 
 static void on_down(server_link *link, const char *cause) {
   const redis_listener *listener = &link->net->listener;
+  node *server = node_of(link);
+  topology *finder = server->client->topology;
+  if (finder != NULL && finder->on_node_down != NULL) finder->on_node_down(finder);
+  client_doubt(server->client);
   notify(link->net, LEASEDOG_NOTICE_DISCONNECTED, cause);
-  listener->on_link_down(listener->self, node_keys(node_of(link)), cause);
+  listener->on_link_down(listener->self, node_keys(server), cause);
+}
+
+/* Until one of a cluster's hosts answers, each is tried in turn. False after the last. */
+static bool try_next_seed(redis_client *client) {
+  const redis_url *url = &client->net.url;
+  if (client->is_settled || url->service != NULL || url->host_count == 1) return false;
+  client->seed_index = (client->seed_index + 1) % url->host_count;
+  client->home->link.peer = client->home->messages.link.peer = url->hosts[client->seed_index];
+  if (client->seed_index != 0) link_hurry(&client->home->link);
+  return client->seed_index != 0;
 }
 
 static void on_attempt_failed(server_link *link, store_code code, const char *cause) {
-  const redis_listener *listener = &link->net->listener;
-  listener->on_connect_failed(listener->self,
-                              code == STORE_DENIED ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE, cause);
-  node_fail_waiting(node_of(link), code, cause);
+  node *server = node_of(link);
+  if (server->client->map == NULL || server->member.is_primary) client_doubt(server->client);
+  if (!try_next_seed(server->client)) node_report_failure(server, code, cause);
 }
 
 static void on_change(server_link *link, connection *conn) {
-  (void)conn;
-  if (has_waiting(node_of(link))) node_mark_busy(node_of(link));
+  node *server = node_of(link);
+  if (conn->state == CONNECTION_CLOSED) replicas_abandon(conn);
+  if (conn->is_silent) client_doubt(server->client);
+  node_mark_busy(server);
 }
 
 node *node_open(redis_client *client, const address *peer) {
@@ -84,9 +128,12 @@ node *node_open(redis_client *client, const address *peer) {
   return server;
 }
 
+void node_rest(node *server, const char *reason) {
+  link_rest(&server->messages.link, reason);
+  link_rest(&server->link, reason);
+}
+
 void node_close(node *server) {
-  link_rest(&server->link, "it is no longer needed");
-  link_rest(&server->messages.link, "it is no longer needed");
   if (list_node_is_linked(&server->busy_link)) {
     list_remove(&server->client->busy_nodes, &server->busy_link);
   }
@@ -100,13 +147,22 @@ bool node_command(node *server, const bytes_view *arguments, size_t count, redis
   return commands_add(&server->commands, arguments, count, done, data);
 }
 
-void node_flush(node *server) {
-  if (!has_waiting(server)) return link_end_demand(&server->link);
-  int64_t patience_us = server->requests.count > 0
-                            ? server->requests.least_patience_us
-                            : network_command_timeout_us(&server->client->net);
+static void send_waiting(node *server) {
+  redis_client *client = server->client;
+  int64_t patience_us = server->requests.count > 0 ? server->requests.least_patience_us
+                                                   : network_command_timeout_us(&client->net);
+  server->was_used = true;
   connection *conn = link_connection(&server->link, patience_us);
-  if (conn == NULL) return;
+  if (conn == NULL || !client->is_settled) return;
   commands_send(&server->commands, conn);
-  if (server->client->is_settled) batches_send(server, conn);
+  if (token_floor_is_known(client, conn)) batches_send(server, conn);
+}
+
+void node_flush(node *server) {
+  if (node_has_waiting(server)) {
+    send_waiting(server);
+  } else {
+    link_end_demand(&server->link);
+  }
+  replicas_flush(server);
 }

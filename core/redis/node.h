@@ -4,7 +4,18 @@
 
 #include "redis/backlog.h"
 #include "redis/link.h"
+#include "redis/replicas.h"
 #include "redis/subscriber.h"
+
+/* A node's part in a cluster. */
+typedef struct membership {
+  char id[RUN_ID_BYTES];
+  bool is_listed, is_primary; /* in the slot map */
+  bool is_successor;          /* of a primary, and not yet announced */
+  bool is_asked_for_map;
+  int64_t map_asked_us;
+  int64_t vote_asked_us; /* 0 unless a vote is awaited */
+} membership;
 
 typedef struct node {
   redis_client *client;
@@ -13,13 +24,19 @@ typedef struct node {
   server_link link;
   backlog requests;
   list commands; /* plain ones, not sent yet */
+  bool was_used;
   subscriber messages;
+  replica_need replicas;
+  membership member;
 } node;
 
 /* Joins the client's nodes, and connects when first used. NULL if memory ran out. */
 node *node_open(redis_client *client, const address *peer);
 
-/* Its backlog must be empty. */
+/* Drops its connections, and fails what is on them. */
+void node_rest(node *server, const char *reason);
+
+/* It must be at rest, with nothing waiting. */
 void node_close(node *server);
 
 /* Has the next flush send what it can. */
@@ -33,6 +50,13 @@ bool node_command(node *server, const bytes_view *arguments, size_t count, redis
 
 /* Fails all that has not been sent. Returns whether there was any. */
 bool node_fail_waiting(node *server, store_code code, const char *cause);
+
+/* Reports that the node cannot be reached, and fails all that waits for it. */
+void node_report_failure(node *server, store_code code, const char *cause);
+
+static inline bool node_has_waiting(const node *server) {
+  return server->requests.count > 0 || !list_is_empty(&server->commands);
+}
 
 /* Picks the keys that go to this node. */
 key_filter node_keys(node *server);

@@ -2,51 +2,129 @@
  * again from here, and at once; any retry that needs a pause is the submitter's. */
 #include "redis/batch.h"
 #include "redis/state.h"
+#include "redis/text.h"
 
 enum { MOST_REDIRECTS = 8 };
 
-static void fail_with(const batch *sent, const connection *conn, store_code code,
-                      const redisReply *error) {
-  batch_fail(sent, code,
-             CAUSE("Redis at %s answered: %s", conn->peer.text, REPLY_ERROR_TEXT(error)),
-             refusal_may_have_run(refusal_of(error)));
+typedef struct refused {
+  const batch *sent;
+  connection *conn;
+  const redisReply *error;
+  refusal kind;
+} refused;
+
+static void fail_with(const refused *call, store_code code, const char *advice) {
+  batch_fail(call->sent, code,
+             CAUSE("%s%sRedis at %s answered: %s", advice, advice[0] ? "; " : "",
+                   call->conn->peer.text, REPLY_ERROR_TEXT(call->error)),
+             refusal_may_have_run(call->kind));
 }
 
-static void send_again(const batch *sent, node *target, unsigned lane_index,
-                       const redisReply *error) {
-  node_mark_busy(target);
-  for (size_t i = sent->count; i-- > 0;) {
-    store_request *request = sent->requests[i];
+/* To `target`, or if that is NULL to the node that has each row's slot now. */
+static void send_again(const refused *call, node *target, unsigned lane_index) {
+  redis_client *client = call->sent->server->client;
+  for (size_t i = call->sent->count; i-- > 0;) {
+    store_request *request = call->sent->requests[i];
     if (request->redirects++ < MOST_REDIRECTS) {
-      backlog_add_first(&target->requests, request, lane_index);
+      node *server = client_route(client, request);
+      if (target != NULL) server = target;
+      backlog_add_first(&server->requests, request, lane_index);
+      node_mark_busy(server);
       continue;
     }
-    const char *cause = CAUSE("too many redirects; the last was: %s", REPLY_ERROR_TEXT(error));
+    const char *cause = CAUSE("too many redirects; the last: %s", REPLY_ERROR_TEXT(call->error));
     store_result failure = failure_of(STORE_UNAVAILABLE, cause, false);
     request->done(request, &failure);
   }
 }
 
-void batch_handle_refusal(const batch *sent, connection *conn, const redisReply *error) {
-  unsigned script_index = sent->requests[0]->script->index;
-  refusal kind = refusal_of(error);
-  if (kind == REFUSAL_NOPERM && sent->count > 1) {
-    return send_again(sent, sent->server, LANE_ALONE, error);
+static void send_again_together(const refused *call) {
+  send_again(call, NULL, call->sent->requests[0]->script->index);
+}
+
+static void follow_redirect(const refused *call) {
+  node *sender = call->sent->server;
+  redis_client *client = sender->client;
+  if (client->topology == NULL) cluster_start(client); /* it hid both HELLO and INFO */
+  if (client->is_map_denied) {
+    return fail_with(call, STORE_DENIED, "reaching a cluster's other nodes needs CLUSTER SLOTS");
   }
-  switch (kind) {
+  store_request *first = call->sent->requests[0];
+  client_route(client, first);
+  node *target = client->map != NULL ? cluster_follow(sender, call->error, first->slot) : NULL;
+  if (target == NULL) return fail_with(call, STORE_UNAVAILABLE, "");
+  if (call->kind == REFUSAL_ASK) return send_again(call, target, LANE_ASKING);
+  send_again_together(call);
+}
+
+static void split_by_slot(const refused *call) {
+  redis_client *client = call->sent->server->client;
+  if (!client->has_slots) client->floor.state = FLOOR_UNKNOWN;
+  client_use_slots(client);
+  send_again_together(call);
+}
+
+/* Redis 7.0 does not say which command a script was denied, but it gives the line. */
+static void fail_as_denied_in_script(const refused *call) {
+  bytes_view place = reply_text(call->error);
+  view_split_last(&place, ':');
+  int64_t line_number = count_of_digits(view_split(&place, '.'), INT32_MAX);
+  bytes_view source = view_of_string(call->sent->requests[0]->script->source);
+  bytes_view line = VIEW_OF("");
+  for (; line_number > 0 && source.len > 0; line_number--) line = view_split(&source, '\n');
+  view_split(&line, '"');
+  bytes_view command = view_split(&line, '"');
+  bool is_named = command.len > 0 && command.bytes[0] >= 'A' && command.bytes[0] <= 'Z';
+  fail_with(call, STORE_DENIED,
+            is_named ? CAUSE("this needs %.*s", (int)command.len, command.bytes) : "");
+}
+
+static void fail_as_denied(const refused *call) {
+  const store_request *first = call->sent->requests[0];
+  const char *counter = call->sent->server->client->counters.base;
+  bool may_be_counter =
+      first->script->uses_tokens && view_contains(reply_text(call->error), "one of the keys");
+  fail_with(call, STORE_DENIED,
+            may_be_counter ? CAUSE("the ACL must allow the lock's keys and the token counter, ~%s*",
+                                   PRINTABLE(counter, strlen(counter)))
+                           : "");
+}
+
+static bool may_concern_one_row(refusal kind) {
+  return kind == REFUSAL_NOPERM || kind == REFUSAL_TRYAGAIN || kind == REFUSAL_ASK ||
+         kind == REFUSAL_CROSSSLOT;
+}
+
+void batch_handle_refusal(const batch *sent, connection *conn, const redisReply *error) {
+  refused call = {sent, conn, error, refusal_of(error)};
+  if (call.kind == REFUSAL_CROSSSLOT && !sent->is_one_slot) return split_by_slot(&call);
+  if (sent->count > 1 && may_concern_one_row(call.kind)) return send_again(&call, NULL, LANE_ALONE);
+  switch (call.kind) {
   case REFUSAL_NOSCRIPT:
-    return send_again(sent, sent->server, script_index, error);
+    if (sent->is_asking) return send_again(&call, sent->server, LANE_ASKING);
+    return send_again_together(&call);
+  case REFUSAL_MOVED:
+  case REFUSAL_ASK:
+    return follow_redirect(&call);
+  case REFUSAL_CROSSSLOT:
+    return fail_with(&call, STORE_INVALID,
+                     "this kind of lock has several keys, and the braces in its name put them in "
+                     "different cluster slots; use no braces, or one whole {tag}");
+  case REFUSAL_CLUSTERDOWN:
+    client_doubt(sent->server->client);
+    return fail_with(&call, STORE_UNAVAILABLE, "");
   case REFUSAL_READONLY:
     connection_close(conn, STORE_UNAVAILABLE, "it has become a read-only replica");
-    return fail_with(sent, conn, STORE_UNAVAILABLE, error);
+    return fail_with(&call, STORE_UNAVAILABLE, "");
   case REFUSAL_NOAUTH:
     connection_close(conn, STORE_DENIED, REPLY_ERROR_TEXT(error));
-    return fail_with(sent, conn, STORE_DENIED, error);
+    return fail_with(&call, STORE_DENIED, "");
   case REFUSAL_NOPERM:
   case REFUSAL_UNKNOWN_COMMAND:
+    return fail_as_denied(&call);
   case REFUSAL_DENIED_IN_SCRIPT:
-    return fail_with(sent, conn, STORE_DENIED, error);
+    return fail_as_denied_in_script(&call);
   default:
-    return fail_with(sent, conn, STORE_UNAVAILABLE, error);
+    return fail_with(&call, STORE_UNAVAILABLE, "");
   }
 }

@@ -48,6 +48,7 @@ static void on_retry_timer(timer_watcher *watcher) {
 }
 
 static void retry_soon(subscriber *messages) {
+  client_doubt(messages->client);
   if (reactor_timer_is_set(&messages->retry_timer)) return;
   reactor_set_timer(messages->link.net->events, &messages->retry_timer,
                     leasedog_now_us() + RETRY_PAUSE_US);
@@ -69,7 +70,13 @@ static void on_change(server_link *link, connection *conn) {
 
 static void on_error(subscriber *messages, const redisReply *error) {
   if (!reply_is_forbidden(error)) return retry_soon(messages);
-  if (view_contains(reply_text(error), "'ping'")) return;
+  bytes_view text = reply_text(error);
+  if (view_contains(text, "'ping'") || view_contains(text, "'PING'")) return;
+  bool is_sharded = view_contains(text, "'ssubscribe'") || view_contains(text, "'SSUBSCRIBE'");
+  if (is_sharded && !messages->client->is_sharding_denied) {
+    messages->client->is_sharding_denied = true;
+    channels_place_all(messages->client);
+  }
   network_warn_once(messages->link.net, WARNING_PUBSUB_DENIED,
                     "Redis at %s refused a subscription, so waiters may have to poll: %s",
                     messages->link.peer.text, REPLY_ERROR_TEXT(error));
