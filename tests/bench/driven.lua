@@ -25,7 +25,8 @@ function Contender:start_driver()
 end
 
 local function summarise(answers, seconds, redis_cpu_us)
-  local sum, counts, fewest_ops = { ops = 0, ops_in_time = 0, cpu_us = 0, jit_ms = 0 }, {}, 1 / 0
+  local sum, counts = { ops = 0, ops_in_time = 0, cpu_us = 0, jit_ms = 0 }, {}
+  local fewest_ops, elapsed_us = math.huge, 0
   for _, answer in ipairs(answers) do
     for field in pairs(sum) do
       sum[field] = sum[field] + (answer[field] or 0)
@@ -34,9 +35,11 @@ local function summarise(answers, seconds, redis_cpu_us)
       counts[tonumber(micros)] = (counts[tonumber(micros)] or 0) + count
     end
     fewest_ops = math.min(fewest_ops, answer.ops)
+    elapsed_us = math.max(elapsed_us, answer.elapsed_us)
   end
   return {
-    ops_per_s = sum.ops_in_time / seconds,
+    -- The time that the last waiters spend asleep is not held against a library.
+    ops_per_s = math.max(sum.ops / elapsed_us * 1e6, sum.ops_in_time / seconds),
     p50_us = figures.quantile(counts, 0.5),
     p99_us = figures.quantile(counts, 0.99),
     max_us = figures.quantile(counts, 1),

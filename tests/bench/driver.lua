@@ -3,8 +3,8 @@
 --
 --   order   WORK VARIANT PREFIX LANES NAMES MILLISECONDS LEASE_MS (0: the library's default)
 --   pairs   Each lane repeats a pair on the name PREFIX .. (lane % NAMES), of eight digits, until
---           the time is up. Answer: ops, ops_in_time, cpu_us, and latencies, which maps
---           microseconds, rounded down to seven bits, to counts. A JVM adds jit_ms.
+--           the time is up. Answer: ops, ops_in_time, elapsed_us, cpu_us, and latencies, which
+--           maps microseconds, rounded down to seven bits, to counts. A JVM adds jit_ms.
 --   waits   The same, with latencies that end at the grant.
 --   take    Takes NAMES locks, LANES at a time, within the time, and keeps them. Answer: ops.
 --   memory  Answer: bytes, the live heap after a collection.

@@ -87,7 +87,7 @@ end
 -- "12.0k (11.5k–12.3k)"
 function figures.with_spread(combined, field, format)
   local least, most = format(combined.least[field]), format(combined.most[field])
-  return ("%s (%s–%s)"):format(format(combined[field]), least, most)
+  return least == most and least or ("%s (%s–%s)"):format(format(combined[field]), least, most)
 end
 
 return figures

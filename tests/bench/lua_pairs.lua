@@ -44,9 +44,10 @@ local function encode(answer)
   for micros, count in pairs(answer.latencies) do
     table.insert(buckets, ('"%d":%d'):format(micros, count))
   end
-  return ('{"ops":%d,"ops_in_time":%d,"cpu_us":%d,"latencies":{%s}}'):format(
+  return ('{"ops":%d,"ops_in_time":%d,"elapsed_us":%d,"cpu_us":%d,"latencies":{%s}}'):format(
     answer.ops,
     answer.ops_in_time,
+    answer.elapsed_us,
     answer.cpu_us,
     table.concat(buckets, ",")
   )
@@ -64,6 +65,7 @@ function lua_pairs.obey(engine, line, run_all)
     end
   end
   run_all(lanes)
+  answer.elapsed_us = (now_ms() - end_ms + order.ms) * 1000
   answer.cpu_us = (os.clock() - cpu_before_s) * 1e6
   return encode(answer)
 end

@@ -135,7 +135,7 @@ function sections.held(redis, options)
         figures.time(result.client_cpu_percent / 100 * 1e6 / result.ops),
         figures.bytes(result.client_heap_bytes_per_lock),
         figures.bytes(result.client_rss_bytes_per_lock),
-        figures.bytes(result.redis_bytes_per_lock),
+        result.most.redis_bytes_per_lock and figures.bytes(result.redis_bytes_per_lock) or "",
         figures.count(result.most.lost)
     end)
 end

@@ -5,6 +5,9 @@
 #include "base/clock.h"
 #include "cli/bench/bench.h"
 
+/* Fewer are lost in the swings of Redis's own buffers. */
+enum { FEWEST_LOCKS_TO_WEIGH = 2000 };
+
 /* A figure that is not finite is unknown. */
 static void show(bool as_json, const char *key, const char *label, double value, int decimals,
                  const char *unit) {
@@ -73,7 +76,9 @@ static void show_held_locks(bool as_json, const bench_result *result) {
   show(as_json, "client_rss_bytes_per_lock", "client resident memory a lock",
        ratio(sum->held_rss_bytes, sum->ops), 0, "B");
   show(as_json, "redis_bytes_per_lock", "Redis memory a lock",
-       server_ratio(result, result->used.memory_bytes, sum->ops), 0, "B");
+       sum->ops < FEWEST_LOCKS_TO_WEIGH ? NAN
+                                        : server_ratio(result, result->used.memory_bytes, sum->ops),
+       0, "B");
 }
 
 static void show_upkeep(bool as_json, const bench_result *result) {

@@ -35,6 +35,7 @@ static void guard_while_wrapper_lives(timetable *times, kin *family, int timer_f
 }
 
 static void end_orphaned_job(timetable *times, kin *family, int timer_fd) {
+  family->wrapper = 0;
   timetable_end_now(times);
   while (!times->was_kill_sent && kin_survey(family)) {
     int64_t look_again_us = leasedog_now_us() + GROUP_POLL_US;

@@ -65,7 +65,7 @@ bool kin_survey(kin *family) {
   group_set known = family->groups;
   family->groups.count = 0;
   add_group(&family->groups, family->job_group);
-  if (getpid() == family->wrapper || getppid() == family->wrapper) {
+  if (family->wrapper != 0) {
     add_descendants(family, family->wrapper, 0);
     return family->groups.count > 0;
   }

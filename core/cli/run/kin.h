@@ -15,7 +15,8 @@ typedef struct group_set {
 
 typedef struct kin {
   pid_t job_group;
-  pid_t wrapper, session;
+  pid_t wrapper; /* 0 once it has died */
+  pid_t session;
   group_set strangers; /* below the wrapper, but not the job's */
   group_set groups;    /* as last seen */
 } kin;

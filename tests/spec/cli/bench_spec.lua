@@ -26,7 +26,7 @@ describe("leasedog bench", function()
 
   local function await_traffic()
     support.wait_until(function()
-      return redis:calls "HSET" > 1000
+      return redis:call "DBSIZE" > 1000
     end, "the benchmark to start")
   end
 

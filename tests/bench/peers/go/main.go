@@ -81,7 +81,7 @@ func makePairs(o order, locks library) any {
 			asked = done
 		}
 	})
-	cpu := cpuMicros() - cpuBefore
+	cpu, elapsed := cpuMicros()-cpuBefore, time.Since(end)+o.duration()
 	latencies := map[int64]int{}
 	for _, lane := range samples {
 		for _, latency := range lane {
@@ -89,7 +89,8 @@ func makePairs(o order, locks library) any {
 		}
 	}
 	return map[string]any{
-		"ops": ops.Load(), "ops_in_time": opsInTime.Load(), "cpu_us": cpu, "latencies": latencies,
+		"ops": ops.Load(), "ops_in_time": opsInTime.Load(), "elapsed_us": elapsed.Microseconds(),
+		"cpu_us": cpu, "latencies": latencies,
 	}
 }
 

@@ -123,11 +123,14 @@ public final class RedissonDriver {
   private String measure() throws InterruptedException {
     long cpuBefore = cpuMicros();
     long jitBefore = jitMillis();
+    long startNanos = System.nanoTime();
     for (int lane = 0; lane < lanes; lane++) startLane(lane);
     busyLanes.await();
     return String.format(
-        "{\"ops\":%s,\"ops_in_time\":%s,\"cpu_us\":%s,\"jit_ms\":%s,\"latencies\":{%s}}",
-        ops, opsInTime, cpuMicros() - cpuBefore, jitMillis() - jitBefore,
+        "{\"ops\":%s,\"ops_in_time\":%s,\"elapsed_us\":%s,\"cpu_us\":%s,\"jit_ms\":%s,"
+            + "\"latencies\":{%s}}",
+        ops, opsInTime, (System.nanoTime() - startNanos) / 1000,
+        cpuMicros() - cpuBefore, jitMillis() - jitBefore,
         latencies.entrySet().stream()
             .map(bucket -> "\"" + bucket.getKey() + "\":" + bucket.getValue())
             .collect(Collectors.joining(",")));
