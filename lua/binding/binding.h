@@ -28,7 +28,8 @@ LEASEDOG_API int luaopen_leasedog_core(lua_State *L);
 
 /* ---- values.c ---- */
 
-static inline handle *check_handle(lua_State *L) { return luaL_checkudata(L, 1, HANDLE_TYPE); }
+/* For a method, whose upvalue is the handles' metatable. */
+handle *check_handle(lua_State *L);
 
 /* The whole number at `index`, saturated, so that math.huge is LEASEDOG_FOREVER. */
 int64_t check_int64(lua_State *L, int index);

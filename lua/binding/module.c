@@ -181,14 +181,16 @@ static void define_handle_type(lua_State *L) {
       {"progress", progress},
       {NULL, NULL},
   };
+  const luaL_Reg *const groups[] = {engine_methods, request_methods, policy_methods, relay_methods};
   luaL_newmetatable(L, HANDLE_TYPE);
-  lua_pushcfunction(L, finalize);
+  lua_pushvalue(L, -1);
+  lua_pushcclosure(L, finalize, 1);
   lua_setfield(L, -2, "__gc");
   lua_newtable(L);
-  luaL_setfuncs(L, engine_methods, 0);
-  luaL_setfuncs(L, request_methods, 0);
-  luaL_setfuncs(L, policy_methods, 0);
-  luaL_setfuncs(L, relay_methods, 0);
+  for (size_t i = 0; i < sizeof groups / sizeof groups[0]; i++) {
+    lua_pushvalue(L, -2);
+    luaL_setfuncs(L, groups[i], 1);
+  }
   lua_setfield(L, -2, "__index");
   lua_pop(L, 1);
 }

@@ -106,18 +106,16 @@ static int watch(lua_State *L) {
   }
 }
 
-/* (number, cooldown_ms?) */
+/* (number, cooldown_ms?) Returns whether it was still held. */
 static int release(lua_State *L) {
   request_slot empty = {0};
   request_slot *slot = find_slot(L, &empty);
-  leasedog_outcome outcome = LEASEDOG_OK;
-  if (lua_isnoneornil(L, 3) || slot->lock == NULL) {
-    leasedog_release(slot->lock);
-  } else {
-    outcome = leasedog_release_with_cooldown(slot->lock, check_int64(L, 3));
-  }
-  if (outcome == LEASEDOG_OK) slot->lock = NULL;
-  return push_outcome(L, outcome);
+  int64_t cooldown_ms = lua_isnoneornil(L, 3) ? 0 : check_int64(L, 3);
+  lua_pushboolean(L, leasedog_is_held(slot->lock));
+  leasedog_outcome outcome = leasedog_release_with_cooldown(slot->lock, cooldown_ms);
+  if (outcome != LEASEDOG_OK) return push_outcome(L, outcome);
+  slot->lock = NULL;
+  return 1;
 }
 
 /* Ends a wait or a listing. */

@@ -4,6 +4,15 @@
 
 #include "binding.h"
 
+/* luaL_checkudata() would hash the type's name on every call. */
+handle *check_handle(lua_State *L) {
+  bool is_handle = lua_type(L, 1) == LUA_TUSERDATA && lua_getmetatable(L, 1) &&
+                   lua_rawequal(L, -1, lua_upvalueindex(1));
+  luaL_argcheck(L, is_handle, 1, HANDLE_TYPE " expected");
+  lua_pop(L, 1);
+  return lua_touserdata(L, 1);
+}
+
 int64_t check_int64(lua_State *L, int index) {
   lua_Number number = luaL_checknumber(L, index);
   luaL_argcheck(L, number >= 0, index, "negative or NaN");

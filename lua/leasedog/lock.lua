@@ -231,21 +231,22 @@ end
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
 local function give_back(self, cooldown_ms)
-  local state, was_held = self._state, self:is_held()
+  local state, was_held = self._state, false
   if state == "released" or state == "refused" then
     return nil, "not_held", core.outcomes.not_held
   elseif state ~= "lost" then
-    local accepted, outcome, detail = self._loop.handle:release(self._number, cooldown_ms)
-    if not accepted then
+    local outcome, detail
+    was_held, outcome, detail = self._loop.handle:release(self._number, cooldown_ms)
+    if outcome then
       return nil, outcome, detail
     end
   end
   self._state = "released"
   disown(self)
-  if was_held then
-    return true
-  elseif state == "waiting" then
+  if state == "waiting" then
     return nil, "not_held", "the lock was not held yet; its wait is cancelled"
+  elseif was_held then
+    return true
   end
   self._had_lapsed = true
   return nil, "lost", self._loss or core.outcomes.lost

@@ -62,7 +62,7 @@ local function burst(engine, task_count)
 end
 
 local function garbage(engine, caller)
-  local pair_count = 2000
+  local pair_count = 10000
   collectgarbage "stop"
   local before_kb = collectgarbage "count"
   for _ = 1, pair_count do
