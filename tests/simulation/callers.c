@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "checks.h"
+#include "lock/members.h"
 
 typedef struct wish {
   sim_process *process;
@@ -11,19 +12,37 @@ typedef struct wish {
 
 static int64_t scale_us(void) { return world.lease_ms * US_PER_MS; }
 
+sim_request *request_of(const hold *held) {
+  if (!held->is_member) return ((sim_request *const *)held)[-1];
+  const group *joined = membership_of((hold *)held)->group;
+  return joined != NULL ? request_of(joined->whole) : NULL;
+}
+
+const hold *hold_of_part(const sim_request *request, const sim_part *part) {
+  if (!request->is_group || request->hold == NULL) return request->hold;
+  FOR_EACH_SLOT(slot, request->hold->terms->group) {
+    if (name_of_key(slot->name.bytes) == part->name) return slot->member;
+  }
+  return NULL;
+}
+
 static unsigned choose_kind(const sim_name *name) {
+  if (name->is_mixed && one_in(4)) return LEASEDOG_KIND_EXCLUSIVE;
+  if (!is_counter(name) && one_in(16)) return KIND_WATCH_RELEASE;
   switch (name->family) {
   case FAMILY_FENCED:
-    return one_in(8) ? LEASEDOG_KIND_EXCLUSIVE : LEASEDOG_KIND_FENCED;
+    return LEASEDOG_KIND_FENCED;
   case FAMILY_FAIR:
     return LEASEDOG_KIND_FAIR;
   case FAMILY_READ_WRITE:
     return one_in(3) ? LEASEDOG_KIND_WRITE : LEASEDOG_KIND_READ;
   case FAMILY_PERMIT:
     return LEASEDOG_KIND_PERMIT;
+  case FAMILY_LATCH:
+    return KIND_WATCH_LATCH;
   default:
-    if (!one_in(6)) return LEASEDOG_KIND_EXCLUSIVE;
-    return (unsigned)ONE_OF(LEASEDOG_KIND_LEADER, KIND_WATCH_RELEASE, KIND_WATCH_HOLDER);
+    if (!one_in(8)) return LEASEDOG_KIND_EXCLUSIVE;
+    return one_in(2) ? LEASEDOG_KIND_LEADER : KIND_WATCH_HOLDER;
   }
 }
 
@@ -41,7 +60,7 @@ static hold_order choose_order(const wish *wanted) {
   if (one_in(8)) order.lease_ms = chance_between(LEASEDOG_MIN_LEASE_MS, 3 * world.lease_ms);
   if (one_in(world.requests_per_owner)) order.owner = owners[chance_below(COUNT_OF(owners))];
   if (one_in(16)) order.label = "note";
-  if (order.kind == LEASEDOG_KIND_PERMIT) order.parameter = wanted->name->permits;
+  if (order.kind == LEASEDOG_KIND_PERMIT) order.parameter = world.permits;
   return order;
 }
 
@@ -69,15 +88,30 @@ static void on_cancel(void *subject) {
 
 static void on_give_back(void *subject);
 
+static hold *create_group(sim_request *request) {
+  const sim_name *first = request->parts[0].name;
+  leasedog_name names[MAX_NAMES] = {{first->key, strlen(first->key)}};
+  FOR_EACH_NAME(name) {
+    if (name == first || name->family != first->family || one_in(4)) continue;
+    if (first->is_mixed && !name->is_mixed) continue;
+    names[request->part_count] = (leasedog_name){name->key, strlen(name->key)};
+    request->parts[request->part_count++].name = name;
+  }
+  request->is_group = true;
+  return group_create(&request->order, names, request->part_count, sizeof(sim_request *));
+}
+
 static void start_request(const wish *wanted) {
   if (world.request_count == MAX_REQUESTS) return;
   sim_request *request = &world.requests[world.request_count];
   *request = (sim_request){.process = wanted->process,
-                           .name = wanted->name,
                            .order = choose_order(wanted),
+                           .parts = {{wanted->name}},
+                           .part_count = 1,
                            .started_us = true_now_us};
   const hold_order *order = &request->order;
-  request->hold = hold_create(order, sizeof(sim_request *));
+  bool is_group = world.name_count > 1 && takes_name(request) && one_in(world.requests_per_group);
+  request->hold = is_group ? create_group(request) : hold_create(order, sizeof(sim_request *));
   if (request->hold == NULL) return;
   ((sim_request **)request->hold)[-1] = request;
   snprintf(request->label, sizeof request->label, "r%u", ++world.request_count % 1000);
@@ -85,6 +119,10 @@ static void start_request(const wish *wanted) {
         request->label, wanted->name->key, kind_label(order->kind),
         order->wait_ms == LEASEDOG_FOREVER ? -1 : order->wait_ms,
         has_watchdog(request) ? -1 : order->lease_ms, order->owner != NULL ? order->owner : "-");
+  for (size_t i = 1; i < request->part_count; i++) {
+    TRACE(wanted->process->label, "%s also asks for %s", request->label,
+          request->parts[i].name->key);
+  }
   if (one_in(6)) {
     int64_t patience_us = one_in(2) ? chance_below(3 * MAX_LATENCY_US) : chance_below(scale_us());
     agenda_add(true_now_us + patience_us, wanted->process, one_in(2) ? on_cancel : on_give_back,
@@ -97,7 +135,7 @@ static void on_give_back(void *subject) {
   sim_request *request = subject;
   if (request->is_given_back) return;
   give_back(request, one_in(16) ? chance_between(1, world.lease_ms) : 0);
-  if (one_in(4)) start_request(&(wish){request->process, request->name});
+  if (one_in(4)) start_request(&(wish){request->process, request->parts[0].name});
 }
 
 void callers_give_all_back(const sim_process *process) {
@@ -124,6 +162,7 @@ static void on_arrival(void *subject) {
 
 void callers_plan(void) {
   world.requests_per_owner = ONE_OF(1, 2, 6, 1000);
+  world.requests_per_group = ONE_OF(2, 6, 1000);
   world.usual_hold_us = one_in(4) ? 2 * US_PER_MS : scale_us() * 3 / 4;
   int64_t at_us = true_now_us;
   for (int64_t count = chance_between(3, 12); count > 0; count--) {

@@ -12,10 +12,10 @@ void check_event(sim_request *request, const hold_event *event);
 
 void check_grant(const sim_request *request);
 
-/* Whether they have one engine, name and owner. */
+/* Whether they have one engine and owner. */
 bool are_relatives(const sim_request *a, const sim_request *b);
 
-/* Whether they may not hold at once. Permits are counted instead. */
+/* Whether they may not hold one name at once. Permits are counted instead. */
 bool requests_conflict(const sim_request *a, const sim_request *b);
 
 /* ---- safety_checks.c: what must never happen ---- */

@@ -1,10 +1,6 @@
 #include "claims.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "fake_redis/keyspace.h"
 
 claim *claim_find(claim_set *set, field_id field) {
   for (claim *found = set->claims; found < set->claims + set->count; found++) {
@@ -13,63 +9,36 @@ claim *claim_find(claim_set *set, field_id field) {
   return NULL;
 }
 
-static claim *claim_add(claim_set *set, claim added) {
+claim *claim_add(claim_set *set, claim added) {
   EXPECT(set->count < MAX_CLAIMS, "G7", "fields pile up on one name");
   set->claims[set->count] = added;
   return &set->claims[set->count++];
 }
 
+static int64_t room_us(const sim_name *name, size_t capacity, bool admits_readers) {
+  int64_t room_us = 0;
+  const claim *end = name->live.claims + name->live.count;
+  for (const claim *held = name->live.claims; held < end; held++) {
+    size_t lasting_count = 0;
+    for (const claim *other = name->live.claims; other < end; other++) {
+      lasting_count += other->ends_us >= held->ends_us;
+    }
+    if (lasting_count >= capacity && !(admits_readers && held->is_reader))
+      room_us = max_i64(room_us, held->ends_us);
+  }
+  return room_us;
+}
+
 int64_t claims_end_us(const sim_name *name) {
-  int64_t ends_us = 0;
-  for (size_t i = 0; i < name->live.count; i++) {
-    ends_us = max_i64(ends_us, name->live.claims[i].ends_us);
-  }
-  return ends_us;
+  return room_us(name, name->family == FAMILY_PERMIT ? world.permits : 1, false);
 }
 
-/* ---- Reading ---- */
-
-/* A key lives through the millisecond in which it expires. */
-static int64_t end_of(const stored_key *key) {
-  if (key == NULL) return 0;
-  return key->expires_ms == NEVER_MS ? NEVER_US : (key->expires_ms + 1) * US_PER_MS - EPOCH_US;
-}
-
-static field_id field_of(const short_text *owner) {
-  field_id field = {0};
-  char *rest = NULL;
-  if (strncmp(owner->bytes, "ld:0", 4) != 0) return field;
-  field.engine_id = strtoull(owner->bytes + 3, &rest, 16);
-  field.serial = strtoull(rest + 1, NULL, 16);
-  return field;
-}
-
-static void read_hash(const stored_key *key, claim_set *set) {
-  for (const entry *field = key->entries; field < key->entries + key->count; field++) {
-    bool has_token = field->value.bytes[0] == 't';
-    claim_add(set, (claim){.field = field_of(&field->name),
-                           .token = has_token ? strtoull(field->value.bytes + 1, NULL, 10) : 0,
-                           .ends_us = end_of(key)});
-  }
-}
-
-static void read_claims(const sim_name *name, claim_set *set) {
-  const stored_key *key = key_lookup(view_of_string(name->key));
-  set->count = 0;
-  if (key == NULL) return;
-  if (key->type == TYPE_HASH) {
-    read_hash(key, set);
-  } else {
-    claim_add(set, (claim){.ends_us = end_of(key)});
-  }
-}
-
-/* ---- Comparing ---- */
+int64_t claims_end_for_reader_us(const sim_name *name) { return room_us(name, 1, true); }
 
 static const sim_row *find_row(const sim_call *call, const sim_name *name, const field_id *field,
                                lock_step step) {
   for (const sim_row *found = call->rows; found < call->rows + call->row_count; found++) {
-    if (found->caller->name == name && found->step == step &&
+    if (found->name == name && found->step == step &&
         (field == NULL || same_field(found->field, *field))) {
       return found;
     }
@@ -88,9 +57,13 @@ static void check_kept(const sim_call *call, const sim_name *name, const claim *
          now != NULL ? "shortened" : "removed", CLAIM_WORDS(old, name));
 }
 
-static void check_written(const sim_call *call, sim_name *name, const claim *old,
-                          const claim *now) {
-  if (now->field.engine_id == 0 && old == NULL && find_row(call, name, NULL, STEP_RELEASE)) return;
+static void check_written(const sim_call *call, sim_name *name, const claim *old, const claim *now,
+                          size_t fresh_count) {
+  bool is_cooldown = now->field.engine_id == 0 && find_row(call, name, NULL, STEP_RELEASE) != NULL;
+  /* A writer lasts as long as the hash, which its owner's read holds prolong too. */
+  bool has_own_reader = name->family == FAMILY_READ_WRITE && old != NULL && !now->is_reader &&
+                        name->live.count + fresh_count > 2;
+  if (is_cooldown || has_own_reader) return;
   const sim_row *writer = find_row(call, name, &now->field, STEP_ACQUIRE);
   if (writer == NULL && old != NULL) writer = find_row(call, name, &now->field, STEP_RENEW);
   EXPECT(writer != NULL, "G3", "call %u %s " CLAIM_FORMAT ", which it may not", call->number,
@@ -115,9 +88,12 @@ static void note_written(const sim_call *call, sim_name *name, claim *now) {
 }
 
 static void replace_claims(sim_name *name, const claim_set *fresh) {
-  name->taken_until_us = max_i64(name->taken_until_us, min_i64(claims_end_us(name), true_now_us));
-  if (claims_end_us(name) <= true_now_us || fresh->count == 0) name->free_us = true_now_us;
-  if (claims_end_us(name) == NEVER_US) name->data_until_us = true_now_us;
+  int64_t ends_us = claims_end_us(name);
+  name->taken_us = max_i64(name->taken_us, min_i64(ends_us, true_now_us));
+  name->written_us =
+      max_i64(name->written_us, min_i64(claims_end_for_reader_us(name), true_now_us));
+  if (ends_us <= true_now_us || fresh->count == 0) name->free_us = true_now_us;
+  if (ends_us == NEVER_US && !is_counter(name)) name->data_us = true_now_us;
   name->live.count = fresh->count;
   for (size_t i = 0; i < fresh->count; i++) {
     name->live.claims[i] = fresh->claims[i];
@@ -127,7 +103,7 @@ static void replace_claims(sim_name *name, const claim_set *fresh) {
 
 static void compare_after_call(const sim_call *call, sim_name *name) {
   claim_set fresh;
-  read_claims(name, &fresh);
+  forms_read(name, &fresh);
   for (claim *old = name->live.claims; old < name->live.claims + name->live.count; old++) {
     const claim *now = claim_find(&fresh, old->field);
     check_kept(call, name, old, now);
@@ -142,7 +118,7 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
       *now = *old;
       continue;
     }
-    check_written(call, name, old, now);
+    check_written(call, name, old, now, fresh.count);
     if (old == NULL) check_issued(name, now);
     now->was_granted = old != NULL && old->was_granted;
     note_written(call, name, now);
@@ -151,12 +127,12 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
 }
 
 void claims_after_call(const sim_call *call) {
-  for (unsigned i = 0; i < world.name_count; i++) compare_after_call(call, &world.names[i]);
+  FOR_EACH_NAME(name) { compare_after_call(call, name); }
 }
 
 void claims_after_fault(sim_name *name) {
   claim_set fresh;
-  read_claims(name, &fresh);
+  forms_read(name, &fresh);
   for (claim *old = name->live.claims; old < name->live.claims + name->live.count; old++) {
     claim *now = claim_find(&fresh, old->field);
     if (old->ends_us <= true_now_us) continue;

@@ -7,14 +7,27 @@
 #define COUNTER_KEY "leasedog:tokens"
 
 claim *claim_find(claim_set *set, field_id field);
+claim *claim_add(claim_set *set, claim added);
 
-/* When the name's last claim ends; 0 if it has none. */
+/* From when there is room for another holder, or for another reader; 0 if there always was. */
 int64_t claims_end_us(const sim_name *name);
+int64_t claims_end_for_reader_us(const sim_name *name);
 
 /* Each reads the keys again. The first checks that the script changed only what it may. */
 void claims_after_call(const sim_call *call);
 void claims_after_fault(sim_name *name);
 
-static inline bool is_robbed(const sim_request *request) {
-  return claim_find(&request->name->robbed, request->field) != NULL;
+static inline bool is_part_robbed(const sim_part *part) {
+  return claim_find(&part->name->robbed, part->field) != NULL;
 }
+
+static inline bool is_robbed(const sim_request *request) {
+  FOR_EACH_PART(part, request) {
+    if (is_part_robbed(part)) return true;
+  }
+  return false;
+}
+
+/* ---- forms.c ---- */
+
+void forms_read(const sim_name *name, claim_set *set);

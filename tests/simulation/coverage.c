@@ -44,7 +44,7 @@ unsigned coverage_print(const coverage *total) {
     missing += print_count(total->faults[i], "fault: ", faults[i]);
   }
   for (unsigned i = 0; i < KIND_COUNT; i++) {
-    if (lock_kinds[i] != NULL) missing += print_count(total->grants[i], "granted: ", kind_label(i));
+    missing += print_count(total->grants[i], "granted: ", kind_label(i));
   }
   missing += print_outcomes(total->refusals, "refused: ",
                             BIT(BUSY) | BIT(TIMEOUT) | BIT(UNAVAILABLE) | BIT(CANCELLED) |

@@ -33,6 +33,9 @@
   X(MESSAGE, "messages delivered")                                                                 \
   X(RENEWAL, "renewals confirmed")                                                                 \
   X(HAND_OVER, "hand-overs")                                                                       \
+  X(GROUP, "groups granted")                                                                       \
+  X(LATCH_COPY, "repeated latch requests")                                                         \
+  X(SHARED_GRANT, "grants beside another owner's")                                                 \
   X(REENTRY, "re-entries")                                                                         \
   X(FIXED_LEASE, "fixed leases")                                                                   \
   X(COOLDOWN, "cooldowns")                                                                         \

@@ -1,5 +1,6 @@
 #include "checks.h"
 #include "claims.h"
+#include "lock/group.h"
 
 static bool was_troubled_since(const sim_request *request, int64_t since_us) {
   return process_calm_us(request->process) >= since_us;
@@ -12,19 +13,32 @@ static bool may_blame_redis(const sim_request *request) {
   return was_troubled_since(request, request->started_us - pause_us - SETTLE_US);
 }
 
-static bool holds_as_other_kind(const sim_request *request) {
+/* A group that waits, or was lost, may hold members. */
+static bool holds_as_other_kind(const sim_request *request, const sim_name *name) {
   FOR_EACH_REQUEST(other) {
-    if (other->stage == STAGE_HOLDING && are_relatives(other, request) &&
-        other->order.kind != request->order.kind) {
+    if (part_on(other, name) != NULL && are_relatives(other, request) &&
+        other->order.kind != request->order.kind &&
+        (other->stage == STAGE_HOLDING || other->is_group)) {
       return true;
     }
   }
   return false;
 }
 
+static bool is_explained_by_name(const sim_request *request, leasedog_outcome outcome) {
+  FOR_EACH_PART(part, request) {
+    const sim_name *name = part->name;
+    bool was_data = name->data_us >= request->started_us ||
+                    (claims_end_us(name) == NEVER_US && !is_counter(name));
+    if (outcome == LEASEDOG_INVALID ? holds_as_other_kind(request, name)
+                                    : was_data || name->is_mixed)
+      return true;
+  }
+  return false;
+}
+
 static bool is_refusal_due(const sim_request *request, leasedog_outcome outcome) {
   const hold_order *order = &request->order;
-  const sim_name *name = request->name;
   bool is_wait_over = process_clock_us(request->process) >= after_ms(order->now_us, order->wait_ms);
   switch (outcome) {
   case LEASEDOG_BUSY:
@@ -38,11 +52,10 @@ static bool is_refusal_due(const sim_request *request, leasedog_outcome outcome)
   case LEASEDOG_CLOSED:
     return request->process->is_closing;
   case LEASEDOG_CONFLICT:
-    return claims_end_us(name) == NEVER_US || name->data_until_us >= request->started_us;
   case LEASEDOG_INVALID:
-    return holds_as_other_kind(request);
+    return is_explained_by_name(request, outcome);
   case LEASEDOG_EXHAUSTED:
-    return was_troubled_since(request, true_now_us);
+    return was_troubled_since(request, request->started_us);
   default:
     return false;
   }
@@ -70,13 +83,19 @@ static void on_acquired(sim_request *request) {
   const hold *held = request->hold;
   request->stage = takes_name(request) ? STAGE_HOLDING : STAGE_OVER;
   request->granted_us = true_now_us;
-  request->token = held->token;
+
   request->deadline_us = held->deadline_us;
-  request->field = (field_id){request->process->locks.engine_id, held->serial};
+  FOR_EACH_PART(part, request) {
+    part->field =
+        (field_id){request->process->locks.engine_id, hold_of_part(request, part)->serial};
+    part->token =
+        request->is_group ? group_token_of(held, view_of_string(part->name->key)) : held->token;
+  }
   EXPECT(!request->was_cancelled && !request->process->is_closing, "G7",
          "%s was granted after a cancel or a close", request->label);
   check_grant(request);
   seen.grants[request->order.kind]++;
+  seen.happenings[SEEN_GROUP] += request->part_count > 1;
   seen.happenings[SEEN_FIXED_LEASE] += !has_watchdog(request);
 }
 

@@ -8,8 +8,6 @@
 #include "fake_redis/scripting.h"
 #include "lock/wire.h"
 
-enum { ALLOCATIONS_PER_CALL = 3 };
-
 static int64_t long_while_us(void) { return chance_duration_us(2 * world.lease_ms * US_PER_MS); }
 
 bool fault_strikes(fault kind) {
@@ -67,7 +65,7 @@ static void stall(void *subject) {
 static void delete_key(void *subject) {
   sim_name *name = subject;
   const stored_key *key = key_lookup(view_of_string(name->key));
-  if (key == NULL || name->family == FAMILY_PERMIT) return;
+  if (key == NULL || is_counter(name)) return;
   TRACE("redis", "%s is deleted", name->key);
   key_delete(key);
   name->silent_change_us = true_now_us;
@@ -81,7 +79,7 @@ static void delete_data(void *name) {
 /* A lock of another library, or somebody's data. */
 static void set_foreign_key(void *subject) {
   sim_name *name = subject;
-  if (name->family == FAMILY_PERMIT || key_lookup(view_of_string(name->key)) != NULL) return;
+  if (is_counter(name) || key_lookup(view_of_string(name->key)) != NULL) return;
   stored_key *key = key_create(view_of_string(name->key), one_in(2) ? TYPE_STRING : TYPE_HASH);
   text_set(&entry_insert(key, 0, VIEW_OF("foreign"))->value, VIEW_OF("1"));
   int64_t until_us = true_now_us + long_while_us() + US_PER_MS;
@@ -97,7 +95,7 @@ static void set_foreign_key(void *subject) {
 static void force_release(void *subject) {
   sim_name *name = subject;
   claim_set holders = name->live;
-  if (claims_end_us(name) <= true_now_us || name->family == FAMILY_PERMIT) return;
+  if (claims_end_us(name) <= true_now_us || is_counter(name)) return;
   delete_key(name);
   for (const claim *holder = holders.claims; holder < holders.claims + holders.count; holder++) {
     char channel[TEXT_BYTES];
@@ -115,7 +113,8 @@ static void restart(void *subject) {
   world.redis_down_until_us = until_us;
   world.has_restarted = true;
   database.count = 0;
-  for (sim_name *name = world.names; name < world.names + world.name_count; name++) {
+  FOR_EACH_NAME(name) {
+    name->latch_count = 0;
     name->silent_change_us = true_now_us;
     claims_after_fault(name);
   }
@@ -170,8 +169,9 @@ void faults_choose(void) {
     if (one_in(kinds_per_fault * (voids_exclusion ? 3 : 1))) world.faults |= 1U << kind;
   }
   world.calls_per_fault = ONE_OF(3, 8, 20, 60);
-  /* Without TIME, a request from before a restart brings an old time with it. */
+  /* Without TIME, a late request brings an old time with it, which the checks do not follow. */
   fake_redis.denies_time = !(world.faults & (1U << FAULT_RESTART)) && one_in(10);
+  FOR_EACH_NAME(name) { fake_redis.denies_time &= !is_counter(name); }
 }
 
 void faults_plan(void) {

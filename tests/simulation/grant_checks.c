@@ -4,22 +4,13 @@
 #include "claims.h"
 
 bool are_relatives(const sim_request *a, const sim_request *b) {
-  return a->process == b->process && a->name == b->name && a->order.owner != NULL &&
-         a->order.owner == b->order.owner;
+  return a->process == b->process && a->order.owner != NULL && a->order.owner == b->order.owner;
 }
 
 bool requests_conflict(const sim_request *a, const sim_request *b) {
-  if (a->name != b->name || a->order.kind == LEASEDOG_KIND_PERMIT) return false;
+  if (a->order.kind == LEASEDOG_KIND_PERMIT) return false;
   if (a->order.kind == LEASEDOG_KIND_READ && b->order.kind == LEASEDOG_KIND_READ) return false;
   return !are_relatives(a, b);
-}
-
-static bool reenters(const sim_request *request) {
-  FOR_EACH_REQUEST(other) {
-    if (other != request && are_relatives(other, request) && other->token == request->token)
-      return true;
-  }
-  return false;
 }
 
 static bool are_tokens_comparable(const sim_request *a, const sim_request *b) {
@@ -28,57 +19,80 @@ static bool are_tokens_comparable(const sim_request *a, const sim_request *b) {
   return !is_fenced || !world.has_restarted;
 }
 
-/* A robbed hold may hear of its grant after a later one was made: then its token is rightly the
- * lower. Grants that may overlap are in order only if one was over before the other was asked. */
-static void check_token(const sim_request *request) {
-  bool is_reentry = reenters(request);
-  seen.happenings[SEEN_REENTRY] += is_reentry;
-  EXPECT(request->token != 0, "G6", "%s has no token", request->label);
-  if (is_robbed(request)) return;
+/* Grants that may overlap are in order only if one was made before the other was asked for. */
+static bool came_before(const sim_request *other, const sim_request *request) {
+  return requests_conflict(other, request) ||
+         (request->order.owner == NULL && other->granted_us < request->started_us);
+}
+
+static void check_token(const sim_request *request, const sim_part *part) {
+  EXPECT(part->token != 0, "G6", "%s has no token", request->label);
+  /* It may hear of its grant after a later one was made: then its token is rightly the lower. */
+  if (is_part_robbed(part)) return;
   FOR_EACH_REQUEST(other) {
-    if (other == request || other->name != request->name || other->granted_us == 0) continue;
-    if (!takes_name(other) || !are_tokens_comparable(other, request)) continue;
-    bool is_earlier = requests_conflict(other, request) ||
-                      (!is_reentry && other->granted_us < request->started_us);
-    EXPECT(!is_earlier || request->token > other->token, "G6",
-           "%s got the token %" PRIu64 " after %s had %" PRIu64, request->label, request->token,
-           other->label, other->token);
+    const sim_part *earlier = part_on(other, part->name);
+    if (other == request || earlier == NULL || other->granted_us == 0 || !takes_name(other))
+      continue;
+    if (other->stage == STAGE_HOLDING) {
+      seen.happenings[are_relatives(other, request) ? SEEN_REENTRY : SEEN_SHARED_GRANT]++;
+    }
+    EXPECT(!came_before(other, request) || !are_tokens_comparable(other, request) ||
+               part->token > earlier->token,
+           "G6", "%s got the token %" PRIu64 " after %s had %" PRIu64, request->label, part->token,
+           other->label, earlier->token);
   }
 }
 
 static bool waits_in_line(const sim_request *request) {
-  return takes_name(request) && request->order.wait_ms != 0 && request->order.owner == NULL;
+  return takes_name(request) && !request->is_group && request->order.wait_ms != 0 &&
+         request->order.owner == NULL && !request->parts[0].name->is_mixed;
 }
 
 static bool overtakes_locally(const sim_request *request, const sim_request *other) {
-  return lock_kinds[request->order.kind]->hands_over && other->process == request->process &&
-         other < request;
+  const lock_kind *kind = lock_kinds[request->order.kind];
+  return kind->is_exclusive && kind->admits != NULL && other->order.kind == request->order.kind &&
+         other->process == request->process && other < request;
 }
 
-/* A fair waiter keeps its place for as long as it can reach Redis. */
+/* A fair waiter keeps its place for as long as it can reach Redis, and so does a writer against
+ * readers, apart from those that the writer before it invited. */
 static bool overtakes_in_redis(const sim_request *request, const sim_request *other) {
-  return request->order.kind == LEASEDOG_KIND_FAIR && other->joined_us != 0 &&
-         other->joined_us < request->started_us && !other->process->is_closing &&
-         process_calm_us(other->process) < other->started_us && !world.has_restarted &&
-         request->name->foreign_us == 0;
+  bool has_place = other->joined_us != 0 && other->joined_us < request->started_us &&
+                   !other->process->is_closing && !world.has_restarted &&
+                   process_calm_us(other->process) < other->started_us &&
+                   request->parts[0].name->foreign_us == 0;
+  bool is_uninvited = request->order.kind == LEASEDOG_KIND_READ && request->joined_us == 0 &&
+                      other->order.kind == LEASEDOG_KIND_WRITE;
+  return has_place && (request->order.kind == LEASEDOG_KIND_FAIR || is_uninvited);
 }
 
 static void check_turn(const sim_request *request) {
   if (!waits_in_line(request)) return;
   FOR_EACH_REQUEST(other) {
-    if (other->stage != STAGE_WAITING || other->name != request->name || !waits_in_line(other))
-      continue;
-    EXPECT(!overtakes_locally(request, other) && !overtakes_in_redis(request, other),
+    if (other->stage != STAGE_WAITING || other->parts[0].name != request->parts[0].name) continue;
+    EXPECT(!waits_in_line(other) ||
+               !(overtakes_locally(request, other) || overtakes_in_redis(request, other)),
            "the order of waiters", "%s overtook %s", request->label, other->label);
   }
 }
 
 static void check_watch(const sim_request *request) {
-  const sim_name *name = request->name;
+  const sim_name *name = request->parts[0].name;
   bool was_free = claims_end_us(name) <= true_now_us || name->free_us >= request->started_us;
-  bool has_changed = request->token != request->order.parameter;
+  bool has_changed = request->parts[0].token != request->order.parameter;
   EXPECT(request->order.kind == KIND_WATCH_HOLDER ? has_changed : was_free, "a watch",
          "%s ended before what it watched for", request->label);
+}
+
+static void check_lease(const sim_request *request, const sim_part *part) {
+  const sim_process *process = request->process;
+  int64_t lease_ms = request->order.lease_ms;
+  if (has_watchdog(request)) lease_ms = process_lease_ms(process, part->name);
+  int64_t granted_ms = hold_of_part(request, part)->lease_ms;
+  EXPECT(granted_ms == lease_ms ||
+             (has_watchdog(request) && process->policy_changed_us >= request->started_us),
+         "G2", "%s got a lease of %" PRId64 " ms, not %" PRId64, request->label, granted_ms,
+         lease_ms);
 }
 
 void check_grant(const sim_request *request) {
@@ -86,15 +100,11 @@ void check_grant(const sim_request *request) {
     check_watch(request);
     return;
   }
-  claim *backing = claim_find(&request->name->live, request->field);
-  if (backing != NULL) backing->was_granted = true;
-  const sim_process *process = request->process;
-  int64_t lease_ms = request->order.lease_ms;
-  if (has_watchdog(request)) lease_ms = process_lease_ms(process, request->name);
-  EXPECT(request->hold->lease_ms == lease_ms ||
-             (has_watchdog(request) && process->policy_changed_us >= request->started_us),
-         "G2", "%s got a lease of %u ms, not %" PRId64, request->label,
-         (unsigned)request->hold->lease_ms, lease_ms);
-  check_token(request);
+  FOR_EACH_PART(part, request) {
+    claim *backing = claim_find(&part->name->live, part->field);
+    if (backing != NULL) backing->was_granted = true;
+    check_lease(request, part);
+    check_token(request, part);
+  }
   check_turn(request);
 }

@@ -108,7 +108,9 @@ void network_cut(sim_process *process) {
 static void try_connecting(void *subject) {
   sim_process *process = subject;
   sim_link *link = process->link;
-  process_trouble(process, true_now_us);
+  if (link->has_tried || is_cut_off(process)) process_trouble(process, true_now_us);
+  process->troubled_until_us = max_i64(process->troubled_until_us, true_now_us);
+  link->has_tried = true;
   if (is_cut_off(process)) {
     report_down(process);
     if (one_in(2)) fail_queued(link, "cannot connect");
@@ -194,7 +196,7 @@ static int64_t one_way_us(void) {
 
 static void send_call(sim_process *process, store_request **requests, size_t count) {
   sim_connection *connection = process->link->current;
-  sim_call *call = server_prepare_call(requests, count);
+  sim_call *call = server_prepare_call(process, requests, count);
   call->connection = connection;
   call->overdue_us = NEVER_US;
   for (size_t i = 0; i < count; i++) {

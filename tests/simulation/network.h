@@ -15,14 +15,15 @@ struct sim_link {
   list queues[STORE_PRIORITY_COUNT];
   sim_connection *current; /* NULL while it connects */
   list calls;              /* unanswered, on any connection */
-  bool is_up, has_pubsub;
+  bool is_up, has_tried, has_pubsub;
   int64_t partitioned_until_us;
   list subscriptions;
 };
 
 typedef struct sim_row {
   store_request *request; /* until it is answered */
-  sim_request *caller;
+  sim_request *caller;    /* NULL for a member that its group has dropped */
+  sim_name *name;
   field_id field;
   lock_step step;
   uint32_t lease_ms;
@@ -63,7 +64,11 @@ void network_close(sim_process *process);
 
 /* ---- server.c ---- */
 
-sim_call *server_prepare_call(store_request *const *requests, size_t count);
+sim_call *server_prepare_call(const sim_process *process, store_request *const *requests,
+                              size_t count);
+
+/* Runs one row at once, on nobody's behalf. */
+store_result server_run_row(store_request *request);
 
 /* Runs the script, checks what it did, and fills in the results. */
 void server_run(sim_call *call);

@@ -43,7 +43,7 @@ static void decide(void *self, unsigned fields, const policy_situation *situatio
                    double values[POLICY_FIELD_COUNT]) {
   const sim_process *process = self;
   const sim_policy *policy = &process->policy;
-  const sim_name *name = &world.names[situation->name[0] - 'a'];
+  const sim_name *name = name_of_key(situation->name);
   int64_t backoff_ms = min_i64(INT64_C(10) << min_i64(situation->attempt, 20), policy->backoff_ms);
   double all[] = {[POLICY_LEASE] = (double)process_lease_ms(process, name),
                   [POLICY_RENEW_RATIO] = policy->renew_ratio,
@@ -141,7 +141,8 @@ void process_close(sim_process *process) {
 void process_end(sim_process *process) {
   TRACE(process->label, "ends");
   process->is_closing = true;
-  process_trouble(process, NEVER_US / 2);
+  process_trouble(process, true_now_us);
+  process->troubled_until_us = NEVER_US / 2;
   locks_abandon(&process->locks);
   network_close(process);
   callers_give_all_back(process);

@@ -9,16 +9,16 @@
 /* After a release, the next local waiter stands back for others at most this long. */
 #define STAND_BACK_US (102 * US_PER_MS)
 
-static void check_renewed_in_time(const sim_request *request) {
+static void check_renewed_in_time(const sim_request *request, const sim_part *part) {
+  const hold *held = hold_of_part(request, part);
   const sim_process *process = request->process;
   int64_t settled_us = max_i64(request->granted_us, process->policy_changed_us) + SETTLE_US;
   if (!has_watchdog(request) || process->has_had_limits || true_now_us < settled_us) return;
   if (process_calm_us(process) >= request->started_us) return;
-  int64_t lease_ms = process_lease_ms(process, request->name);
-  EXPECT(request->hold->lease_ms == lease_ms, "G2", "%s keeps the old policy's lease",
-         request->label);
+  int64_t lease_ms = process_lease_ms(process, part->name);
+  EXPECT(held->lease_ms == lease_ms, "G2", "%s keeps the old policy's lease", request->label);
   double due_ms = (double)lease_ms * (0.99 - process->policy.renew_ratio) - 2;
-  double left_ms = (double)(request->deadline_us - process_clock_us(process)) / US_PER_MS;
+  double left_ms = (double)(held->deadline_us - process_clock_us(process)) / US_PER_MS;
   EXPECT(left_ms > due_ms - 2, "G2", "%s has only %.1f ms left, and was due for renewal at %.1f",
          request->label, left_ms, due_ms);
 }
@@ -40,29 +40,65 @@ static void check_released_in_time(const sim_request *request) {
          "G7", "the release of %s has no outcome, though Redis can be reached", request->label);
 }
 
-/* When its process has had every chance to know that the name is free. */
-static int64_t knows_it_is_free_us(const sim_request *request) {
-  const sim_process *process = request->process;
-  const sim_name *name = request->name;
-  int64_t free_us =
-      max_i64(max_i64(name->taken_until_us, claims_end_us(name)), request->started_us);
+/* When `process` has had every chance to know that `name` has been free since `free_us`. */
+static int64_t knows_us(const sim_process *process, const sim_name *name, int64_t free_us) {
   int64_t unheard_us = max_i64(min_i64(process->deaf_until_us, free_us), name->silent_change_us);
+  if (name->is_mixed)
+    unheard_us = max_i64(unheard_us, free_us); /* the kinds have their own channels */
   return max_i64(max_i64(free_us, unheard_us + process->longest_retry_us),
                  process_calm_us(process) + process->longest_backoff_us);
 }
 
+/* Where waiters have places in Redis, anyone's trouble may hold up the rest. */
+static int64_t all_know_us(const sim_name *name, int64_t free_us) {
+  int64_t known_us = world.troubled_until_us + place_lease_ms(UINT32_MAX) * US_PER_MS * 5 / 4;
+  for (unsigned i = 0; i < world.process_count; i++) {
+    known_us = max_i64(known_us, knows_us(world.processes[i], name, free_us));
+  }
+  return known_us;
+}
+
+static int64_t could_have_us(const sim_request *request, const sim_name *name) {
+  int64_t free_us = request->order.kind == LEASEDOG_KIND_READ
+                        ? max_i64(name->written_us, claims_end_for_reader_us(name))
+                        : max_i64(name->taken_us, claims_end_us(name));
+  free_us = max_i64(free_us, request->started_us);
+  bool has_places = name->family == FAMILY_FAIR || name->family == FAMILY_READ_WRITE;
+  return has_places ? all_know_us(name, free_us) : knows_us(request->process, name, free_us);
+}
+
+/* A group gives the restart of a fixed lease a quarter of that lease. */
+static int64_t member_ready_us(const sim_request *request, const hold *member) {
+  int64_t restart_us = has_watchdog(request) ? 0 : request->order.lease_ms * US_PER_MS / 4;
+  return max_i64(process_true_us(request->process, member->since_us),
+                 process_calm_us(request->process) + restart_us);
+}
+
 static void check_woken_in_time(const sim_request *request) {
   if (request->order.kind == KIND_WATCH_HOLDER && request->order.parameter == 0) return;
-  int64_t known_us = knows_it_is_free_us(request);
+  int64_t known_us = 0;
+  FOR_EACH_PART(part, request) {
+    const hold *held = hold_of_part(request, part);
+    bool has_it = held != NULL && held->state == HOLD_HELD;
+    known_us = max_i64(known_us, has_it ? member_ready_us(request, held)
+                                        : could_have_us(request, part->name));
+  }
   EXPECT(true_now_us - STAND_BACK_US - LEEWAY_US < known_us, "G9",
-         "%s still waits, though it could have had %s at %.3f", request->label, request->name->key,
+         "%s still waits, though it could have been granted at %.3f", request->label,
          trace_ms(known_us));
 }
 
-static void note_wanted(sim_request *request) {
-  field_id field = {request->process->locks.engine_id, request->hold->serial};
-  claim *wanted = claim_find(&request->name->live, field);
+static void note_use(const sim_request *request, const sim_part *part) {
+  const hold *held = hold_of_part(request, part);
+  if (held == NULL || (held->state != HOLD_HELD && request->stage == STAGE_OVER)) return;
+  if (request->stage == STAGE_OVER && !(request->was_lost && request->is_group)) return;
+  sim_name *name = part->name;
+  claim *wanted =
+      claim_find(&name->live, (field_id){request->process->locks.engine_id, held->serial});
   if (wanted != NULL) wanted->wanted_us = true_now_us;
+  if (!kind_of(held)->is_exclusive) return;
+  name->written_us = true_now_us; /* a waiting writer keeps readers out too */
+  if (held->state == HOLD_HELD) name->taken_us = true_now_us;
 }
 
 /* A field that nobody stands behind goes at once, unless a fault hides it or stops its release. */
@@ -79,32 +115,44 @@ static void check_cleared_in_time(const sim_name *name, const claim *left) {
 
 void check_before_step(void) {
   FOR_EACH_REQUEST(request) {
+    if (request->hold == NULL) continue;
     check_released_in_time(request);
-    if (request->stage == STAGE_OVER) continue;
-    note_wanted(request);
-    if (request->stage != STAGE_HOLDING) continue;
-    request->name->taken_until_us = true_now_us;
-    check_renewed_in_time(request);
-    check_recovered_in_time(request);
+    FOR_EACH_PART(part, request) {
+      note_use(request, part);
+      if (request->stage == STAGE_HOLDING) check_renewed_in_time(request, part);
+    }
+    if (request->stage == STAGE_HOLDING) check_recovered_in_time(request);
   }
   FOR_EACH_REQUEST(request) {
     if (request->stage == STAGE_WAITING) check_woken_in_time(request);
   }
-  for (const sim_name *name = world.names; name < world.names + world.name_count; name++) {
+  FOR_EACH_NAME(name) {
     for (size_t i = 0; i < name->live.count; i++)
       check_cleared_in_time(name, &name->live.claims[i]);
   }
 }
 
-static bool is_permanent(const stored_key *key) {
+static bool starts_with(const char *text, const char *start) {
+  return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* Counters stay. Redisson's fair queue and set of permits have no TTL, so what a fault strands in
+ * them stays until the name's next use. */
+static bool may_stay(const stored_key *key) {
   const char *name = key->name.bytes;
-  return strcmp(name, COUNTER_KEY) == 0 || strstr(name, "redisson_lock_token:") == name;
+  if (key->type == TYPE_STRING) {
+    return strcmp(name, COUNTER_KEY) == 0 || starts_with(name, "redisson_lock_token:") ||
+           (key->name.len < LABEL_BYTES && name_of_key(name)->family == FAMILY_PERMIT);
+  }
+  if (starts_with(name, "redisson_lock_")) return world.troubled_until_us != 0;
+  return key->type == TYPE_ZSET && strstr(name, ":timeout") != NULL &&
+         key->entries[key->count - 1].score < (double)database_now_ms();
 }
 
 void check_redis_is_clean(void) {
   keys_drop_expired();
   for (size_t i = 0; i < database.count; i++) {
-    EXPECT(is_permanent(database.keys[i]), "G7", "the key %s is left in Redis",
+    EXPECT(may_stay(database.keys[i]), "G7", "the key %s is left in Redis",
            database.keys[i]->name.bytes);
   }
 }

@@ -16,7 +16,9 @@ static void check_deadline_change(sim_request *request, int64_t deadline_us) {
   if (deadline_us == request->deadline_us) return;
   TRACE(request->process->label, "%s is held until %.3f", request->label,
         trace_ms(process_true_us(request->process, deadline_us)));
-  EXPECT(has_watchdog(request), "G2", "the fixed lease of %s was renewed", request->label);
+  /* A group restarts its members' fixed leases, and may hear of that after its grant. */
+  EXPECT(has_watchdog(request) || request->is_group, "G2", "the fixed lease of %s was renewed",
+         request->label);
   EXPECT(deadline_us > request->deadline_us, "G5", "the deadline of %s fell", request->label);
   EXPECT(request->deadline_us > process_clock_us(request->process), "G4",
          "%s is held again after its deadline had passed", request->label);
@@ -24,42 +26,51 @@ static void check_deadline_change(sim_request *request, int64_t deadline_us) {
 }
 
 /* Even a robbed holder must not believe in more than Redis ever gave it. */
-static void check_backing(const sim_request *request) {
-  const claim *backing = claim_find(&request->name->robbed, request->field);
-  if (backing == NULL) backing = claim_find(&request->name->live, request->field);
+static void check_backing(const sim_request *request, const sim_part *part) {
+  const claim *backing = claim_find(&part->name->robbed, part->field);
+  if (backing == NULL) backing = claim_find(&part->name->live, part->field);
   EXPECT(backing != NULL, "G1", "%s is held, but its field is not in Redis", request->label);
   int64_t until_us = process_true_us(request->process, request->deadline_us);
   EXPECT(until_us <= backing->ends_us, "G5", "%s is held until %.3f, but Redis drops it at %.3f",
          request->label, trace_ms(until_us), trace_ms(backing->ends_us));
 }
 
-static void check_exclusion(sim_request *const *holders, size_t count, const sim_request *request) {
-  uint32_t field_count = 1;
-  for (size_t i = 0; i < count; i++) {
-    const sim_request *other = holders[i];
+typedef struct holders {
+  const sim_request *requests[MAX_REQUESTS];
+  size_t count;
+  uint32_t field_count;
+} holders;
+
+static void add_holder(holders *found, const sim_request *request, const sim_part *part) {
+  bool is_new_field = true;
+  for (size_t i = 0; i < found->count; i++) {
+    const sim_request *other = found->requests[i];
     EXPECT(!requests_conflict(other, request), "G1", "%s and %s both hold %s", other->label,
-           request->label, request->name->key);
-    field_count += other->name == request->name && !are_relatives(other, request) &&
-                   other->order.owner == NULL;
+           request->label, part->name->key);
+    if (!same_field(part_on(other, part->name)->field, part->field)) continue;
+    EXPECT(are_relatives(other, request), "G1", "%s and %s share a field", other->label,
+           request->label);
+    is_new_field = false;
   }
-  EXPECT(request->order.kind != LEASEDOG_KIND_PERMIT || field_count <= request->name->permits, "G1",
+  found->requests[found->count++] = request;
+  found->field_count += is_new_field;
+  EXPECT(part->name->family != FAMILY_PERMIT || found->field_count <= world.permits, "G1",
          "%s is one permit too many", request->label);
 }
 
 void check_after_step(void) {
-  sim_request *holders[MAX_REQUESTS];
-  size_t count = 0;
+  holders of_name[MAX_NAMES];
+  for (size_t i = 0; i < MAX_NAMES; i++) of_name[i].count = of_name[i].field_count = 0;
   FOR_EACH_REQUEST(request) {
     int64_t deadline_us = live_deadline_us(request);
     if (deadline_us == 0) continue;
     EXPECT(request->stage == STAGE_HOLDING, "G7", "%s is held unknown to its caller",
            request->label);
     check_deadline_change(request, deadline_us);
-    if (!is_robbed(request)) {
-      check_exclusion(holders, count, request);
-      holders[count++] = request;
+    FOR_EACH_PART(part, request) {
+      if (!is_part_robbed(part)) add_holder(&of_name[part->name - world.names], request, part);
+      check_backing(request, part);
     }
-    check_backing(request);
   }
 }
 
@@ -79,21 +90,34 @@ static uint64_t count_pending_renewals(const sim_link *link) {
   return count;
 }
 
+/* The gauges count a group's members, which its caller does not see. */
+static void count_members(const sim_request *request, lock_stats *counted) {
+  FOR_EACH_PART(part, request) {
+    const hold *member = hold_of_part(request, part);
+    if (member == NULL) continue;
+    counted->held_count += member->state == HOLD_HELD;
+    counted->waiting_count += member->state == HOLD_QUEUED || member->state == HOLD_ASKING;
+    counted->at_risk_count += member->state == HOLD_HELD && member->reason != LEASEDOG_REASON_NONE;
+  }
+}
+
 static void check_gauges(const sim_process *process) {
-  uint64_t stage_counts[STAGE_OVER + 1] = {0};
-  uint64_t at_risk_count = 0;
-  uint64_t grant_count = 0;
+  lock_stats counted;
+  counted.held_count = counted.waiting_count = counted.at_risk_count = 0;
   FOR_EACH_REQUEST(request) {
     if (request->process != process) continue;
-    stage_counts[request->stage]++;
-    at_risk_count += request->stage == STAGE_HOLDING && request->is_at_risk;
-    grant_count += request->granted_us != 0 && takes_name(request);
+    if (request->is_group) {
+      count_members(request, &counted);
+      continue;
+    }
+    counted.held_count += request->stage == STAGE_HOLDING;
+    counted.waiting_count += request->stage == STAGE_WAITING;
+    counted.at_risk_count += request->stage == STAGE_HOLDING && request->is_at_risk;
   }
   const lock_stats *stats = &process->locks.stats;
-  check_gauge(process, "held", stats->held_count, stage_counts[STAGE_HOLDING]);
-  check_gauge(process, "waiting", stats->waiting_count, stage_counts[STAGE_WAITING]);
-  check_gauge(process, "at risk", stats->at_risk_count, at_risk_count);
-  check_gauge(process, "grants", stats->grants, grant_count);
+  check_gauge(process, "held", stats->held_count, counted.held_count);
+  check_gauge(process, "waiting", stats->waiting_count, counted.waiting_count);
+  check_gauge(process, "at risk", stats->at_risk_count, counted.at_risk_count);
   check_gauge(process, "pending renewals", stats->pending_renewal_count,
               count_pending_renewals(process->link));
 }
@@ -117,6 +141,9 @@ void check_after_turn(const sim_process *process) {
 void check_submission(const lock_request *submitted) {
   const sim_request *request = request_of(submitted->hold);
   if (submitted->step == STEP_RELEASE) return;
+  EXPECT(request != NULL, "G7", "a member that its group has dropped is renewed or asked for");
+  if (request->is_group && request->stage == STAGE_WAITING) return;
+  if (request->is_group && request->was_lost && submitted->lease_ms == 0) return;
   if (submitted->step == STEP_ACQUIRE || request->stage != STAGE_HOLDING) {
     bool may_ask = submitted->step == STEP_ACQUIRE || request->order.owner != NULL;
     EXPECT(request->stage == STAGE_WAITING && may_ask, "G7",
@@ -124,7 +151,7 @@ void check_submission(const lock_request *submitted) {
     return;
   }
   const sim_process *process = request->process;
-  int64_t left_us = request->hold->deadline_us - process_clock_us(process);
+  int64_t left_us = submitted->hold->deadline_us - process_clock_us(process);
   EXPECT(has_watchdog(request) || submitted->lease_ms == 0, "G2",
          "the fixed lease of %s is renewed", request->label);
   EXPECT(submitted->base.patience_us <= max_i64(left_us / 4, LEAST_PATIENCE_US), "G3",
@@ -146,8 +173,9 @@ void check_forced_notice(const sim_process *process, const char *message) {
   uint64_t serial = strtoull(message, &rest, 16);
   if (*rest != ':') return;
   FOR_EACH_REQUEST(request) {
-    EXPECT(request->process != process || request->stage != STAGE_HOLDING ||
-               request->field.serial != serial || strcmp(request->name->key, rest + 1) != 0,
+    const sim_part *part = part_on(request, name_of_key(rest + 1));
+    EXPECT(request->process != process || request->stage != STAGE_HOLDING || part == NULL ||
+               part->field.serial != serial,
            "G4", "%s ignored its forced release", request->label);
   }
 }

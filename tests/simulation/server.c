@@ -13,32 +13,41 @@ static sim_row describe_row(store_request *base) {
   const lock_request *request = CONTAINER_OF(base, lock_request, base);
   return (sim_row){.request = base,
                    .caller = request_of(request->hold),
+                   .name = name_of_key(base->key),
                    .field = {request->locks->engine_id, request->serial},
                    .step = request->step,
                    .lease_ms = request->lease_ms,
                    .needs_replica = base->needs_replica};
 }
 
-sim_call *server_prepare_call(store_request *const *requests, size_t count) {
+static const char *encode(store_request *const *requests, size_t count) {
   static call_encoder encoder;
   static buffer command;
   buffer_clear(&command);
   call_header header = {.counter_key = VIEW_OF(COUNTER_KEY),
                         .wall_clock_us = EPOCH_US + true_now_us};
   call_encode(&encoder, &header, requests, count, &command);
+  return keep(command.bytes, command.len);
+}
 
+static const char *label_of(const sim_row *shown) {
+  return shown->caller != NULL ? shown->caller->label : "a dropped member";
+}
+
+sim_call *server_prepare_call(const sim_process *process, store_request *const *requests,
+                              size_t count) {
   sim_call *call = run_allocate(sizeof *call + count * sizeof(sim_row));
   call->number = ++world.call_count;
   call->script = requests[0]->script;
-  call->command = keep(command.bytes, command.len);
+  call->command = encode(requests, count);
   call->results = run_allocate(count * sizeof(store_result));
   call->row_count = count;
   for (size_t i = 0; i < count; i++) {
     const sim_row *added = &call->rows[i];
     call->rows[i] = describe_row(requests[i]);
-    TRACE(added->caller->process->label, "sends call %u: %s %s for %s, field %" PRIx64 ", lease %u",
-          call->number, call->script->name, added->caller->name->key, added->caller->label,
-          added->field.serial, added->lease_ms);
+    TRACE(process->label, "sends call %u: %s %s for %s, field %" PRIx64 ", lease %u", call->number,
+          call->script->name, added->name->key, label_of(added), added->field.serial,
+          added->lease_ms);
   }
   seen.happenings[SEEN_CALL]++;
   seen.happenings[SEEN_BATCH] += count > 1;
@@ -62,6 +71,15 @@ static void evaluate(sim_call *call) {
   freeReplyObject(reply);
 }
 
+store_result server_run_row(store_request *request) {
+  store_result result = {0};
+  evaluate(&(sim_call){.script = request->script,
+                       .command = encode(&request, 1),
+                       .results = &result,
+                       .row_count = 1});
+  return result;
+}
+
 static void spoil(sim_call *call, size_t index, store_code code, const char *cause) {
   call->results[index] =
       (store_result){code, 0, 0, cause, strlen(cause), code == STORE_UNCONFIRMED};
@@ -74,7 +92,7 @@ static void trace_results(const sim_call *call) {
   for (size_t i = 0; i < call->row_count; i++) {
     const store_result *result = &call->results[i];
     trace_line("redis", "runs call %u for %s: %s %" PRId64 " %" PRId64 " %s", call->number,
-               call->rows[i].caller->label, codes[result->code], result->number, result->extra,
+               label_of(&call->rows[i]), codes[result->code], result->number, result->extra,
                result->text);
   }
 }
@@ -89,7 +107,8 @@ void server_run(sim_call *call) {
   bool is_unconfirmed = fault_strikes(FAULT_UNCONFIRMED);
   for (size_t i = 0; i < call->row_count; i++) {
     sim_row *current = &call->rows[i];
-    if (call->results[i].code == STORE_BUSY && current->caller->joined_us == 0)
+    if (call->results[i].code == STORE_BUSY && current->caller != NULL &&
+        current->caller->joined_us == 0)
       current->caller->joined_us = true_now_us;
     if (is_unconfirmed && current->needs_replica && call->results[i].code == STORE_OK)
       spoil(call, i, STORE_UNCONFIRMED, "no replica confirmed it");

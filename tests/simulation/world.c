@@ -8,6 +8,9 @@
 
 enum { MAX_STEPS_PER_RUN = 300000, LONGEST_LEASE_SCALES = 4 };
 
+/* Of a waiter's place, or of a change to a latch. */
+#define LONGEST_RECORD_US (11 * US_PER_S)
+
 sim_world world;
 
 static void set_time(int64_t now_us) {
@@ -15,10 +18,21 @@ static void set_time(int64_t now_us) {
   database.now_us = EPOCH_US + now_us;
 }
 
-static void choose_name(sim_name *name, char letter) {
-  snprintf(name->key, sizeof name->key, one_in(4) ? "%c{x%c}" : "%c", letter, letter);
-  name->family = FAMILY_EXCLUSIVE;
-  name->permits = (uint32_t)chance_between(1, 3);
+static name_family choose_family(void) {
+  return one_in(4) ? FAMILY_EXCLUSIVE : (name_family)chance_below(FAMILY_COUNT);
+}
+
+/* Mostly they are of one family, as a group's names have to be. */
+static void choose_names(void) {
+  name_family family = choose_family();
+  world.name_count = (unsigned)ONE_OF(1, 1, 2, MAX_NAMES);
+  world.permits = (uint32_t)chance_between(1, 3);
+  FOR_EACH_NAME(name) {
+    char letter = (char)('a' + (name - world.names));
+    snprintf(name->key, sizeof name->key, one_in(4) ? "%c{x%c}" : "%c", letter, letter);
+    name->family = one_in(4) ? choose_family() : family;
+    name->is_mixed = !is_counter(name) && name->family != FAMILY_EXCLUSIVE && one_in(6);
+  }
 }
 
 static void set_scene(uint64_t seed) {
@@ -27,13 +41,15 @@ static void set_scene(uint64_t seed) {
   database.count = 0;
   fake_redis.publish = pubsub_publish;
   world = (sim_world){.lease_ms = ONE_OF(100, 300, 1000, 1000, 30000)};
-  world.name_count = (unsigned)ONE_OF(1, 1, 2, MAX_NAMES);
-  for (unsigned i = 0; i < world.name_count; i++) choose_name(&world.names[i], (char)('a' + i));
+  choose_names();
   faults_choose();
   world.process_count = (unsigned)chance_between(2, MAX_PROCESSES);
   for (unsigned slot = 0; slot < world.process_count; slot++) process_launch(slot);
   callers_plan();
   faults_plan();
+  FOR_EACH_NAME(name) {
+    if (name->family == FAMILY_LATCH) latch_plan(name);
+  }
 }
 
 static int64_t next_turn_us(const sim_process *process) {
@@ -85,7 +101,7 @@ void world_run(uint64_t seed) {
     EXPECT(count < MAX_STEPS_PER_RUN, "G9", "the run does not end, though the faults have");
   }
   world.is_over = true;
-  set_time(true_now_us + LONGEST_LEASE_SCALES * world.lease_ms * US_PER_MS);
+  set_time(true_now_us + LONGEST_LEASE_SCALES * world.lease_ms * US_PER_MS + LONGEST_RECORD_US);
   check_before_step();
   check_redis_is_clean();
   for (unsigned i = 0; i < world.process_count; i++) {

@@ -4,7 +4,7 @@
 #include "agenda.h"
 #include "coverage.h"
 
-enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 48, LABEL_BYTES = 8 };
+enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 96, LABEL_BYTES = 8 };
 
 /* Without faults, a message takes at most this long, and a process reacts within TURN_DELAY_US. */
 #define MAX_LATENCY_US 600
@@ -31,7 +31,7 @@ typedef struct claim {
   int64_t ends_us;
   const sim_call *writer; /* the call that last made or prolonged it */
   int64_t wanted_us;      /* when a request last stood behind it */
-  bool was_granted;
+  bool was_granted, is_reader;
 } claim;
 
 typedef struct claim_set {
@@ -45,21 +45,25 @@ typedef enum name_family {
   FAMILY_FAIR,
   FAMILY_READ_WRITE,
   FAMILY_PERMIT,
+  FAMILY_LATCH,
   FAMILY_COUNT,
 } name_family;
 
 typedef struct sim_name {
   char key[LABEL_BYTES];
   name_family family;
-  uint32_t permits;
+  bool is_mixed; /* now and then it is asked for as an exclusive lock */
   claim_set live;
-  claim_set robbed;         /* taken away by a fault outside G1's conditions */
-  uint64_t issued_token;    /* the highest that Redis has stored */
-  int64_t taken_until_us;   /* the latest moment at which Redis or a holder had it taken */
-  int64_t free_us;          /* the latest moment at which Redis had it free */
-  int64_t silent_change_us; /* when a key last went away without a message */
-  int64_t data_until_us;    /* the latest moment at which its key was somebody's data */
-  int64_t foreign_us;       /* when it last got a key that is not ours */
+  claim_set robbed;      /* taken away by a fault outside G1's conditions */
+  uint64_t issued_token; /* the highest that Redis has stored */
+  int64_t latch_count;
+  /* The latest moment at which: */
+  int64_t taken_us;         /* Redis or a holder had it taken */
+  int64_t written_us;       /* the same, for a reader */
+  int64_t free_us;          /* Redis had it free */
+  int64_t silent_change_us; /* a key went away without a message */
+  int64_t data_us;          /* its key was somebody's data */
+  int64_t foreign_us;       /* it got a key that is not ours */
 } sim_name;
 
 typedef struct sim_policy {
@@ -86,19 +90,25 @@ struct sim_process {
 
 typedef enum request_stage { STAGE_WAITING, STAGE_HOLDING, STAGE_OVER } request_stage;
 
+/* One name of a request. Only a group has several. */
+typedef struct sim_part {
+  sim_name *name;
+  field_id field; /* these two from the grant */
+  uint64_t token;
+} sim_part;
+
 /* One request, as its caller sees it. */
 typedef struct sim_request {
   char label[LABEL_BYTES];
   sim_process *process;
-  sim_name *name;
   hold_order order;
   hold *hold; /* NULL once it is retired */
+  sim_part parts[MAX_NAMES];
+  size_t part_count;
   request_stage stage;
-  bool is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
+  bool is_group, is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
   int64_t started_us, joined_us, granted_us, given_back_us; /* 0 until then */
   int64_t deadline_us;                                      /* the last one that was read */
-  field_id field;
-  uint64_t token;
 } sim_request;
 
 typedef struct sim_world {
@@ -112,8 +122,10 @@ typedef struct sim_world {
   int64_t lease_ms;      /* the scale of this run's times */
   int64_t faults_end_us; /* no fault begins after this */
   unsigned faults;       /* a bit for each that this seed turns on */
-  int64_t calls_per_fault, requests_per_owner, usual_hold_us;
+  int64_t calls_per_fault, requests_per_owner, requests_per_group, usual_hold_us;
+  uint32_t permits; /* of each semaphore */
   int64_t redis_down_until_us;
+  int64_t troubled_until_us; /* the latest of any process, dead or alive */
   bool has_restarted, is_over;
 } sim_world;
 
@@ -123,7 +135,23 @@ extern sim_world world;
   for (sim_request * (request) = world.requests; (request) < world.requests + world.request_count; \
        (request)++)
 
-static inline sim_request *request_of(const hold *held) { return ((sim_request **)held)[-1]; }
+#define FOR_EACH_PART(part, request)                                                               \
+  for (__auto_type(part) = (request)->parts; (part) < (request)->parts + (request)->part_count;    \
+       (part)++)
+
+#define FOR_EACH_NAME(name)                                                                        \
+  for (sim_name * (name) = world.names; (name) < world.names + world.name_count; (name)++)
+
+static inline bool is_counter(const sim_name *name) { return name->family >= FAMILY_PERMIT; }
+
+static inline sim_name *name_of_key(const char *key) { return &world.names[key[0] - 'a']; }
+
+static inline const sim_part *part_on(const sim_request *request, const sim_name *name) {
+  FOR_EACH_PART(part, request) {
+    if (part->name == name) return part;
+  }
+  return NULL;
+}
 
 static inline bool takes_name(const sim_request *request) {
   return request->order.kind < LEASEDOG_KIND_COUNT;
@@ -160,6 +188,7 @@ void process_end(sim_process *process);
 
 static inline void process_trouble(sim_process *process, int64_t until_us) {
   process->troubled_until_us = max_i64(process->troubled_until_us, until_us);
+  world.troubled_until_us = max_i64(world.troubled_until_us, until_us);
 }
 
 /* When the last fault stopped bearing on it; in the future if one still does. */
@@ -167,10 +196,20 @@ int64_t process_calm_us(const sim_process *process);
 
 /* ---- callers.c ---- */
 
+/* For a group's member, the group's request, or NULL once the group has dropped it. */
+sim_request *request_of(const hold *held);
+
+/* The hold that asks for or holds this name; NULL if a group has none for it at present. */
+const hold *hold_of_part(const sim_request *request, const sim_part *part);
+
 void callers_plan(void);
 void callers_on_event(void *self, hold *held, const hold_event *event);
 void callers_on_retired(void *self, hold *held);
 void callers_give_all_back(const sim_process *process);
+
+/* ---- latch.c ---- */
+
+void latch_plan(sim_name *name);
 
 /* ---- faults.c ---- */
 

@@ -112,7 +112,8 @@ static void look_around(void) {
 static void renew(const request *holder) {
   int64_t deadline_us = leasedog_deadline_us(holder->lock);
   if (!is_ok(leasedog_policy_reload(engine))) return;
-  while (leasedog_deadline_us(holder->lock) == deadline_us) leasedog_await_events(engine, 1), leasedog_dispatch(engine, SIZE_MAX);
+  while (leasedog_deadline_us(holder->lock) == deadline_us)
+    leasedog_await_events(engine, 1), leasedog_dispatch(engine, SIZE_MAX);
   REQUIRE(leasedog_is_held(holder->lock));
 }
 

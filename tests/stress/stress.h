@@ -25,12 +25,13 @@ typedef struct event_order {
 static inline void event_order_add(event_order *order, const leasedog_event *event) {
   static const struct {
     unsigned from_stages, to_stage;
-  } moves[] = {[LEASEDOG_EVENT_ACQUIRED] = {1 << AWAITS_OUTCOME, IS_SAFE},
-               [LEASEDOG_EVENT_REFUSED] = {1 << AWAITS_OUTCOME, IS_OVER},
-               [LEASEDOG_EVENT_AT_RISK] = {1 << IS_SAFE, IS_AT_RISK},
-               [LEASEDOG_EVENT_RECOVERED] = {1 << IS_AT_RISK, IS_SAFE},
-               [LEASEDOG_EVENT_LOST] = {1 << IS_SAFE | 1 << IS_AT_RISK, IS_OVER},
-               [LEASEDOG_EVENT_RELEASED] = {1 << IS_SAFE | 1 << IS_AT_RISK | 1 << IS_OVER, IS_RELEASED}};
+  } moves[] = {
+      [LEASEDOG_EVENT_ACQUIRED] = {1 << AWAITS_OUTCOME, IS_SAFE},
+      [LEASEDOG_EVENT_REFUSED] = {1 << AWAITS_OUTCOME, IS_OVER},
+      [LEASEDOG_EVENT_AT_RISK] = {1 << IS_SAFE, IS_AT_RISK},
+      [LEASEDOG_EVENT_RECOVERED] = {1 << IS_AT_RISK, IS_SAFE},
+      [LEASEDOG_EVENT_LOST] = {1 << IS_SAFE | 1 << IS_AT_RISK, IS_OVER},
+      [LEASEDOG_EVENT_RELEASED] = {1 << IS_SAFE | 1 << IS_AT_RISK | 1 << IS_OVER, IS_RELEASED}};
   REQUIRE(moves[event->type].from_stages & (1U << order->stage));
   REQUIRE(event->detail != NULL);
   order->stage = moves[event->type].to_stage;

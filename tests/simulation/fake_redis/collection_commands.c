@@ -76,16 +76,27 @@ static const char *push_entries(const command_call *call, int64_t first, int64_t
   return NULL;
 }
 
-static const char *hkeys(command_call *call) {
-  return push_entries(call, 0, entry_count(call) - 1, NAMES);
-}
-
 static const char *hvals(command_call *call) {
   return push_entries(call, 0, entry_count(call) - 1, VALUES);
 }
 
-static const char *hgetall(command_call *call) {
-  return push_entries(call, 0, entry_count(call) - 1, NAMES | VALUES);
+/* A small hash comes in one page. */
+static const char *hscan(command_call *call) {
+  lua_newtable(call->lua);
+  lua_pushliteral(call->lua, "0");
+  append_to_reply(call);
+  push_entries(call, 0, entry_count(call) - 1, NAMES | VALUES);
+  append_to_reply(call);
+  return NULL;
+}
+
+/* With a positive count. The clock stands in for chance. */
+static const char *hrandfield(command_call *call) {
+  int64_t count = 0;
+  if (!read_integer(call->words[1], &count)) return NOT_AN_INTEGER;
+  if (count > entry_count(call)) count = entry_count(call);
+  int64_t first = database.now_us % (entry_count(call) - count + 1);
+  return push_entries(call, first, first + count - 1, NAMES);
 }
 
 static const char *rpush(command_call *call) {
@@ -137,9 +148,9 @@ const command collection_commands[] = {
     {"HEXISTS", hexists, TYPE_HASH, 2},
     {"HDEL", command_remove_entries, TYPE_HASH, 2},
     {"HLEN", command_count_entries, TYPE_HASH, 1},
-    {"HKEYS", hkeys, TYPE_HASH, 1},
+    {"HSCAN", hscan, TYPE_HASH, 2},
     {"HVALS", hvals, TYPE_HASH, 1},
-    {"HGETALL", hgetall, TYPE_HASH, 1},
+    {"HRANDFIELD", hrandfield, TYPE_HASH, 2},
     {"RPUSH", rpush, TYPE_LIST, 2},
     {"LPOP", lpop, TYPE_LIST, 1},
     {"LINDEX", lindex, TYPE_LIST, 2},

@@ -73,16 +73,15 @@ static const char *pttl(command_call *call) {
   return push_number(call, expires_ms == NEVER_MS ? -1 : expires_ms - database_now_ms());
 }
 
-static const char *expire_from(command_call *call, int64_t base_ms) {
+static const char *pexpire(command_call *call) {
   int64_t expires_ms = 0;
   bytes_view option = call->count > 2 ? call->words[2] : VIEW_OF("");
+  if (option.len > 0 && !is_word(option, "GT") && !is_word(option, "NX")) return SYNTAX_ERROR;
   if (!read_integer(call->words[1], &expires_ms)) return NOT_AN_INTEGER;
-  expires_ms += base_ms;
+  expires_ms += database_now_ms();
   stored_key *key = call->key;
   if (key == NULL || (is_word(option, "GT") && expires_ms <= key->expires_ms) ||
-      (is_word(option, "LT") && expires_ms >= key->expires_ms) ||
-      (is_word(option, "NX") && key->expires_ms != NEVER_MS) ||
-      (is_word(option, "XX") && key->expires_ms == NEVER_MS)) {
+      (is_word(option, "NX") && key->expires_ms != NEVER_MS)) {
     return push_number(call, 0);
   }
   key->expires_ms = expires_ms;
@@ -90,8 +89,32 @@ static const char *expire_from(command_call *call, int64_t base_ms) {
   return push_number(call, 1);
 }
 
-static const char *pexpire(command_call *call) { return expire_from(call, database_now_ms()); }
-static const char *pexpireat(command_call *call) { return expire_from(call, 0); }
+static void duplicate(const stored_key *key, bytes_view name) {
+  stored_key *twin = key_create(name, key->type);
+  twin->expires_ms = key->expires_ms;
+  twin->count = key->count;
+  memcpy(twin->entries, key->entries, key->count * sizeof(entry));
+}
+
+static const char *copy(command_call *call) {
+  if (views_are_equal(call->words[0], call->words[1]))
+    return "ERR source and destination objects are the same";
+  bool is_possible = call->key != NULL && key_lookup(call->words[1]) == NULL;
+  if (is_possible) duplicate(call->key, call->words[1]);
+  return push_number(call, is_possible);
+}
+
+static const char *rename_key(command_call *call) {
+  if (call->key == NULL) return "ERR no such key";
+  const stored_key *replaced = key_lookup(call->words[1]);
+  if (replaced != NULL && replaced != call->key) key_delete(replaced);
+  text_set(&call->key->name, call->words[1]);
+  return push_status(call, "OK");
+}
+
+static const char *string_length(command_call *call) {
+  return push_number(call, call->key != NULL ? call->key->entries[0].name.len : 0);
+}
 
 static const char *get(command_call *call) {
   return push_text(call, call->key != NULL ? &call->key->entries[0].name : NULL);
@@ -106,45 +129,37 @@ static void store_string(command_call *call, bytes_view value) {
 
 static const char *set(command_call *call) {
   int64_t expires_ms = NEVER_MS;
-  bool is_allowed = true;
-  for (size_t i = 2; i < call->count; i++) {
-    bytes_view option = call->words[i];
-    if (is_word(option, "NX") || is_word(option, "XX")) {
-      is_allowed = (call->key == NULL) == is_word(option, "NX");
-    } else if (is_word(option, "KEEPTTL")) {
-      expires_ms = call->key != NULL ? call->key->expires_ms : NEVER_MS;
-    } else if (is_word(option, "PX") && ++i < call->count) {
-      if (!read_integer(call->words[i], &expires_ms)) return NOT_AN_INTEGER;
-      if (expires_ms <= 0) return "ERR invalid expire time in 'set' command";
-      expires_ms += database_now_ms();
-    } else {
-      return SYNTAX_ERROR;
-    }
+  if (call->count > 2) {
+    if (call->count != 4 || !is_word(call->words[2], "PX")) return SYNTAX_ERROR;
+    if (!read_integer(call->words[3], &expires_ms)) return NOT_AN_INTEGER;
+    if (expires_ms <= 0) return "ERR invalid expire time in 'set' command";
+    expires_ms += database_now_ms();
   }
-  if (!is_allowed) return push_text(call, NULL);
   store_string(call, call->words[1]);
   call->key->expires_ms = expires_ms;
   return push_status(call, "OK");
 }
 
-static const char *add(command_call *call, int64_t sign) {
+static const char *incrby(command_call *call) {
   int64_t value = 0;
-  int64_t step = 1;
-  if ((call->count > 1 && !read_integer(call->words[1], &step)) ||
+  int64_t step = 0;
+  if (!read_integer(call->words[1], &step) ||
       (call->key != NULL && !read_integer(view_of_text(&call->key->entries[0].name), &value))) {
     return NOT_AN_INTEGER;
   }
   char digits[DECIMAL_MAX_BYTES + 2];
-  snprintf(digits, sizeof digits, "%" PRId64, value + sign * step);
+  snprintf(digits, sizeof digits, "%" PRId64, value + step);
   store_string(call, view_of_string(digits));
-  return push_number(call, value + sign * step);
+  return push_number(call, value + step);
 }
 
-static const char *increment(command_call *call) { return add(call, 1); }
-static const char *decrement(command_call *call) { return add(call, -1); }
+static const char *deny(command_call *call) {
+  (void)call;
+  return "ERR The user executing the script can't run this command or subcommand";
+}
 
 static const char *server_time(command_call *call) {
-  if (fake_redis.denies_time) return "ERR The user executing the script can't run this command";
+  if (fake_redis.denies_time) return deny(call);
   int64_t parts[] = {database.now_us / 1000000, database.now_us % 1000000};
   lua_createtable(call->lua, 2, 0);
   for (int i = 0; i < 2; i++) {
@@ -162,18 +177,17 @@ static const char *publish(command_call *call) {
 const command key_commands[] = {
     {"PTTL", pttl, ANY_TYPE, 1},
     {"PEXPIRE", pexpire, ANY_TYPE, 2},
-    {"PEXPIREAT", pexpireat, ANY_TYPE, 2},
     {"EXISTS", exists, NO_KEY, 1},
     {"DEL", del, NO_KEY, 1},
     {"TYPE", type, ANY_TYPE, 1},
+    {"COPY", copy, ANY_TYPE, 2},
+    {"RENAME", rename_key, ANY_TYPE, 2},
     {"GET", get, TYPE_STRING, 1},
+    {"STRLEN", string_length, TYPE_STRING, 1},
     {"SET", set, ANY_TYPE, 2},
-    {"INCR", increment, TYPE_STRING, 1},
-    {"INCRBY", increment, TYPE_STRING, 2},
-    {"DECR", decrement, TYPE_STRING, 1},
-    {"DECRBY", decrement, TYPE_STRING, 2},
+    {"INCRBY", incrby, TYPE_STRING, 2},
     {"TIME", server_time, NO_KEY, 0},
     {"PUBLISH", publish, NO_KEY, 2},
-    {"SPUBLISH", publish, NO_KEY, 2},
+    {"INFO", deny, NO_KEY, 0},
     {NULL, NULL, 0, 0},
 };

@@ -3,7 +3,7 @@
 
 #include "base/row.h"
 
-enum { TEXT_BYTES = 126, MAX_ENTRIES = 64, MAX_KEYS = 160 };
+enum { TEXT_BYTES = 126, MAX_ENTRIES = 128, MAX_KEYS = 256 };
 
 typedef struct short_text {
   uint16_t len;

@@ -4,6 +4,7 @@
 #include <lauxlib.h>
 #include <luajit.h>
 #include <lualib.h>
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -61,6 +62,16 @@ static int redis_pcall(lua_State *lua) {
   return 1;
 }
 
+static int redis_sha1hex(lua_State *lua) {
+  bytes_view text = word_at(lua, 1);
+  unsigned char digest[SHA_DIGEST_LENGTH];
+  char hex[2 * SHA_DIGEST_LENGTH + 1];
+  SHA1((const unsigned char *)text.bytes, text.len, digest);
+  for (size_t i = 0; i < sizeof digest; i++) snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+  lua_pushstring(lua, hex);
+  return 1;
+}
+
 static void add_commands(lua_State *lua, const command *commands) {
   for (; commands->name != NULL; commands++) {
     lua_pushlightuserdata(lua, (void *)commands);
@@ -69,8 +80,9 @@ static void add_commands(lua_State *lua, const command *commands) {
 }
 
 static const char set_up_source[] =
-    "redis = { call = ..., pcall = select(2, ...) }\n"
-    "KEYS, ARGV, bit, io, os, jit, require = {}, {}, bit, nil, nil, nil, nil\n"
+    "local call, pcall, sha1hex = ...\n"
+    "redis, KEYS, ARGV = { call = call, pcall = pcall, sha1hex = sha1hex }, {}, {}\n"
+    "io, os, jit, require = nil\n"
     "local function refuse(_, name) error('no such global variable: ' .. name, 2) end\n"
     "setmetatable(_G, { __index = refuse, __newindex = refuse })\n";
 
@@ -87,7 +99,8 @@ static lua_State *open_lua(void) {
   lua_pushcclosure(lua, redis_call, 1);
   lua_insert(lua, -2);
   lua_pushcclosure(lua, redis_pcall, 1);
-  lua_call(lua, 2, 0);
+  lua_pushcfunction(lua, redis_sha1hex);
+  lua_call(lua, 3, 0);
   for (size_t i = 0; i < REDIS_SCRIPT_COUNT; i++) {
     const redis_script *script = redis_scripts[i];
     luaL_loadbuffer(lua, script->source, strlen(script->source), script->name);

@@ -5,8 +5,6 @@
 
 #include "commands.h"
 
-#define NOT_A_BOUND "ERR min or max is not a float"
-
 static bool read_score(const char *text, double *score) {
   char *end = NULL;
   *score = strtod(text, &end);
@@ -33,31 +31,19 @@ static void place_member(stored_key *key, bytes_view name, double score) {
   entry_insert(key, index, name)->score = score;
 }
 
-/* For one member. */
+/* For one member, with GT or without. */
 static const char *zadd(command_call *call) {
   bytes_view name = call->words[call->count - 1];
+  bool only_raises = call->count == 4 && is_word(call->words[1], "GT");
   double score = 0;
+  if (call->count != 3 && !only_raises) return SYNTAX_ERROR;
   if (!read_score(call->words[call->count - 2].bytes, &score))
     return "ERR value is not a valid float";
-  bool is_allowed = true;
-  bool counts_changes = false;
-  const entry *old = entry_find(call->key, name);
-  for (size_t i = 1; i < call->count - 2; i++) {
-    if (is_word(call->words[i], "NX") || is_word(call->words[i], "XX")) {
-      is_allowed &= (old == NULL) == is_word(call->words[i], "NX");
-    } else if (is_word(call->words[i], "GT")) {
-      is_allowed &= old == NULL || score > old->score;
-    } else if (is_word(call->words[i], "CH")) {
-      counts_changes = true;
-    } else {
-      return SYNTAX_ERROR;
-    }
-  }
-  if (!is_allowed) return push_number(call, 0);
-  push_number(call, old == NULL || (counts_changes && old->score != score));
-  if (old != NULL) entry_remove(call->key, (entry *)old);
+  entry *old = entry_find(call->key, name);
+  if (old != NULL && only_raises && score <= old->score) return push_number(call, 0);
+  if (old != NULL) entry_remove(call->key, old);
   place_member(need_key(call, TYPE_ZSET), name, score);
-  return NULL;
+  return push_number(call, old == NULL);
 }
 
 static const char *zscore(command_call *call) {
@@ -65,44 +51,12 @@ static const char *zscore(command_call *call) {
   return member != NULL ? push_score(call, member->score) : push_text(call, NULL);
 }
 
-static bool read_bound(bytes_view word, double inward, double *bound) {
-  bool is_open = word.bytes[0] == '(';
-  if (!read_score(word.bytes + is_open, bound)) return false;
-  if (is_open) *bound = nextafter(*bound, inward);
-  return true;
-}
-
-/* As read_ranks(), from a range of scores. */
-static bool read_scores(const command_call *call, int64_t *first, int64_t *last) {
-  double lowest = 0;
-  double highest = 0;
-  if (!read_bound(call->words[1], INFINITY, &lowest)) return false;
-  if (!read_bound(call->words[2], -INFINITY, &highest)) return false;
-  *first = 0;
-  *last = -1;
-  for (size_t i = 0; call->key != NULL && i < call->key->count; i++) {
-    *first += call->key->entries[i].score < lowest;
-    *last += call->key->entries[i].score <= highest;
-  }
-  if (*last < *first) *last = *first - 1;
-  return true;
-}
-
-static const char *push_members(const command_call *call, int64_t first, int64_t last) {
-  bool has_scores = false;
-  for (size_t i = 3; i < call->count; i++) {
-    int64_t offset = 0;
-    int64_t limit = 0;
-    if (is_word(call->words[i], "WITHSCORES")) {
-      has_scores = true;
-    } else if (is_word(call->words[i], "LIMIT") && (i += 2) < call->count &&
-               read_integer(call->words[i - 1], &offset) && read_integer(call->words[i], &limit)) {
-      first += offset;
-      if (limit >= 0 && first + limit <= last) last = first + limit - 1;
-    } else {
-      return SYNTAX_ERROR;
-    }
-  }
+static const char *zrange(command_call *call) {
+  int64_t first = 0;
+  int64_t last = 0;
+  bool has_scores = call->count == 4 && is_word(call->words[3], "WITHSCORES");
+  if (call->count != 3 && !has_scores) return SYNTAX_ERROR;
+  if (!read_ranks(call, &first, &last)) return NOT_AN_INTEGER;
   lua_newtable(call->lua);
   for (int64_t i = first; i <= last; i++) {
     push_text(call, &call->key->entries[i].name);
@@ -114,31 +68,20 @@ static const char *push_members(const command_call *call, int64_t first, int64_t
   return NULL;
 }
 
-static const char *zrange(command_call *call) {
-  int64_t first = 0;
-  int64_t last = 0;
-  return read_ranks(call, &first, &last) ? push_members(call, first, last) : NOT_AN_INTEGER;
-}
-
-static const char *zrangebyscore(command_call *call) {
-  int64_t first = 0;
-  int64_t last = 0;
-  return read_scores(call, &first, &last) ? push_members(call, first, last) : NOT_A_BOUND;
-}
-
-static const char *zcount(command_call *call) {
-  int64_t first = 0;
-  int64_t last = 0;
-  return read_scores(call, &first, &last) ? push_number(call, last + 1 - first) : NOT_A_BOUND;
-}
-
 static const char *zremrangebyscore(command_call *call) {
-  int64_t first = 0;
-  int64_t last = 0;
-  if (!read_scores(call, &first, &last)) return NOT_A_BOUND;
-  for (int64_t i = last; i >= first; i--) entry_remove(call->key, &call->key->entries[i]);
+  double lowest = 0;
+  double highest = 0;
+  if (!read_score(call->words[1].bytes, &lowest) || !read_score(call->words[2].bytes, &highest))
+    return "ERR min or max is not a float";
+  int64_t count = 0;
+  for (size_t i = call->key != NULL ? call->key->count : 0; i-- > 0;) {
+    entry *member = &call->key->entries[i];
+    if (member->score < lowest || member->score > highest) continue;
+    entry_remove(call->key, member);
+    count++;
+  }
   key_delete_if_empty(call->key);
-  return push_number(call, last + 1 - first);
+  return push_number(call, count);
 }
 
 const command sorted_set_commands[] = {
@@ -146,9 +89,7 @@ const command sorted_set_commands[] = {
     {"ZSCORE", zscore, TYPE_ZSET, 2},
     {"ZREM", command_remove_entries, TYPE_ZSET, 2},
     {"ZCARD", command_count_entries, TYPE_ZSET, 1},
-    {"ZCOUNT", zcount, TYPE_ZSET, 3},
     {"ZRANGE", zrange, TYPE_ZSET, 3},
-    {"ZRANGEBYSCORE", zrangebyscore, TYPE_ZSET, 3},
     {"ZREMRANGEBYSCORE", zremrangebyscore, TYPE_ZSET, 3},
     {NULL, NULL, 0, 0},
 };
