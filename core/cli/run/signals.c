@@ -15,13 +15,16 @@ int signals_open(void) {
   return signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
+bool is_signal_ignored(int signal_number) {
+  struct sigaction action;
+  return sigaction(signal_number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 static void catch_unless_ignored(const int *numbers) {
   sigset_t caught;
   sigemptyset(&caught);
   for (; *numbers; numbers++) {
-    struct sigaction action;
-    sigaction(*numbers, NULL, &action);
-    if (action.sa_handler != SIG_IGN) sigaddset(&caught, *numbers);
+    if (!is_signal_ignored(*numbers)) sigaddset(&caught, *numbers);
   }
   pthread_sigmask(SIG_BLOCK, &caught, NULL);
 }

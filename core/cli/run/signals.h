@@ -18,4 +18,6 @@ void signals_catch_endings(void);
 /* From now on, also those of job control, and the job's own news. */
 void signals_catch_job_control(void);
 
+bool is_signal_ignored(int signal_number);
+
 received_signal signals_read(int signal_fd);

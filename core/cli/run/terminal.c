@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/run/signals.h"
+
 static bool is_pipe(int fd) {
   struct stat file;
   return fstat(fd, &file) == 0 && (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode));
@@ -12,7 +14,9 @@ static bool is_pipe(int fd) {
 
 terminal terminal_open(pid_t job_group) {
   terminal tty = {.fd = open("/dev/tty", O_RDWR | O_CLOEXEC | O_NONBLOCK), .job_group = job_group};
-  tty.does_job_want_it = tty.fd >= 0 && isatty(STDIN_FILENO) && !is_pipe(STDOUT_FILENO);
+  /* Inside an interactive shell's $(...), a job could not ask: its read would just fail. */
+  bool can_ask = !is_signal_ignored(SIGTTIN);
+  tty.does_job_want_it = !can_ask || (isatty(STDIN_FILENO) && !is_pipe(STDOUT_FILENO));
   terminal_lend(&tty);
   return tty;
 }

@@ -97,6 +97,13 @@ describe("leasedog run on a terminal", function()
     expect "got secret"
   end)
 
+  it("lends the terminal inside a command substitution", function()
+    type_line [[echo "<$(leasedog run a -- sh -c 'echo "pid $$" >&2; read line; echo $line')>"]]
+    expect "pid %d+"
+    type_line "answer"
+    expect "<answer>"
+  end)
+
   it("leaves the terminal to a pager further down the pipeline", function()
     type_line [[leasedog run a -- sh -c 'echo; exec sleep 60' | sh -c "read started; $ECHO"]]
     expect "pid %d+"
