@@ -4,7 +4,7 @@ local resty_lock = require "resty.leasedog"
 
 local CACHE_TTL_S = 60
 local FILL_TIMEOUT_S = 10
-local MAX_ROUNDS = 3 -- a filler may fail, or die
+local MAX_ROUNDS = 3 -- a filler may fail or die, and Redis may be away
 
 local function with_redis(address, command, ...)
   local client = redis:new()
@@ -40,11 +40,11 @@ local function load_page(address, path)
       end
       filler:unlock()
       return body, status
-    elseif outcome ~= "timeout" or not waiter:wait_for_release(path) then
-      break -- without Redis, serving the page matters more than sparing the origin
+    elseif outcome == "timeout" and not waiter:wait_for_release(path) then
+      break
     end
   end
-  return fetch(address, path)
+  return fetch(address, path) -- serving the page matters more than sparing the origin
 end
 
 return {

@@ -61,7 +61,7 @@ local function start(loop, name, options, default_wait_ms, held_by)
     or check.no_nul(kind, "kind")
     or check.no_nul(owner, "owner")
     or check.no_nul(label, "label")
-    or held_by and wait_ms > 0 and holdings.deadlock(held_by, name, options)
+    or held_by and wait_ms > 0 and holdings.deadlock(held_by, name, options, wait_ms or 0)
     or nil
   if problem then
     return nil, "invalid", problem

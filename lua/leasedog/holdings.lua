@@ -59,13 +59,17 @@ end
 
 ---@param entry leasedog.Lock|table
 ---@param wanted leasedog.AcquireOptions
+---@param wait_ms number
 ---@return boolean
-local function stands_in_the_way(entry, wanted)
+local function stands_in_the_way(entry, wanted, wait_ms)
   local permits_held = 0
   for lock in pairs(locks_of(entry)) do
     if lock:is_held() then
       local terms = lock._terms
-      if (terms.owner and wanted.owner) or (terms.kind == "read" and wanted.kind == "read") then
+      -- Two owners are two parties, and one may try its luck against the other for a while.
+      local is_owners_affair = terms.owner
+        and (terms.owner == wanted.owner or wanted.owner and wait_ms < math.huge)
+      if is_owners_affair or (terms.kind == "read" and wanted.kind == "read") then
         return false
       elseif terms.kind ~= "permit" or wanted.kind ~= "permit" then
         return true
@@ -83,16 +87,17 @@ end
 ---@param held leasedog.Holdings
 ---@param names string|string[]
 ---@param wanted leasedog.AcquireOptions
+---@param wait_ms number
 ---@return string? problem why waiting for `names` could never end
-function holdings.deadlock(held, names, wanted)
+function holdings.deadlock(held, names, wanted, wait_ms)
   if type(names) == "table" then
     for _, name in ipairs(names) do
-      local problem = holdings.deadlock(held, name, wanted)
+      local problem = holdings.deadlock(held, name, wanted, wait_ms)
       if problem then
         return problem
       end
     end
-  elseif held[names] and stands_in_the_way(held[names], wanted) then
+  elseif held[names] and stands_in_the_way(held[names], wanted, wait_ms) then
     local problem = 'the caller already holds "%s" and would wait for itself; '
       .. "release it first, or give both requests the same owner to re-enter"
     return problem:format((names:gsub("%c", "?")))

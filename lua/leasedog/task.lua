@@ -14,6 +14,11 @@ Task.__index = Task
 
 local PARKED = {}
 
+-- Lua 5.4 leaves a failed coroutine's to-be-closed variables open until it is told.
+local close_thread = rawget(coroutine, "close") or function()
+  return true
+end
+
 ---@param loop leasedog.Loop
 ---@param body function
 ---@param ... any
@@ -35,10 +40,14 @@ end
 ---@param problem any
 local function finish(self, succeeded, problem)
   self.loop.unfinished = self.loop.unfinished - 1
-  holdings.release_all(self.held)
   if not succeeded then
     self.loop:report(type(problem) == "string" and debug.traceback(self.thread, problem) or problem)
+    local is_closed, close_problem = close_thread(self.thread)
+    if not is_closed and close_problem ~= problem then
+      self.loop:report(close_problem)
+    end
   end
+  holdings.release_all(self.held)
 end
 
 ---@param ... any what park() returns

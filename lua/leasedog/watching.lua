@@ -35,7 +35,7 @@ local function watch(loop, subject, name, options, callback, known_token)
   options, callback = check.options_and_function(options, callback, OPTIONS)
   local wait_ms, problem = check.wait(options.wait, math.huge)
   if wait_ms and wait_ms > 0 and subject == "release" and not callback then
-    problem = holdings.deadlock(waiting.holdings(loop), name, {})
+    problem = holdings.deadlock(waiting.holdings(loop), name, {}, wait_ms)
   end
   if problem then
     return nil, "invalid", problem
@@ -107,6 +107,7 @@ end
 ---@field package name string
 ---@field package callback? leasedog.Callback nil once it has ended
 ---@field package seen? string the token or outcome that was reported last
+---@field package watched_token? string what the latest wait for a change gave
 ---@field package query? any
 local Observer = {}
 Observer.__index = Observer
@@ -126,12 +127,15 @@ end
 ---@param leader? leasedog.Leader
 ---@param outcome? leasedog.Outcome
 ---@param detail? string
+---@return boolean is_news
 local function tell(self, leader, outcome, detail)
   local news = leader and (leader.token or leader.id) or outcome
-  if news ~= self.seen then
-    self.seen = news
-    self.engine._loop:call(self.callback, leader, outcome, detail)
+  if news == self.seen then
+    return false
   end
+  self.seen = news
+  self.engine._loop:call(self.callback, leader, outcome, detail)
+  return true
 end
 
 ---@param self leasedog.Observer
@@ -165,9 +169,12 @@ local function on_read(self, leader, outcome, detail)
     return stumble(self, outcome, detail)
   end
   local token = leader and leader.token
-  tell(self, leader, outcome, detail)
-  local function on_change(changed, ...)
-    if not changed then
+  if not tell(self, leader, outcome, detail) then
+    token = self.watched_token -- the two can differ for good, as for readers; do not spin on that
+  end
+  local function on_change(new_token, ...)
+    self.watched_token = new_token
+    if not new_token then
       stumble(self, ...)
     elseif self.callback then
       self:fire()

@@ -27,6 +27,7 @@ local OPTIONS = {
 ---@field package label? string
 ---@field package on_lost? function
 ---@field package held? leasedog.Lock
+---@field package asked_ms? number
 ---@field package expiry_ms? number
 local RestyLock = {}
 RestyLock.__index = RestyLock
@@ -67,6 +68,7 @@ end
 local function expire_in(self, seconds)
   worker.timers:remove(self)
   self.expiry_ms = seconds > 0 and leasedog.now_ms() + seconds * 1000 or math.huge
+  worker.allow_hold(self.expiry_ms - self.asked_ms)
   if self.expiry_ms < math.huge then
     worker.timers:add(self, self.expiry_ms)
   end
@@ -122,7 +124,7 @@ function RestyLock:lock(key)
     result:release()
     return nil, "locked"
   end
-  self.held = result
+  self.held, self.asked_ms = result, leasedog.now_ms() - elapsed_s * 1000
   expire_in(self, self.exptime_s)
   return elapsed_s
 end

@@ -13,8 +13,9 @@ local worker = {
 local EVENTS_PER_TURN = 256
 local LONGEST_SEMAPHORE_WAIT_MS = 3600 * 1000
 local PUMP_SILENCE_MS = 2000 -- nginx drops a timer without a word when too many are running
+local PROXY_MAX_HOLD_MS = 60 * 1000
+local DAY_MS = 24 * 3600 * 1000
 local LINGER_MS = 200 -- in an exiting worker, since the engine was last asked for
-local DEFAULT_MAX_HOLD = "1h" -- a backstop, above any sensible exptime
 
 local YIELDING_PHASES = {
   server_rewrite = true,
@@ -34,6 +35,7 @@ local settings = {} ---@type leasedog.ConnectOptions
 local engine ---@type leasedog.Engine?
 local pump ---@type { seen_ms: number }? the one in charge
 local used_ms = 0
+local max_hold_ms = math.huge -- of the default policy; a configured one is left alone
 local signals = setmetatable({}, { __mode = "k" })
 
 ---@class leasedog.NginxSignal: leasedog.Signal
@@ -185,7 +187,7 @@ local function open()
   options.wait, options.host = false, host
   local opened, outcome, detail = leasedog.connect(options)
   if opened and is_default_policy then
-    assert(opened:set_policy("max_hold", DEFAULT_MAX_HOLD))
+    max_hold_ms = PROXY_MAX_HOLD_MS
   end
   return opened, outcome, detail
 end
@@ -210,6 +212,15 @@ function worker.engine()
     keep_pumping()
   end
   return engine
+end
+
+---Lifts the default policy's max_hold, if it would end a hold before its exptime does.
+---@param hold_ms number
+function worker.allow_hold(hold_ms)
+  if engine and hold_ms > max_hold_ms then
+    max_hold_ms = hold_ms < DAY_MS and math.ceil(2 * hold_ms) or math.huge
+    assert(engine:set_policy("max_hold", max_hold_ms < math.huge and max_hold_ms or "false"))
+  end
 end
 
 return worker

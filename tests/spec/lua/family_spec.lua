@@ -106,6 +106,14 @@ describe("the lock family from Lua", function()
     assert.same({ "not_held", "first", "not_held", "second" }, seen)
   end)
 
+  it("does not spin while it observes a name that has no single holder", function()
+    assert(rival:acquire("zone", { kind = "read" }))
+    engine:observe("zone", function() end)
+    local calls = redis:calls "evalsha"
+    engine:sleep(300)
+    assert.is_true(redis:calls "evalsha" - calls < 15)
+  end)
+
   it("keeps observing through a restart of Redis", function()
     local latest
     engine:observe("zone", function(leader, why)

@@ -94,6 +94,12 @@ describe("Lua 5.4", function()
         escaped = assert(other:acquire "gate")
       end
       assert(not escaped:is_held() and engine:try "gate")
+      local was_closed = false
+      engine:spawn(function()
+        local _ <close> = setmetatable({}, { __close = function() was_closed = true end })
+        error "broken task"
+      end)
+      assert(not pcall(engine.run, engine) and was_closed)
     ]]):succeed()
   end)
 end)

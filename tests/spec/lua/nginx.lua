@@ -28,7 +28,7 @@ function nginx.config_with(http)
 end
 
 -- `config` listens on 127.0.0.1:8080, which becomes a free port.
-function nginx.start(config)
+function nginx.start(config, temp_dir)
   assert(uv.fs_stat(ROOT .. "/usr/sbin/nginx"), "there is no nginx; run `make nginx`")
   local self = setmetatable({ dir = support.temp_dir(), port = support.free_port() }, Instance)
   config = replace(config, "/usr/lib/nginx", ROOT .. "/usr/lib/nginx")
@@ -43,7 +43,7 @@ function nginx.start(config)
       LD_LIBRARY_PATH = ROOT .. "/libraries",
       LD_PRELOAD = os.getenv "TEST_PRELOAD",
       ASAN_OPTIONS = "detect_leaks=0:detect_odr_violation=0", -- nginx frees little at exit
-      TMPDIR = self.dir,
+      TMPDIR = temp_dir or self.dir,
     },
   }
   self.argv, self.process = argv, support.spawn(argv, self.options)

@@ -57,6 +57,21 @@ function handlers.engine()
   ngx.print "done"
 end
 
+-- Were each wait ended only by the pump's heartbeat, this would outlast the spec's patience.
+function handlers.many()
+  local lock = resty_lock:new "test"
+  for _ = 1, 500 do
+    assert(lock:lock "door" and lock:unlock())
+  end
+  ngx.print "done"
+end
+
+function handlers.max_hold(arguments)
+  local lock = resty_lock:new("test", { exptime = tonumber(arguments.exptime) })
+  assert(lock:lock "door" and lock:unlock())
+  ngx.print(resty_lock.engine():describe_policy "json")
+end
+
 function handlers.forget(arguments)
   assert(resty_lock:new("test", { exptime = tonumber(arguments.exptime) }):lock "forgotten")
   collectgarbage()

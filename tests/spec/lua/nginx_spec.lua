@@ -1,3 +1,4 @@
+local cjson = require "cjson"
 local fixture = require "spec.lua.fixture"
 local nginx = require "spec.lua.nginx"
 local support = require "support"
@@ -7,7 +8,7 @@ local HTTP = [[
   lua_shared_dict gates 1m;
   lua_check_client_abort on;
   init_by_lua_block {
-    require("resty.leasedog").configure { url = "%s", policy_source = "return { lease = '1s' }" }
+    require("resty.leasedog").configure { url = "%s", %s }
     package.loaded.handlers = dofile "%s/tests/spec/lua/nginx_handlers.lua"
   }
   server {
@@ -22,9 +23,13 @@ local HTTP = [[
 describe("resty.leasedog", function()
   local redis, server
 
+  local function config(options)
+    return nginx.config_with(HTTP:format(redis.url, options, support.paths.root))
+  end
+
   before_each(function()
     redis = support.start_redis()
-    server = nginx.start(nginx.config_with(HTTP:format(redis.url, support.paths.root)))
+    server = nginx.start(config "policy_source = 'return { lease = 1000 }'")
   end)
 
   local function wait_until_held(name)
@@ -52,6 +57,24 @@ describe("resty.leasedog", function()
     lock:release()
     assert.equal("unlocked 1", waiter())
     assert.same({}, server:errors())
+  end)
+
+  it("wakes waiters by its socket, or else by polling", function()
+    assert.equal("done", server:get "/many")
+    assert.same({}, server:errors())
+    local polling = nginx.start(config "", server.dir .. "/missing")
+    assert.equal("unlocked 1", polling:get "/lock?key=door")
+    assert.matches("polling.*missing: No such file", polling:log())
+  end)
+
+  it("lifts the default policy's max_hold above a long exptime", function()
+    local default = nginx.start(config "")
+    local function max_hold_ms(exptime)
+      return cjson.decode(default:get("/max_hold?exptime=" .. exptime)).settings.max_hold.value
+    end
+    assert.equal(60000, max_hold_ms(30))
+    assert.is_true(max_hold_ms(300) > 300000)
+    assert.equal(cjson.null, max_hold_ms(0))
   end)
 
   it("tells an outage from a timeout, without blocking the worker", function()
