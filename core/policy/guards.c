@@ -3,7 +3,7 @@
 #include "policy/pattern_cost.h"
 #include "policy/sandbox.h"
 
-enum { MAX_PATTERN_STEPS = 200000, MAX_TABLE_ITEMS = 32768 };
+enum { QUICK_PATTERN_STEPS = 2000, MAX_PATTERN_STEPS = 200000, MAX_TABLE_ITEMS = 32768 };
 
 /* In the guard's own frame, so that argument errors name the function and the policy's line. */
 UNWINDABLE static int call_original(lua_State *state) {
@@ -13,6 +13,8 @@ UNWINDABLE static int call_original(lua_State *state) {
 UNWINDABLE static int search_if_cheap(lua_State *state, pattern_search search) {
   search.subject = lua.checklstring(state, 1, &search.subject_len);
   search.pattern = lua.checklstring(state, 2, &search.pattern_len);
+  if (pattern_fits(&search, QUICK_PATTERN_STEPS)) return call_original(state);
+  sandbox_raise_if_late(state);
   if (!pattern_fits(&search, MAX_PATTERN_STEPS)) {
     return lua.error(state,
                      "a pattern takes too long on a string of %d bytes; anchor it with ^, "

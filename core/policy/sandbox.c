@@ -15,10 +15,15 @@ enum {
   MAX_MEMORY_BYTES = 8 << 20,
   /* The hook cannot interrupt one instruction, so no operand may be large. */
   MAX_BLOCK_BYTES = (256 << 10) + 64,
-  INSTRUCTIONS_PER_HOOK = 16,
+  /* While all of them are small, so is each instruction, and the hook can look less often. */
+  SMALL_BLOCK_BYTES = 16 << 10,
+  SMALL_INSTRUCTIONS_PER_HOOK = 128,
+  LARGE_INSTRUCTIONS_PER_HOOK = 12,
   LOAD_LIMIT_US = 25000,
   COLLECTION_STEP_KB = 256,
 };
+
+static void on_hook(lua_State *state, lua_Debug *frame);
 
 static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   sandbox *box = data;
@@ -31,6 +36,10 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size) {
   }
   bool is_too_much = size > MAX_BLOCK_BYTES || others_bytes + size > MAX_MEMORY_BYTES;
   if (box->is_capped && size > old_size && is_too_much) return NULL;
+  if (size > SMALL_BLOCK_BYTES && box->has_only_small_blocks) {
+    box->has_only_small_blocks = false;
+    lua.sethook(box->state, on_hook, LUA_MASKCOUNT, LARGE_INSTRUCTIONS_PER_HOOK);
+  }
   void *moved = realloc(block, size);
   if (moved != NULL) box->used_bytes = others_bytes + malloc_usable_size(moved);
   return moved;
@@ -89,7 +98,8 @@ leasedog_outcome sandbox_open(uint64_t seed, sandbox **box) {
     sandbox_close(opened);
     return fail_out_of_memory();
   }
-  lua.sethook(opened->state, on_hook, LUA_MASKCOUNT, INSTRUCTIONS_PER_HOOK);
+  opened->has_only_small_blocks = true;
+  lua.sethook(opened->state, on_hook, LUA_MASKCOUNT, SMALL_INSTRUCTIONS_PER_HOOK);
   *box = opened;
   return LEASEDOG_OK;
 }

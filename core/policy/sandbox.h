@@ -24,7 +24,7 @@ typedef struct script_error {
 typedef struct sandbox {
   lua_State *state;
   size_t used_bytes;
-  bool is_capped;
+  bool is_capped, has_only_small_blocks;
   stopwatch *watch;                                  /* of the code that is running */
   const policy_situation *situation;                 /* of the function that is running */
   const char *situation_keys[SITUATION_FIELD_COUNT]; /* interned, so compared by address */

@@ -35,13 +35,15 @@ local function measure(redis, policy)
 end
 
 local function report(policy)
-  local rates, shares, cpu_us = {}, {}, {}
+  local rates, shares, client_us, redis_us = {}, {}, {}, {}
   for round, run in ipairs(policy.runs) do
-    rates[round], cpu_us[round] = run.ops_per_s, run.client_cpu_us_per_op
+    rates[round] = run.ops_per_s
+    client_us[round], redis_us[round] = run.client_cpu_us_per_op, run.redis_cpu_us_per_op
     shares[round] = run.ops_per_s / POLICIES[1].runs[round].ops_per_s
   end
-  local row = "%-26s %12.0f %+9.1f%% %14.2f us"
-  print(row:format(policy.title, median(rates), 100 * (median(shares) - 1), median(cpu_us)))
+  local row = "%-26s %12.0f %+9.1f%% %14.2f us %14.2f us"
+  local change = 100 * (median(shares) - 1)
+  print(row:format(policy.title, median(rates), change, median(client_us), median(redis_us)))
 end
 
 cleanup.scoped(function()
@@ -56,8 +58,9 @@ cleanup.scoped(function()
       policy.runs[round] = measure(redis, policy)
     end
   end
-  local heading = "%-26s %12s %10s %17s"
-  print(heading:format("median of " .. rounds, "pairs/s", "change", "client CPU/pair"))
+  local heading = "%-26s %12s %10s %17s %17s"
+  local title = "median of " .. rounds
+  print(heading:format(title, "pairs/s", "change", "client CPU/pair", "Redis CPU/pair"))
   for _, policy in ipairs(POLICIES) do
     report(policy)
   end

@@ -66,6 +66,15 @@ describe("a policy function", function()
     end)
   end
 
+  it("that loops is stopped when it has no large value, too", function()
+    for _, body in ipairs { "", "('a'):rep(200):find('.*b')", "local _ = ('1'):rep(16000) + 0" } do
+      local source = ("return { lease = function() while true do %s end end }"):format(body)
+      local answers, notices = helpers.probe(source, { { "burst", "lease", "a", 100000 } })
+      assert.is_true(tonumber(answers[1]:match "%S+$") < MOST_CPU_MS, answers[1])
+      helpers.assert_contains(notices[1], "endless loop")
+    end
+  end)
+
   it("that keeps failing leaves time for the others, and is tried again next turn", function()
     local answers = helpers.probe(policy_with "error('broken')", {
       { "burst", "lease", "bad", 100000 },
