@@ -80,26 +80,24 @@ int64_t chance_duration_us(int64_t most_us) {
 
 double trace_ms(int64_t true_us) { return (double)(true_us - START_US) / US_PER_MS; }
 
-static void print_line(const char *who, const char *format, va_list arguments) {
-  printf("%10.3f  %-6s ", trace_ms(true_now_us), who);
-  vprintf(format, arguments);
-  putchar('\n');
-  fflush(stdout); /* the next step may crash */
-}
-
 void trace_line(const char *who, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_line(who, format, arguments);
+  printf("%10.3f  %-6s ", trace_ms(true_now_us), who);
+  vprintf(format, arguments);
   va_end(arguments);
+  putchar('\n');
+  fflush(stdout); /* the next step may crash */
 }
 
 void violation(const char *promise, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   if (is_tracing) {
-    printf("VIOLATION of %s:\n", promise);
-    print_line("", format, arguments);
+    printf("VIOLATION of %s at %.3f: ", promise, trace_ms(true_now_us));
+    vprintf(format, arguments);
+    putchar('\n');
+    fflush(stdout);
   }
   va_end(arguments);
   _exit(1);

@@ -109,8 +109,10 @@ static void on_refused(sim_request *request, leasedog_outcome outcome) {
 static void on_risk_change(sim_request *request, const hold_event *event) {
   bool is_at_risk = event->type == LEASEDOG_EVENT_AT_RISK;
   EXPECT(request->is_at_risk != is_at_risk, "G4", "%s got the same news twice", request->label);
-  EXPECT(!is_at_risk || request->process->has_had_limits ||
-             was_troubled_since(request, true_now_us - SETTLE_US),
+  /* A group hears at its grant of what befell its members while it waited. */
+  bool is_at_grant = request->is_group && request->granted_us == true_now_us;
+  int64_t since_us = is_at_grant ? request->started_us : true_now_us - SETTLE_US;
+  EXPECT(!is_at_risk || request->process->has_had_limits || was_troubled_since(request, since_us),
          "G4", "nothing explains why %s is at risk", request->label);
   request->is_at_risk = is_at_risk;
   seen.happenings[is_at_risk ? SEEN_AT_RISK : SEEN_RECOVERY]++;

@@ -111,7 +111,7 @@ static void restart(void *subject) {
   int64_t until_us = max_i64(true_now_us + US_PER_MS + long_while_us(), world.redis_down_until_us);
   TRACE("redis", "loses everything, and is down until %.3f", trace_ms(until_us));
   world.redis_down_until_us = until_us;
-  world.has_restarted = true;
+  world.restart_count++;
   database.count = 0;
   FOR_EACH_NAME(name) {
     name->latch_count = 0;
@@ -169,6 +169,7 @@ void faults_choose(void) {
     if (one_in(kinds_per_fault * (voids_exclusion ? 3 : 1))) world.faults |= 1U << kind;
   }
   world.calls_per_fault = ONE_OF(3, 8, 20, 60);
+  world.calls_per_straggler = ONE_OF(2, 6, 20);
   /* Without TIME, a late request brings an old time with it, which the checks do not follow. */
   fake_redis.denies_time = !(world.faults & (1U << FAULT_RESTART)) && one_in(10);
   FOR_EACH_NAME(name) { fake_redis.denies_time &= !is_counter(name); }

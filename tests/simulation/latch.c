@@ -12,7 +12,7 @@ typedef struct latch_change {
   wire_latch_request request;
   sim_name *name;
   bool has_run;
-  int64_t redis_down_until_us; /* as it stood then */
+  unsigned restart_count; /* as it stood then */
 } latch_change;
 
 static void write_row(const store_request *base, row *out) {
@@ -25,9 +25,9 @@ static void on_arrival(void *subject) {
   sim_name *name = change->name;
   if (!change->has_run) {
     change->request.void_at_ms = (EPOCH_US + true_now_us) / US_PER_MS + VOID_AFTER_MS;
-    change->redis_down_until_us = world.redis_down_until_us;
+    change->restart_count = world.restart_count;
     name->latch_count = max_i64(name->latch_count - 1, change->request.count);
-  } else if (change->redis_down_until_us != world.redis_down_until_us) {
+  } else if (change->restart_count != world.restart_count) {
     return; /* no copy gets through to a restarted server */
   }
   seen.happenings[SEEN_LATCH_COPY] += change->has_run;

@@ -71,8 +71,7 @@ static int replay(uint64_t seed) {
   }
   int status = 0;
   wait(&status);
-  if (WIFSIGNALED(status))
-    printf("VIOLATION: the run ended with %s\n", strsignal(WTERMSIG(status)));
+  if (WIFSIGNALED(status)) printf("ERROR: the run ended with %s\n", strsignal(WTERMSIG(status)));
   return status;
 }
 

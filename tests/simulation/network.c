@@ -168,18 +168,34 @@ static void on_reply(void *subject) {
   }
 }
 
+/* Redis never runs what was sent to it before a restart. */
+static bool predates_restart(const sim_connection *connection) {
+  return connection->opened_us < world.redis_down_until_us;
+}
+
+/* A request that was given up for lost turns up after all, hard on the heels of another. */
+static void land_straggler(void) {
+  if (list_is_empty(&world.stragglers) || !one_in(world.calls_per_straggler)) return;
+  sim_call *call = CONTAINER_OF(list_shift(&world.stragglers), sim_call, straggling);
+  if (predates_restart(call->connection)) return;
+  seen.happenings[SEEN_LATE_LANDING]++;
+  process_trouble(call->connection->process, true_now_us);
+  server_run(call);
+}
+
 static void on_arrival(void *subject) {
   sim_call *call = subject;
   sim_connection *connection = call->connection;
-  /* Redis never ran anything that was sent to it before a restart. */
-  connection->drops_requests |= call->loses_request || is_cut_off(connection->process) ||
-                                connection->opened_us < world.redis_down_until_us;
+  connection->drops_requests |=
+      call->loses_request || is_cut_off(connection->process) || predates_restart(connection);
   if (connection->drops_requests) {
     lose(call, "request");
+    if (one_in(2)) list_append(&world.stragglers, &call->straggling);
     return;
   }
   seen.happenings[SEEN_LATE_LANDING] += connection->is_closed;
   server_run(call);
+  land_straggler();
   connection->drops_replies |= call->loses_reply;
   if (connection->drops_replies) {
     lose(call, "reply");

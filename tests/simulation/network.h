@@ -31,7 +31,7 @@ typedef struct sim_row {
 } sim_row;
 
 struct sim_call {
-  list_node link;
+  list_node link, straggling;
   sim_connection *connection;
   unsigned number;
   const redis_script *script;

@@ -124,9 +124,12 @@ typedef struct sim_world {
   unsigned faults;       /* a bit for each that this seed turns on */
   int64_t calls_per_fault, requests_per_owner, requests_per_group, usual_hold_us;
   uint32_t permits; /* of each semaphore */
+  list stragglers;  /* lost calls that may yet land */
+  int64_t calls_per_straggler;
   int64_t redis_down_until_us;
   int64_t troubled_until_us; /* the latest of any process, dead or alive */
-  bool has_restarted, is_over;
+  unsigned restart_count;
+  bool is_over;
 } sim_world;
 
 extern sim_world world;
