@@ -132,6 +132,9 @@ void reentry_admit_waiters(locks *all, hold *holder);
 /* Whether another hold depends on the field `serial`, which must then stay in Redis. */
 bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial);
 
+/* A release of `serial` is on its way, so the other holds of that field may find it gone. */
+void reentry_note_release(const locks *all, const hold *held, uint64_t serial);
+
 /* Another holder of the same field, or NULL. */
 hold *reentry_find_sibling(const locks *all, const hold *held);
 

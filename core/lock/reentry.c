@@ -42,6 +42,12 @@ bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial) {
   return false;
 }
 
+void reentry_note_release(const locks *all, const hold *held, uint64_t serial) {
+  FOR_EACH_RELATIVE(other, all, held) {
+    if (other->serial == serial) other->may_be_released = true;
+  }
+}
+
 hold *reentry_find_sibling(const locks *all, const hold *held) {
   FOR_EACH_RELATIVE(other, all, held) {
     if (other->serial == held->serial && other->state == HOLD_HELD) return other;

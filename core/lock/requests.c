@@ -98,6 +98,7 @@ int64_t requests_send(locks *all, hold *held, lock_step step, uint32_t lease_ms,
   request->lease_ms = lease_ms;
   request->on_result = on_result;
   held->request = request;
+  if (step == STEP_RELEASE) reentry_note_release(all, held, held->serial);
   all->store.submit(all->store.self, &request->base);
   return all->now_us + patience_us;
 }
@@ -106,6 +107,7 @@ void requests_undo(locks *all, hold *held, uint64_t serial) {
   lock_request *request = new_request(all, held, STEP_RELEASE, UNDO_PATIENCE_US);
   if (request == NULL) return;
   request->serial = serial;
+  reentry_note_release(all, held, serial);
   all->store.submit(all->store.self, &request->base);
 }
 
