@@ -2,6 +2,7 @@
 -- takes none), and the field of the same owner's write hold, or "".
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
+local leases = require("lib.leases")
 local read_write = require("lib.read_write")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
@@ -44,7 +45,7 @@ local function acquire(row, keys, field, lease_ms, label, place_ms, own_writer)
     and hash_lock.call("HEXISTS", keys.lock, field) == 1
     and redis.call("GET", keys.hold)
   if earlier then
-    redis.call("PEXPIRE", keys.hold, lease_ms, "GT")
+    leases.prolong(keys.hold, lease_ms)
     redis.call("PEXPIRE", keys.lock, lease_ms, "GT")
     return read_write.answer_granted(row, earlier)
   end

@@ -1,6 +1,7 @@
 -- Takes write locks. Arguments: field, lease, label, and how long its place among the waiters lasts
 -- (0 takes none).
 local batch = require("lib.batch")
+local leases = require("lib.leases")
 local read_write = require("lib.read_write")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
@@ -23,7 +24,7 @@ return rows.each(read_write.WRITER_KEY_NAMES, 4, function(row, keys, field, leas
   end
   local earlier = mode == "write" and redis.call("HGET", keys.lock, field)
   if earlier then
-    redis.call("PEXPIRE", keys.lock, lease_ms, "GT")
+    leases.prolong(keys.lock, lease_ms)
     return read_write.answer_granted(row, earlier)
   end
   if mode == "free" then

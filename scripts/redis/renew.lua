@@ -1,8 +1,9 @@
 -- Prolongs exclusive locks. Keys: the lock. Arguments: field, lease (0 only checks).
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
+local leases = require("lib.leases")
 
-local KEYS, call, try = KEYS, redis.call, redis.pcall
+local KEYS, try = KEYS, redis.pcall
 
 return batch.each_run(2, function(first_row, last_row, at)
   local field, lease_ms = ARGV[at], ARGV[at + 1]
@@ -12,7 +13,7 @@ return batch.each_run(2, function(first_row, last_row, at)
     if try("HEXISTS", key, field) ~= 1 and hash_lock.call("HEXISTS", key, field) ~= 1 then
       hash_lock.answer_missing(row, key)
     elseif lease_ms ~= "0" then
-      call("PEXPIRE", key, lease_ms, "GT") -- a late request must not shorten a later lease
+      leases.prolong(key, lease_ms)
     end
   end
 end)

@@ -1,6 +1,7 @@
 -- Prolongs read locks: each reader's own hold key, and nobody else's. Arguments: field, lease (0
 -- only checks).
 local hash_lock = require("lib.hash_lock")
+local leases = require("lib.leases")
 local rows = require("lib.rows")
 
 return rows.each({ "lock", "hold" }, 2, function(row, keys, field, lease_ms)
@@ -9,7 +10,7 @@ return rows.each({ "lock", "hold" }, 2, function(row, keys, field, lease_ms)
     return hash_lock.answer_missing(row, keys.lock)
   end
   if lease_ms ~= "0" then
-    redis.call("PEXPIRE", keys.hold, lease_ms, "GT")
+    leases.prolong(keys.hold, lease_ms)
   end
   -- Even a mere check does this, because a Java reader's renewal may have cut the hash's TTL.
   redis.call("PEXPIRE", keys.lock, math.max(left_ms, lease_ms + 0, 1), "GT")

@@ -1,5 +1,6 @@
 -- The form of Redisson's RLock: a hash whose one field is the owner, and whose TTL is the lease.
 local batch = require("lib.batch")
+local leases = require("lib.leases")
 
 local hash_lock = {}
 
@@ -48,7 +49,7 @@ function hash_lock.answer_taken(row, key, field, lease_ms, left_ms)
   end
   local values = hash_lock.call("HMGET", key, field, "mode") or {}
   if values[1] then -- our own earlier attempt
-    redis.call("PEXPIRE", key, lease_ms, "GT")
+    leases.prolong(key, lease_ms)
     batch.answer(row, batch.OK, string.match(values[1], "^t(%d+)") + 0)
   elseif values[2] == "read" or values[2] == "write" then
     batch.answer(row, batch.CONFLICT, 0, 0, "the name is in use as a read-write lock")

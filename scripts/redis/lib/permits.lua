@@ -15,12 +15,14 @@ function permits.is_live(keys, id)
   return (redis.call("ZSCORE", keys.in_use, id) or 0) - clock.now_ms() > 0
 end
 
----Adds a permit to the set, or prolongs it.
+---Adds a permit to the set, or prolongs it. Like a key's lease, it never shortens and always writes.
 ---@param keys table<string, string>
 ---@param id string
 ---@param lease_ms string
 function permits.lease(keys, id, lease_ms)
-  redis.call("ZADD", keys.in_use, "GT", clock.now_ms() + 1 + lease_ms, id) -- now_ms rounds down
+  local lapses_ms = clock.now_ms() + 1 + lease_ms -- now_ms rounds down
+  local earlier_ms = redis.call("ZSCORE", keys.in_use, id) or 0
+  redis.call("ZADD", keys.in_use, math.max(lapses_ms, earlier_ms + 1), id)
 end
 
 ---@param keys table<string, string>
