@@ -99,6 +99,7 @@ void network_cut(sim_process *process) {
   sim_connection *connection = process->link->current;
   if (connection == NULL) return;
   connect_after(process, chance_duration_us(world.lease_ms * US_PER_MS / 4));
+  process_trouble(process, true_now_us);
   bool reports_first = one_in(2);
   if (reports_first) report_down(process);
   close_connection(process, connection);
@@ -236,8 +237,9 @@ static void send_call(sim_process *process, store_request **requests, size_t cou
 
 static void send_batch(sim_process *process, list *queue) {
   store_request *requests[CALL_MAX_ROWS];
-  const redis_script *script = CONTAINER_OF(queue->first, store_request, link)->script;
-  size_t count = 0;
+  requests[0] = unqueue(queue, queue->first);
+  const redis_script *script = requests[0]->script;
+  size_t count = 1;
   for (list_node *node = queue->first, *next; node != NULL && count < CALL_MAX_ROWS; node = next) {
     next = list_next(queue, node);
     if (CONTAINER_OF(node, store_request, link)->script != script) continue;

@@ -1,0 +1,59 @@
+/* A server's bytes give the same replies however they are split up, and any reply is safe in each
+ * function that reads one. `make fuzz` also limits the size of an allocation. */
+#include "redis/reply.h"
+
+#include "fuzz.h"
+#include "redis/call.h"
+#include "redis/handshake.h"
+#include "redis/reply_reader.h"
+
+enum { ROW_COUNT = 3 };
+
+static void decode_call(const redisReply *reply) {
+  store_result results[ROW_COUNT];
+  if (!call_decode(reply, results, ROW_COUNT)) return;
+  for (const store_result *result = results; result < results + ROW_COUNT; result++) {
+    HOLDS(result->code <= STORE_CONFLICT && result->text[result->text_len] == '\0');
+  }
+}
+
+static void read_every_way(const redisReply *reply) {
+  decode_call(reply);
+  reply_number(reply_field(reply, "port"));
+  reply_number(reply_at(reply, 1));
+  reply_is_forbidden(reply);
+  server_facts facts = {.probe = reply_count(reply) > 0 ? PROBE_ROLE : PROBE_INFO};
+  facts_read_replication(&facts, reply);
+  copy_run_id(facts.run_id, info_field(reply, "run_id"));
+  HOLDS(strlen(facts.run_id) < RUN_ID_BYTES);
+  if (!reply_is_error(reply)) return;
+  refusal_of(reply);
+  address sender;
+  address target;
+  address_of_host(&sender, VIEW_OF("localhost"), 1);
+  HOLDS(!reply_read_redirect(reply, &sender, &target) ||
+        (target.port != 0 && is_one_printable_line(target.text)));
+}
+
+/* Twice the number of replies, and one more if a fault followed. */
+static size_t read_in_pieces(const char *bytes, size_t len, size_t piece_len) {
+  reply_reader reader;
+  HOLDS(reply_reader_init(&reader));
+  size_t count = 0;
+  for (size_t at = 0; at < len && reader.fault == NULL; at += piece_len) {
+    reply_reader_feed(&reader, bytes + at, len - at < piece_len ? len - at : piece_len);
+    for (redisReply *reply; (reply = reply_reader_next(&reader)) != NULL; count++) {
+      read_every_way(reply);
+      freeReplyObject(reply);
+    }
+  }
+  size_t summary = 2 * count + (reader.fault != NULL);
+  reply_reader_destroy(&reader);
+  return summary;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  const char *bytes = (const char *)data;
+  HOLDS(read_in_pieces(bytes, size, size) == read_in_pieces(bytes, size, 1 + size % 7));
+  return 0;
+}
