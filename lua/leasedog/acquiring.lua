@@ -66,10 +66,62 @@ local function start(loop, name, options, default_wait_ms, held_by)
   if problem then
     return nil, "invalid", problem
   end
+  owner = owner or (options --[[@as leasedog.ReadOptions]]).private_owner
   local lock = Lock._new(loop, name, options, held_by)
   local started, outcome, detail =
     loop:start(lock, "acquire", name, wait_ms, lease_ms, kind, permits, owner, label)
   return started and lock, outcome, detail
+end
+
+---@param loop leasedog.Loop
+---@param name string|string[]
+---@param options leasedog.AcquireOptions
+---@param default_wait_ms number
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function await_lock(loop, name, options, default_wait_ms)
+  local lock, outcome, detail = start(loop, name, options, default_wait_ms, waiting.holdings(loop))
+  if lock then
+    lock, outcome, detail = waiting.await(lock, math.huge)
+  end
+  if lock then
+    return lock
+  end
+  return nil, outcome, detail
+end
+
+---@class leasedog.ReadOptions: leasedog.AcquireOptions
+---@field private_owner? string lets a later read of the same caller re-enter this one
+
+local read_count = 0
+
+---A waiting writer keeps new readers out. If it waits for the caller's own read lock, the two would
+---wait for each other, so the caller's next read re-enters that one.
+---@param loop leasedog.Loop
+---@param name string|string[]
+---@param options leasedog.AcquireOptions
+---@param default_wait_ms number
+---@return leasedog.Lock? lock
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function await_read(loop, name, options, default_wait_ms)
+  read_count = read_count + 1
+  ---@type table<string, any>
+  local terms = { private_owner = ("\1reader %d"):format(read_count) }
+  for key, option in pairs(options) do
+    terms[key] = option
+  end
+  local reader = holdings.reader(waiting.holdings(loop), name)
+  if reader and check.wait(options.wait, 0) then
+    terms.wait = 0
+    local lock = await_lock(loop, name, terms, 0)
+    if lock then
+      return lock
+    end
+    terms.wait, terms.private_owner = options.wait, reader
+  end
+  return await_lock(loop, name, terms, default_wait_ms)
 end
 
 ---@param engine leasedog.Engine
@@ -83,14 +135,8 @@ local function acquire(engine, name, options, default_wait_ms)
   local loop = Engine._loop_of(engine)
   options = check.options(options, OPTIONS)
   waiting.check(loop)
-  local lock, outcome, detail = start(loop, name, options, default_wait_ms, waiting.holdings(loop))
-  if lock then
-    lock, outcome, detail = waiting.await(lock, math.huge)
-  end
-  if lock then
-    return lock
-  end
-  return nil, outcome, detail
+  local is_lone_read = options.kind == "read" and not options.owner
+  return (is_lone_read and await_read or await_lock)(loop, name, options, default_wait_ms)
 end
 
 ---Waits for a lock, or for all of a list of names.

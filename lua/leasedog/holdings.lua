@@ -105,6 +105,20 @@ function holdings.deadlock(held, names, wanted, wait_ms)
 end
 
 ---@param held leasedog.Holdings
+---@param names string|string[]
+---@return string? owner of a read lock that the caller holds on one of `names`
+function holdings.reader(held, names)
+  for _, name in ipairs(type(names) == "table" and names or { names }) do
+    for lock in pairs(held[name] and locks_of(held[name]) or {}) do
+      local terms = lock._terms --[[@as leasedog.ReadOptions]]
+      if terms.kind == "read" and lock:is_held() then
+        return terms.owner or terms.private_owner
+      end
+    end
+  end
+end
+
+---@param held leasedog.Holdings
 function holdings.release_all(held)
   for _, entry in pairs(held) do
     for lock in pairs(locks_of(entry)) do

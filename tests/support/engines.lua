@@ -57,7 +57,7 @@ function engines.start_waiting(engine, name, options)
   function waiter.answer()
     return unpack(engines.await(engine, function()
       return waiter.result
-    end, "the outcome for " .. name), 1, 3)
+    end, "the outcome for " .. tostring(name)), 1, 3)
   end
   return waiter
 end
