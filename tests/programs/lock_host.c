@@ -124,6 +124,29 @@ static void run_until_lost(void) {
   leasedog_close(engine);
 }
 
+static void run_million(void) {
+  enum { COUNT = 1000000 };
+  static leasedog_lock *seats[COUNT];
+  config.close_timeout_ms = 300000;
+  must(leasedog_open(&config, &engine));
+  for (int i = 0; i < COUNT; i++) {
+    char name[32];
+    int name_len = snprintf(name, sizeof name, "seat:%d", i);
+    must(leasedog_acquire(engine, name, (size_t)name_len, NULL, &seats[i]));
+  }
+  for (int i = 0; i < COUNT; i++) must(leasedog_await(seats[i]));
+  must(leasedog_policy_set(engine, "lease", "2h")); /* so that all are renewed now */
+  for (int i = 0; i < COUNT; i++) {
+    while (leasedog_lease_ms(seats[i]) != 7200000) usleep(10000);
+  }
+  int held_count = 0;
+  for (int i = 0; i < COUNT; i++) held_count += leasedog_is_held(seats[i]);
+  printf("%d held\n", held_count);
+  await_line();
+  leasedog_close(engine);
+  for (int i = 0; i < COUNT; i++) leasedog_release(seats[i]);
+}
+
 int main(int argc, char **argv) {
   static const struct {
     const char *name;
@@ -131,7 +154,8 @@ int main(int argc, char **argv) {
   } scenarios[] = {{"on_loop", run_on_loop},
                    {"blocking", run_blocking},
                    {"forked", run_forked},
-                   {"until_lost", run_until_lost}};
+                   {"until_lost", run_until_lost},
+                   {"million", run_million}};
   setlinebuf(stdout);
   for (size_t i = 0; argc == 4 && i < sizeof scenarios / sizeof scenarios[0]; i++) {
     if (strcmp(argv[2], scenarios[i].name) != 0) continue;
