@@ -145,15 +145,16 @@ void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us) {
 
 static void judge_rights(findings *out, const char *denied) {
   static const char advice[] = "Grant them with ACL SETUSER; docs/deployment.md has the full rule.";
+  char rules[384];
   int needed_len = (int)strcspn(denied, "\n");
   const char *useful = denied + needed_len + (denied[needed_len] != '\0');
   if (needed_len > 0) {
     note(out, CHECK_RIGHTS, SEVERITY_PROBLEM, advice, "locks need what this user lacks: %s",
-         PRINTABLE(denied, (size_t)needed_len));
+         printable(rules, sizeof rules, denied, (size_t)needed_len));
   } else if (*useful) {
     note(out, CHECK_RIGHTS, SEVERITY_WARNING, advice,
-         "locks work, but listing, inspecting or replica checks need: %s",
-         PRINTABLE(useful, strlen(useful)));
+         "exclusive locks work, but other kinds, inspecting or replica checks need: %s",
+         printable(rules, sizeof rules, useful, strlen(useful)));
   } else {
     note(out, CHECK_RIGHTS, SEVERITY_OK, "", "this user may run the commands that locks need");
   }

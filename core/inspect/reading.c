@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "lock/wire.h"
 #include "redis_scripts.h"
 
@@ -58,14 +59,37 @@ static leasedog_holder next_holder(const char **cursor) {
   return holder;
 }
 
+static bool is_holding(const leasedog_holder *holder) {
+  return holder->lease_left_ms != 0 && strcmp(holder->client, "cooldown") != 0;
+}
+
 /* The living first, oldest grant first. */
 static int compare_holders(const void *left, const void *right) {
   const leasedog_holder *a = left;
   const leasedog_holder *b = right;
-  int by_life = (a->lease_left_ms == 0) - (b->lease_left_ms == 0);
+  int by_life = is_holding(b) - is_holding(a);
   if (by_life != 0) return by_life;
   return a->token != b->token ? (a->token > b->token) - (a->token < b->token)
                               : strcmp(a->id, b->id);
+}
+
+/* Takes account of what is stored but holds nothing: cooldowns, and leases that have run out. */
+static void settle(reading *found) {
+  leasedog_status *status = &found->status;
+  bool is_semaphore = strcmp(status->kind, "permit") == 0;
+  int64_t cooldown_ms = 0;
+  for (size_t i = status->holder_count; i < found->stored_count; i++) {
+    cooldown_ms = max_i64(cooldown_ms, found->holders[i].lease_left_ms);
+    /* An expired permit is free, although only the next acquire counts it back in. */
+    status->count += is_semaphore && found->holders[i].lease_left_ms == 0;
+  }
+  if (status->holder_count > 0) return;
+  if (cooldown_ms > 0) {
+    status->state = "cooldown";
+    status->lease_left_ms = cooldown_ms;
+  } else if (is_semaphore) {
+    status->state = "free";
+  }
 }
 
 static bool decode(reading *found) {
@@ -81,15 +105,11 @@ static bool decode(reading *found) {
   if (found->holders == NULL) return false;
   for (size_t i = 0; i < found->stored_count; i++) {
     found->holders[i] = next_holder(&cursor);
-    status->holder_count += found->holders[i].lease_left_ms != 0;
+    status->holder_count += is_holding(&found->holders[i]);
   }
   qsort(found->holders, found->stored_count, sizeof *found->holders, compare_holders);
   status->holders = found->holders;
-  if (strcmp(status->kind, "permit") == 0) {
-    /* An expired permit is free, although only the next acquire counts it back in. */
-    status->count += (int64_t)(found->stored_count - status->holder_count);
-    if (status->holder_count == 0) status->state = "free";
-  }
+  settle(found);
   return true;
 }
 

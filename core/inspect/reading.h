@@ -18,7 +18,7 @@ struct reading {
   /* If set, anything but a lock whose key has this Redis type is skipped. */
   const char *only_type;
   /* `state` is NULL if the key was skipped. Of `holders`, the first status.holder_count are alive;
-   * the rest have expired, but are still stored. */
+   * the rest are cooldowns, or have expired but are still stored. */
   leasedog_status status;
   leasedog_holder *holders;
   size_t stored_count;

@@ -109,14 +109,12 @@ static void force(reader *reads, reading *found) {
   query *asking = &reads->asking;
   inspection *self = inspection_of(asking);
   const char *name = PRINTABLE(found->status.name, found->status.name_len);
-  bool is_held = reading_has_state(found, "held");
-  bool is_cooling = reading_has_state(found, "cooldown");
-  if (is_cooling && self->token == 0 && !self->has_missed) {
-    remove_holder(self, "ld:cooldown", 0);
-  } else if (is_cooling || reading_has_state(found, "free") ||
-             (is_held && found->stored_count == 0)) {
+  bool is_data = reading_has_state(found, "data") || reading_has_state(found, "foreign");
+  bool may_end_cooldown = self->token == 0 && !self->has_missed;
+  if (reading_has_state(found, "free") || (!is_data && found->stored_count == 0) ||
+      (reading_has_state(found, "cooldown") && !may_end_cooldown)) {
     query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
-  } else if (!is_held) {
+  } else if (is_data) {
     query_finish(asking, LEASEDOG_CONFLICT,
                  "\"%s\" is not a lock of leasedog's or Redisson's, so it was left alone", name);
   } else if (self->has_missed) {

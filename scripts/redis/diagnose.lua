@@ -6,39 +6,27 @@
 
 local batch = require("lib.batch")
 local clock = require("lib.clock")
+local rights = require("lib.rights")
 local wake = require("lib.wake")
 
--- Each as a call that Redis would accept, with K for a key.
-local NEEDED = {
-  "GET K", "SET K 1", "DEL K", "EXISTS K", "TYPE K", "PTTL K", "PEXPIRE K 1",
-  "HSET K f 1", "HGET K f", "HDEL K f", "HEXISTS K f",
-}
 local USEFUL = {
-  "SCAN 0", "HLEN K", "HKEYS K", "HSTRLEN K f", "HSCAN K 0", "HRANDFIELD K", "STRLEN K",
-  "PUBSUB NUMSUB", "INFO", "WAIT 1 1", "PING",
+  "PING", "INFO", "WAIT 1 1", "COPY K K", "PUBSUB NUMSUB", "SCAN 0", "TYPE K", "STRLEN K", "DEL K",
+  "INCRBY K 1", "RENAME K K", "HGET K 1", "HLEN K", "HKEYS K", "HVALS K", "HSTRLEN K 1",
+  "HSCAN K 0", "HRANDFIELD K", "LINDEX K 0", "LLEN K", "LPOP K", "LRANGE K 0 0", "LREM K 0 1",
+  "RPUSH K 1", "ZADD K 1 1", "ZCARD K", "ZRANGE K 0 0", "ZREM K 1", "ZREMRANGEBYSCORE K 0 0",
+  "ZSCAN K 0", "ZSCORE K 1",
 }
 
 ---@param calls string[]
----@return string
-local function denied(calls)
-  local names = {}
-  for _, call in ipairs(calls) do
-    local words = {}
-    for word in call:gmatch("%S+") do
-      words[#words + 1] = word == "K" and KEYS[1] or word
-    end
-    local is_known, is_allowed = pcall(redis.acl_check_cmd, unpack(words))
-    if not (is_known and is_allowed) then
-      names[#names + 1] = "+" .. words[1]:lower()
-    end
-  end
-  return table.concat(names, " ")
+---@return string rules as ACL SETUSER takes them
+local function missing(calls)
+  return (table.concat(rights.denied(calls, KEYS[1]), " "):lower():gsub("%S+", "+%0"))
 end
 
 return batch.each_run(1, function(row, _, argument)
   local now_us, is_servers = clock.now_us()
   local counter = redis.pcall("GET", KEYS[1])
   wake(ARGV[argument], "0")
-  local rights = denied(NEEDED) .. "\n" .. denied(USEFUL)
-  batch.answer(row, batch.OK, is_servers and now_us or 0, tonumber(counter or 0) or 0, rights)
+  local rules = missing(rights.NEEDED) .. "\n" .. missing(USEFUL)
+  batch.answer(row, batch.OK, is_servers and now_us or 0, tonumber(counter or 0) or 0, rules)
 end)

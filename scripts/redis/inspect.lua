@@ -2,15 +2,17 @@
 --
 -- Arguments: a cursor into the holders; a Redis type, to skip all but locks of that type, or "".
 -- Answer: lease left, next cursor, and NUL-ended strings: state, kind, waiting, count, then for
--- each holder client, id, host, label, pid, token, age, lease left. BUSY means "ask again".
+-- each holder client, id, host, label, pid, token, age, lease left. A cooldown is a holder whose
+-- client is "cooldown". BUSY means "ask again".
 
 local batch = require("lib.batch")
 local clock = require("lib.clock")
+local counter = require("lib.counter")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
 
 -- These bound one call's work, whatever the size of the keys.
-local PAGE_HOLDERS, CALL_HOLDERS, MAX_VALUE_BYTES, MAX_COUNT_BYTES = 100, 500, 1100, 20
+local PAGE_HOLDERS, CALL_HOLDERS, MAX_VALUE_BYTES = 100, 500, 1100
 local NEVER_SCORE = 922337203685477
 local CHANNELS = {
   read = "redisson_rwlock:",
@@ -25,13 +27,6 @@ local holders_read = 0
 local function try(...)
   local reply = redis.pcall(...)
   return not (type(reply) == "table" and reply.err) and reply or nil
-end
-
----@param key? string
----@param max_bytes integer
----@return string?
-local function short_string(key, max_bytes)
-  return key and (try("STRLEN", key) or math.huge) <= max_bytes and redis.call("GET", key) or nil
 end
 
 ---@param key string
@@ -51,35 +46,40 @@ local function listeners(channel)
 end
 
 ---@param owner string
----@param value string
 ---@return StoredHolder?
-local function field_holder(owner, value)
-  local holder = holders.of_owner(owner)
-  if holder and holder.client == "redisson" then
-    return value:find("^%d+$") and holder or nil
+local function holder_of(owner)
+  return owner == "ld:cooldown" and { client = "cooldown", id = owner } or holders.of_owner(owner)
+end
+
+---Whether `value` is what this holder would have stored. If so, reads the token and label.
+---@param holder StoredHolder
+---@param value string
+---@return boolean
+local function read_value(holder, value)
+  if holder.client == "redisson" then
+    return value:find("^%d+$") ~= nil
   end
-  return holder and holders.read_grant(holder, value) and holder or nil
+  return holders.read_grant(holder, value)
 end
 
 local function describe_exclusive(keys, left_ms)
-  local owner = redis.call("HKEYS", keys.lock)[1]
-  local value = short_field(keys.lock, owner)
-  if owner == "ld:cooldown" and value == "t0" then
-    return { state = "cooldown" }
-  end
-  local holder = field_holder(owner, value)
-  if not holder then
+  local holder = holder_of(redis.call("HKEYS", keys.lock)[1])
+  if not holder or not read_value(holder, short_field(keys.lock, holder.id)) then
     return nil
   end
-  local counter = (short_string(keys.counter, MAX_COUNT_BYTES) or ""):match("^%d+$")
-  holder.token, holder.left_ms = holder.token or counter, left_ms
-  local is_fenced = counter and counter == holder.token
-  return { state = "held", kind = is_fenced and "fenced" or "exclusive", holder }
+  local count = keys.counter and counter.read(keys.counter)
+  local fence = count and count > 0 and ("%.0f"):format(count) or nil
+  holder.token, holder.left_ms = holder.token or fence, left_ms
+  return {
+    state = "held",
+    kind = fence and fence == holder.token and "fenced" or "exclusive",
+    holder,
+  }
 end
 
 ---A reader lives as long as the last of its hold keys; Java's have one for each re-entry.
 local function reader(key, owner, count)
-  local holder = count:find("^%d+$") and holders.of_owner(owner)
+  local holder = count:find("^%d+$") and holder_of(owner)
   if not holder then
     return nil
   end
@@ -89,17 +89,19 @@ local function reader(key, owner, count)
     holder.left_ms = math.max(holder.left_ms, try("PTTL", hold_key) or redis.call("PTTL", key))
     holders_read = holders_read + 1
   end
-  local grant = short_string(holders.read_hold_key(key, owner, 1), MAX_VALUE_BYTES)
-  holders.read_grant(holder, grant or "")
+  local first_key = holders.read_hold_key(key, owner, 1)
+  if (try("STRLEN", first_key) or math.huge) <= MAX_VALUE_BYTES then
+    holders.read_grant(holder, redis.call("GET", first_key) or "")
+  end
   return holder
 end
 
 local function writer(field, value, left_ms)
-  local holder = field_holder(field:sub(1, -#":write" - 1), value)
-  if holder then
+  local holder = holder_of((field:gsub(":write$", "")))
+  if holder and read_value(holder, value) then
     holder.id, holder.left_ms = field, left_ms
+    return holder
   end
-  return holder
 end
 
 local function describe_read_write(key, left_ms, cursor)
@@ -109,7 +111,7 @@ local function describe_read_write(key, left_ms, cursor)
   end
   -- One field first, so that a foreign hash of big values is not read by the page.
   for _, field in ipairs(redis.call("HRANDFIELD", key, 2)) do
-    if field ~= "mode" and not holders.of_owner((field:gsub(":write$", ""))) then
+    if field ~= "mode" and not holder_of((field:gsub(":write$", ""))) then
       return nil
     end
   end
@@ -140,6 +142,7 @@ local function describe_permits(keys, free_count, cursor)
     if not holder or not expires_ms then
       return nil
     end
+    holder.client = page[2][at]:find("^cooldown") and "cooldown" or holder.client
     holder.left_ms = expires_ms >= NEVER_SCORE and -1 or math.max(0, expires_ms - now_us / 1000)
     found[#found + 1] = holder
   end
@@ -149,7 +152,7 @@ end
 
 ---Nothing but its waiters tells a latch from any other counter.
 local function describe_counter(keys, cursor)
-  local count = (short_string(keys.lock, MAX_COUNT_BYTES) or ""):match("^%-?%d+$")
+  local count = counter.read(keys.lock)
   local permits = count and describe_permits(keys, count, cursor)
   if permits or not count then
     return permits
@@ -186,7 +189,7 @@ local function age_ms(holder, kind)
 end
 
 local function encode(found)
-  local parts = { found.state, found.kind or "", found.waiting, found.count or 0 }
+  local parts = { found.state, found.kind or "", found.waiting, ("%.0f"):format(found.count or 0) }
   for _, holder in ipairs(found) do
     parts[#parts + 1] = table.concat({
       holder.client,

@@ -130,7 +130,8 @@ static void bind_keys(EditLine *line) {
       {"\\e[1;5C", "em-next-word"},
       {"\\e[1;5D", "ed-prev-word"},
   };
-  el_set(line, EL_ADDFN, "complete", "complete a command or a lock's name", complete);
+  /* The narrow form of this call leaks its copies of the strings. */
+  el_wset(line, EL_ADDFN, L"complete", L"complete a command or a lock's name", complete);
   for (size_t i = 0; i < sizeof bindings / sizeof *bindings; i++) {
     el_set(line, EL_BIND, bindings[i][0], bindings[i][1], NULL);
   }

@@ -41,12 +41,18 @@ function describe.lease_left_ms(status)
 end
 
 ---@param status leasedog.Status
+---@return string
+function describe.kind(status)
+  return status.state == "held" and status.kind or status.state
+end
+
+---@param status leasedog.Status
 ---@return string[] cells under HEADINGS
 function describe.row(status)
   local first = status.holders[1] or {}
   return {
     text.name(status.name),
-    status.kind or status.state,
+    describe.kind(status),
     text.duration(describe.lease_left_ms(status)),
     text.duration(first.age_ms),
     tostring(status.waiting or "?"),

@@ -67,7 +67,7 @@ local function add_locks(lines, view, columns, row_count)
       text.duration(left_ms),
       (seen.is_age_a_minimum and ">" or "") .. text.duration(seen.age_ms + elapsed_ms),
       tostring(status.waiting or "?"),
-      status.kind or status.state,
+      describe.kind(status),
       describe.holders(status),
     }
     local gauge = bar(left_ms and left_ms / seen.lease_ms or 1)

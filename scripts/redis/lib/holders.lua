@@ -10,7 +10,7 @@ local OUR_OWNER = "^ld:(" .. ("%x"):rep(16) .. "):(%x+):(%d+):(%Z*)$"
 local PERMIT_ID_BYTES = 16
 
 ---@class StoredHolder
----@field client "leasedog"|"redisson"
+---@field client "leasedog"|"redisson"|"cooldown"
 ---@field id string
 ---@field engine? string
 ---@field serial? string

@@ -12,32 +12,53 @@ describe("the operator commands, for each kind of lock", function()
   end)
 
   for _, kind in ipairs(require("leasedog").kinds) do
-    it("list, show and force a " .. kind .. " lock, telling its holder and waking a waiter", function()
-      local permits, reason, successor = kind == "permit" and 1 or nil, nil, nil
-      local function on_lost(_, why)
-        reason = why
+    it(
+      "list, show and force a " .. kind .. " lock, telling its holder and waking a waiter",
+      function()
+        local permits, reason, successor = kind == "permit" and 1 or nil, nil, nil
+        local function on_lost(_, why)
+          reason = why
+        end
+        local lock =
+          assert(engine:acquire("job", { kind = kind, permits = permits, on_lost = on_lost }))
+        rival:acquire_async("job", { kind = kind == "read" and "write" or kind }, function(granted)
+          successor = granted
+        end)
+        support.wait_until(function()
+          return #redis:channels() >= 2 and engine:inspect("job").waiting == 1
+        end, "the waiter")
+
+        local status = operator.json(redis, "list")[1]
+        assert.same(
+          { "job", kind == "leader" and "exclusive" or kind },
+          { status.name, status.kind }
+        )
+        assert.same({ 1, "leasedog" }, { #status.holders, status.holders[1].client })
+        local token = engine:inspect("job").holders[1].token
+        assert.equal(kind ~= "permit" and lock:token() or nil, token)
+
+        assert(engine:force_release("job", { token = token }))
+        support.wait_until(function()
+          engine:dispatch()
+          rival:dispatch()
+          return reason and successor
+        end, "the loss and the grant")
+        assert.equal("forced", reason)
       end
-      local lock = assert(engine:acquire("job", { kind = kind, permits = permits, on_lost = on_lost }))
-      rival:acquire_async("job", { kind = kind == "read" and "write" or kind }, function(granted)
-        successor = granted
-      end)
-      support.wait_until(function()
-        return #redis:channels() >= 2 and engine:inspect("job").waiting == 1
-      end, "the waiter")
+    )
+  end
 
-      local status = operator.json(redis, "list")[1]
-      assert.same({ "job", kind == "leader" and "exclusive" or kind }, { status.name, status.kind })
-      assert.same({ 1, "leasedog" }, { #status.holders, status.holders[1].client })
-      local token = engine:inspect("job").holders[1].token
-      assert.equal(kind ~= "permit" and lock:token() or nil, token)
-
-      assert(engine:force_release("job", { token = token }))
-      support.wait_until(function()
-        engine:dispatch()
-        rival:dispatch()
-        return reason and successor
-      end, "the loss and the grant")
-      assert.equal("forced", reason)
+  for _, kind in ipairs { "fair", "read", "write", "permit" } do
+    it("show and end the cooldown of a " .. kind .. " lock", function()
+      local lock =
+        assert(engine:acquire("job", { kind = kind, permits = kind == "permit" and 1 or nil }))
+      assert(lock:release { cooldown = "1m", wait = "5s" })
+      local status = engine:list()[1]
+      assert.same({ "cooldown", {}, 0 }, { status.state, status.holders, status.count })
+      assert.is_true(status.lease_left_ms > 30000)
+      assert.equal("not_held", select(2, engine:force_release("job", { token = lock:token() })))
+      assert(engine:force_release("job"))
+      assert(rival:try("job", { kind = kind == "read" and "write" or kind }))
     end)
   end
 
@@ -60,7 +81,10 @@ describe("the operator commands, for each kind of lock", function()
   end)
 
   it("take, show and release a group and a permit in the console", function()
-    local result = operator.script(redis, "acquire a b\ntry gpu kind=permit permits=3\nstatus gpu\nrelease b\nheld")
+    local result = operator.script(
+      redis,
+      "acquire a b\ntry gpu kind=permit permits=3\nstatus gpu\nrelease b\nheld"
+    )
     assert.same({ 0, "" }, { result.status, result.stderr })
     assert.matches("free +2 permits.*released a b\n.*\ngpu +permit +held", result.stdout)
   end)
