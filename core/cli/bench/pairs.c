@@ -1,4 +1,5 @@
 /* The workloads made of pairs. Each lane repeats: acquire, release, wait for the confirmation. */
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -122,7 +123,7 @@ static void run_with_threads(track *run) {
     break;
   }
   pthread_attr_destroy(&attributes);
-  run_blocking_lane(&run->lanes[0]);
+  run_blocking_lane(run->lanes);
   while (--started > 0) pthread_join(run->lanes[started].thread, NULL);
 }
 
@@ -136,6 +137,7 @@ void measure_pairs(client *self) {
     client_fail(self, LEASEDOG_EXHAUSTED, "out of memory");
     return;
   }
+  assert(settings->in_flight > 0);
   for (int64_t i = 0; i < settings->in_flight; i++) run.lanes[i].shared = &run;
   client_meet(self);
   int64_t cpu_before_us = process_cpu_us();
