@@ -26,9 +26,9 @@ $(BUILD)/tools/prometheus/usr/bin/promtool:
 	@mkdir -p $(BUILD)/tools/prometheus
 	cd $(BUILD)/tools/prometheus && apt-get -qq download prometheus && dpkg -x *.deb . && rm *.deb
 
-.PHONY: check-metrics bench-list
+.PHONY: check-metrics bench-operator
 check-metrics: $(BUILD)/tools/prometheus/usr/bin/promtool all
 	@$(TEST_ENV) $(LUAJIT) tests/operator/check_metrics.lua $<
 
-bench-list: all
-	@$(TEST_ENV) $(LUAJIT) tests/operator/bench_list.lua
+bench-operator: all
+	@$(TEST_ENV) $(LUAJIT) tests/operator/bench.lua

@@ -142,7 +142,8 @@ local function choose(session, line)
   if command and line:find("%S%s") then
     return choose_argument(session, command, rest --[[@as string]])
   end
-  local path, start = line:match("([%w_.:]-)([%w_]*)$")
+  local start, path = line:reverse():match("^([%w_]*)([%w_.:]*)")
+  start, path = start:reverse(), path:reverse()
   local choice = { typed = start, start = start, candidates = {} }
   for _, name in ipairs(line:find("^%s*%a*$") and sources.command(session, start) or {}) do
     choice.candidates[#choice.candidates + 1] = name:sub(1, #start) == start and name or nil

@@ -18,6 +18,7 @@ local STYLES = {
 ---@class leasedog.console.Events
 ---@field is_on? boolean
 ---@field has_callback_failed? boolean
+---@field connection? string the latest notice of one
 ---@field noise? string a pattern that is left out of messages
 ---@field package burst { end_ms: number, shown: integer, hidden: table<string, integer> }
 local Events = {}
@@ -75,6 +76,7 @@ end
 function Events:listeners()
   return {
     log = function(notice, message)
+      self.connection = notice == "connected" and message or self.connection
       if self.is_on or notice ~= "connected" and notice ~= "disconnected" then
         self:say(
           notice,

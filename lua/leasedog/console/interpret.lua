@@ -96,7 +96,8 @@ end
 ---@param source string
 ---@return string? complaint if it looks like a mistyped command, and not like Lua
 local function mistyped(source)
-  local word, rest = source:match("^%s*(%a+)%s*([^=(\n]*)$")
+  local word, rest = source:match("^%s*(%a+)%f[%A]([^=(\n]*)$")
+  rest = rest and rest:match("%S.*") or ""
   if not word or _G[word] ~= nil or not load("local " .. word) or rest:find("^[.,:[]") then
     return nil
   elseif word:lower() == "unlock" then
@@ -133,12 +134,13 @@ end
 ---@param source string
 ---@return boolean is_unfinished whether it is Lua that needs more lines
 function interpret.is_unfinished(source)
-  if interpret.find_command(source) or mistyped(source) or compile(source) then
+  if interpret.find_command(source) or mistyped(source) then
     return false
   end
   local _, as_expression = load("return " .. source)
   local _, as_statement = load(source)
-  return (as_expression .. "\n" .. as_statement .. "\n"):find("near '<eof>'\n") ~= nil
+  local problems = as_expression and as_statement and as_expression .. "\n" .. as_statement .. "\n"
+  return (problems or ""):find("near '<eof>'\n") ~= nil
 end
 
 ---@param session leasedog.console.Session

@@ -59,10 +59,12 @@ local function run_operator_command(settings)
 end
 
 ---@param settings table<string, string>
-local function greet(settings)
-  local url = settings.url or os.getenv("LEASEDOG_URL") or ""
-  local address = url == "" and "redis://127.0.0.1:6379" or url:gsub("//.*@", "//"):gsub("%?.*", "")
-  screen.say("leasedog %s on %s", leasedog.version, host.printable(address))
+---@param events leasedog.console.Events
+local function greet(settings, events)
+  -- The engine's own words, which never hold a password.
+  local place = settings.scratch and " on " .. settings.url
+    or ", " .. (events.connection or "connected")
+  screen.say("leasedog %s%s", leasedog.version, place)
   if settings.scratch then
     screen.say("This Redis is private, and goes away when you leave.")
     screen.say("Try `acquire door`, then `pause 3s` and watch; then `pause 10s`.")
@@ -99,10 +101,10 @@ local function run_console(settings)
   end
   host.catch_signals()
   session.engine = engine
-  if not session.is_piped then
-    greet(settings)
-  end
   engine:dispatch()
+  if not session.is_piped then
+    greet(settings, session.events)
+  end
   session.events.is_on = true
   exit_status = require("leasedog.console.repl")(session, settings.stops_on_failure ~= nil)
   session.events.is_on = false

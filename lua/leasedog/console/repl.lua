@@ -10,7 +10,16 @@ local text = require "leasedog.console.text"
 
 local PROMPT, MORE_PROMPT = "leasedog> ", "     ...> "
 local INTERRUPTED_STATUS, LONGEST_SLEEP_MS, MAX_NAMED_RELEASES = 130, 60000, 5
-local MAX_LINE_BYTES = 16 * 2 ^ 20
+-- Unfinished Lua is compiled again after each line, so its length needs a bound.
+local MAX_LINE_BYTES, MAX_LUA_LINES, MAX_UNFINISHED_BYTES = 2 ^ 24, 1000, 2 ^ 17
+
+---Ends the console: what follows cannot be told from the rest of what was refused.
+---@param session leasedog.console.Session
+---@param what string
+local function refuse_input(session, what)
+  screen.complain(("line %d: invalid"):format(session.line_number), what)
+  os.exit(leasedog.exit_statuses.invalid, true)
+end
 
 ---Runs due callbacks, tasks and watches.
 ---@param session leasedog.console.Session
@@ -93,7 +102,7 @@ local function open_pipe(session)
         at = newline + 1
         break
       elseif length > MAX_LINE_BYTES then
-        error("a line of the input is longer than 16 MB", 0)
+        refuse_input(session, "the line is longer than 16 MB")
       end
       chunk, at = await_bytes(session), 1
     end
@@ -110,13 +119,17 @@ end
 ---@param read_line fun(prompt: string): string?
 ---@return string? source
 local function read_source(session, read_line)
-  local source
+  local source, first_line_number = nil, session.line_number
   repeat
+    local line_count = session.line_number - first_line_number
+    if source and (line_count >= MAX_LUA_LINES or #source > MAX_UNFINISHED_BYTES) then
+      refuse_input(session, "the Lua is unfinished after 1,000 lines or 128 KB; use dofile(PATH)")
+    end
+    session.line_number = session.line_number + 1
     local line = read_line(source and MORE_PROMPT or PROMPT)
     if not line then
       return not host.is_interrupted() and source or nil
     end
-    session.line_number = session.line_number + 1
     local is_comment = not source and (line .. " "):find("^%s*#[%s!#]")
     source = source and source .. "\n" .. line or is_comment and "" or line
   until not interpret.is_unfinished(source)

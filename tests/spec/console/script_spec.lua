@@ -44,6 +44,13 @@ end
     assert.equal(1, run("engine:spawn(error)\nengine:run()").status)
   end)
 
+  it("refuses endless Lua, and runs none of it", function()
+    local result = run("acquire door\ndo\n" .. ("print('inside')\n"):rep(5000))
+    assert.equal(64, result.status)
+    assert.matches("^line 1001: invalid: .*dofile", result.stderr)
+    assert.not_matches("inside", result.stdout)
+  end)
+
   it("stops at a failure when asked", function()
     local result = run("release door\nprint('after')\n", "-e")
     assert.same({ 1, "" }, { result.status, result.stdout })

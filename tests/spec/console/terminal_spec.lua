@@ -150,6 +150,14 @@ describe("the console, on a terminal", function()
     again:expect "leasedog> acquire door$"
   end)
 
+  it("names its server, and not the password", function()
+    redis:call("CONFIG", "SET", "requirepass", "hunter2")
+    local url = redis.url:gsub("//", "//:hunter2@")
+    local console = terminal.open { support.paths.leasedog, "console", "--url", url }
+    console:expect("^leasedog [%d.]+, connected to Redis at 127.0.0.1:" .. redis.port)
+    assert.not_matches("hunter2", console:screen())
+  end)
+
   it("releases when its terminal goes away", function()
     local console = open()
     hold_door(console)

@@ -1,10 +1,10 @@
 -- Lists 100,000 locks among a million other keys, and reports how long Redis was ever busy with one
--- command, by its own slow log.
+-- command, by its own slow log. Then times how soon a holder hears of a forced release.
 local cleanup = require "support.cleanup"
 local operator = require "support.operator"
 local support = require "support"
 
-local LOCK_COUNT, OTHER_COUNT, CHUNK = 100000, 1000000, 50000
+local LOCK_COUNT, OTHER_COUNT, CHUNK, FORCE_COUNT = 100000, 1000000, 50000, 200
 
 -- A tenth of the others are hashes with a TTL, which only a closer look tells from locks.
 local FILL = [[for n = ARGV[1] + 0, ARGV[2] + 0 do
@@ -27,9 +27,7 @@ local function fill(redis)
   engine:run()
 end
 
-cleanup.scoped(function()
-  local redis = support.start_redis()
-  fill(redis)
+local function time_listing(redis)
   redis:call("CONFIG", "SET", "slowlog-log-slower-than", 200, "slowlog-max-len", 100000)
   redis:call("SLOWLOG", "RESET")
   local started_ms, cpu_before_ms = support.now_ms(), support.cpu_ms(redis.pid)
@@ -61,4 +59,29 @@ cleanup.scoped(function()
       times_us[#times_us] / 1000
     )
   )
+end
+
+local function time_forcing(redis)
+  local now_ms, holder, times_ms = require("leasedog").now_ms, operator.connect(redis), {}
+  local forcer = operator.connect(redis)
+  for round = 1, FORCE_COUNT do
+    local lock = assert(holder:acquire("stuck"))
+    local started_ms = now_ms()
+    assert(forcer:force_release("stuck"))
+    while lock:is_held() do
+      holder:sleep(1)
+    end
+    times_ms[round] = now_ms() - started_ms
+  end
+  table.sort(times_ms)
+  local report =
+    "from the call to force until the holder knows: median %.1f ms, longest of %d %.1f ms"
+  print(report:format(times_ms[FORCE_COUNT / 2], FORCE_COUNT, times_ms[FORCE_COUNT]))
+end
+
+cleanup.scoped(function()
+  local redis = support.start_redis()
+  fill(redis)
+  time_listing(redis)
+  time_forcing(redis)
 end)
