@@ -69,6 +69,8 @@ leasedog_outcome policy_compile(policy_source *source, uint64_t seed, policy **c
   built->source = *source;
   *source = (policy_source){.path = NULL};
   leasedog_outcome outcome = build(built, seed);
+  if (outcome == LEASEDOG_BAD_POLICY && built->box != NULL && built->box->has_run_short)
+    outcome = fail_out_of_memory();
   if (outcome == LEASEDOG_OK) {
     *compiled = built;
   } else {

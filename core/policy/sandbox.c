@@ -1,8 +1,10 @@
 #include "policy/sandbox.h"
 
 #include <malloc.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -21,12 +23,12 @@ enum {
   LARGE_INSTRUCTIONS_PER_HOOK = 12,
   LOAD_LIMIT_US = 25000,
   COLLECTION_STEP_KB = 256,
+  RESERVE_BYTES = 120 << 10, /* more than all that setting up a state allocates */
 };
 
 static void on_hook(lua_State *state, lua_Debug *frame);
 
-static void *allocate(void *data, void *block, size_t old_size, size_t size) {
-  sandbox *box = data;
+static void *reallocate(sandbox *box, void *block, size_t old_size, size_t size) {
   /* Not old_size: after a memory error, LuaJIT's sizes do not always add up. */
   size_t others_bytes = box->used_bytes - malloc_usable_size(block);
   if (size == 0) {
@@ -41,8 +43,29 @@ static void *allocate(void *data, void *block, size_t old_size, size_t size) {
     lua.sethook(box->state, on_hook, LUA_MASKCOUNT, LARGE_INSTRUCTIONS_PER_HOOK);
   }
   void *moved = realloc(block, size);
+  box->has_run_short |= moved == NULL;
   if (moved != NULL) box->used_bytes = others_bytes + malloc_usable_size(moved);
   return moved;
+}
+
+/* Debian's LuaJIT crashes if an allocation fails while a state is being set up. So until then the
+ * reserve stands in, and a state that needed it is closed straight away. */
+static void *reallocate_or_use_reserve(sandbox *box, void *block, size_t old_size, size_t size) {
+  bool is_in_reserve = (uintptr_t)block - (uintptr_t)box->reserve < RESERVE_BYTES;
+  void *moved = is_in_reserve ? NULL : reallocate(box, block, old_size, size);
+  if (moved != NULL || size == 0 || size > RESERVE_BYTES - box->reserve_used_bytes) return moved;
+  moved = box->reserve + box->reserve_used_bytes;
+  box->reserve_used_bytes += roundup(size, alignof(max_align_t));
+  if (block == NULL) return moved;
+  memcpy(moved, block, MIN(old_size, size));
+  if (!is_in_reserve) reallocate(box, block, old_size, 0);
+  return moved;
+}
+
+static void *allocate(void *data, void *block, size_t old_size, size_t size) {
+  sandbox *box = data;
+  return (box->reserve != NULL ? reallocate_or_use_reserve : reallocate)(box, block, old_size,
+                                                                         size);
 }
 
 sandbox *sandbox_of(lua_State *state) {
@@ -93,11 +116,15 @@ leasedog_outcome sandbox_open(uint64_t seed, sandbox **box) {
   leasedog_outcome outcome = luajit_load();
   if (outcome != LEASEDOG_OK) return outcome;
   sandbox *opened = calloc(1, sizeof *opened);
-  if (opened != NULL) opened->state = lua.newstate(allocate, opened);
-  if (opened == NULL || opened->state == NULL || lua.cpcall(opened->state, set_up, &seed) != 0) {
+  if (opened != NULL) opened->reserve = malloc(RESERVE_BYTES);
+  if (opened != NULL && opened->reserve != NULL) opened->state = lua.newstate(allocate, opened);
+  if (opened == NULL || opened->state == NULL || lua.cpcall(opened->state, set_up, &seed) != 0 ||
+      opened->has_run_short) {
     sandbox_close(opened);
     return fail_out_of_memory();
   }
+  free(opened->reserve);
+  opened->reserve = NULL;
   opened->has_only_small_blocks = true;
   lua.sethook(opened->state, on_hook, LUA_MASKCOUNT, SMALL_INSTRUCTIONS_PER_HOOK);
   *box = opened;
@@ -108,6 +135,7 @@ void sandbox_close(sandbox *box) {
   if (box == NULL) return;
   if (box->state != NULL) lua.close(box->state);
   buffer_destroy(&box->printed);
+  free(box->reserve);
   free(box);
 }
 
