@@ -18,8 +18,8 @@ static bool may_blame_redis(const sim_request *request) {
 static bool holds_as_other_kind(const sim_request *request, const sim_name *name) {
   FOR_EACH_REQUEST(other) {
     if (part_on(other, name) != NULL && are_relatives(other, request) &&
-        other->order.kind != request->order.kind &&
-        (other->stage == STAGE_HOLDING || other->is_group)) {
+        other->order.kind != request->order.kind && (other->granted_us != 0 || other->is_group) &&
+        (!other->is_given_back || other->given_back_us >= request->started_us)) {
       return true;
     }
   }
@@ -38,6 +38,14 @@ static bool is_explained_by_name(const sim_request *request, leasedog_outcome ou
   return false;
 }
 
+/* A group that only tries does not ask again for a member that it lost meanwhile. */
+static bool may_have_lost_member(const sim_request *request) {
+  FOR_EACH_PART(part, request) {
+    if (request->is_group && part->name->silent_change_us >= request->started_us) return true;
+  }
+  return false;
+}
+
 static bool is_refusal_due(const sim_request *request, leasedog_outcome outcome) {
   const hold_order *order = &request->order;
   bool is_wait_over = process_clock_us(request->process) >= after_ms(order->now_us, order->wait_ms);
@@ -47,7 +55,7 @@ static bool is_refusal_due(const sim_request *request, leasedog_outcome outcome)
   case LEASEDOG_TIMEOUT:
     return order->wait_ms != 0 && is_wait_over;
   case LEASEDOG_UNAVAILABLE:
-    return is_wait_over && may_blame_redis(request);
+    return is_wait_over && (may_blame_redis(request) || may_have_lost_member(request));
   case LEASEDOG_CANCELLED:
     return request->was_cancelled;
   case LEASEDOG_CLOSED:

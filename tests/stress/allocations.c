@@ -6,7 +6,7 @@
 #include "../support/failing_allocator.h"
 #include "stress.h"
 
-enum { MAX_REQUESTS = 16, LASTING_FAILURES = 24, PATIENCE_MS = 20000 };
+enum { MAX_REQUESTS = 32, LASTING_FAILURES = 24, PATIENCE_MS = 20000 };
 
 static _Atomic long allocation_count;
 static long first_failure, failure_count;
@@ -36,8 +36,7 @@ static int unanswered_count;
 
 static void on_event(const leasedog_event *event) {
   event_order_add(&((request *)event->data)->order, event);
-  REQUIRE(event->type != LEASEDOG_EVENT_LOST || event->reason == LEASEDOG_REASON_CLOSED ||
-          event->reason == LEASEDOG_REASON_FORCED || event->reason == LEASEDOG_REASON_DELETED);
+  REQUIRE(event->type != LEASEDOG_EVENT_LOST || event->reason == LEASEDOG_REASON_CLOSED);
 }
 
 static void on_notice(leasedog_notice_type type, const char *message, void *data) {
@@ -92,6 +91,17 @@ static bool on_page(leasedog_outcome outcome, const char *detail, const leasedog
   return true;
 }
 
+static void on_count(leasedog_outcome outcome, const char *detail, int64_t count, void *data) {
+  (void)detail, (void)count, (void)data;
+  count_answer(outcome);
+}
+
+static void on_findings(leasedog_outcome outcome, const char *detail,
+                        const leasedog_finding *findings, size_t count, void *data) {
+  (void)detail, (void)findings, (void)count, (void)data;
+  count_answer(outcome);
+}
+
 static void await_answers(void) {
   while (unanswered_count > 0) {
     REQUIRE(leasedog_await_events(engine, PATIENCE_MS) == LEASEDOG_OK);
@@ -102,6 +112,9 @@ static void await_answers(void) {
 static void look_around(void) {
   unanswered_count += is_ok(leasedog_inspect(engine, TEXT("door"), on_status, NULL));
   unanswered_count += is_ok(leasedog_list(engine, NULL, 0, on_page, NULL));
+  unanswered_count += is_ok(leasedog_diagnose(engine, on_findings, NULL));
+  unanswered_count +=
+      is_ok(leasedog_latch(engine, TEXT("gate"), LEASEDOG_LATCH_COUNT_DOWN, 0, on_count, NULL));
   await_answers();
   char *text = NULL;
   if (is_ok(leasedog_metrics(engine, LEASEDOG_FORMAT_JSON, &text))) free(text);
@@ -112,8 +125,9 @@ static void look_around(void) {
 static void renew(const request *holder) {
   int64_t deadline_us = leasedog_deadline_us(holder->lock);
   if (!is_ok(leasedog_policy_reload(engine))) return;
-  while (leasedog_deadline_us(holder->lock) == deadline_us)
-    leasedog_await_events(engine, 1), leasedog_dispatch(engine, SIZE_MAX);
+  while (leasedog_deadline_us(holder->lock) == deadline_us) {
+    if (leasedog_await_events(engine, 1) == LEASEDOG_OK) leasedog_dispatch(engine, SIZE_MAX);
+  }
   REQUIRE(leasedog_is_held(holder->lock));
 }
 
@@ -139,6 +153,20 @@ static void contend(void) {
   release(watch);
 }
 
+static void take_other_kinds(void) {
+  for (leasedog_kind kind = LEASEDOG_KIND_FENCED; kind < LEASEDOG_KIND_COUNT; kind++) {
+    request *asked = ask(leasedog_kind_name(kind), kind, NULL);
+    is_granted(asked);
+    release(asked);
+  }
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  request *group = next_request(&options);
+  leasedog_name names[] = {{TEXT("left")}, {TEXT("right")}};
+  is_ok(leasedog_acquire_all(engine, names, COUNT_OF(names), &options, &group->lock));
+  is_granted(group);
+  release(group);
+}
+
 static void run_scenario(const char *url, const char *policy) {
   char prefix[32];
   snprintf(prefix, sizeof prefix, "run%ld:", first_failure);
@@ -146,6 +174,7 @@ static void run_scenario(const char *url, const char *policy) {
   request_count = 0;
   if (!is_ok(leasedog_open(&config, &engine))) return;
   contend();
+  take_other_kinds();
   size_t released_count = request_count;
   is_granted(ask("kept", LEASEDOG_KIND_EXCLUSIVE, NULL));
   ask("kept", LEASEDOG_KIND_EXCLUSIVE, NULL);
