@@ -17,3 +17,6 @@ test-programs: $(BUILD)/tests/simulate
 .PHONY: simulate
 simulate: $(BUILD)/tests/simulate
 	@$< $(FIRST_SEED) $(SEEDS) $(JOBS)
+
+$(BUILD)/tests/fake_redis: $(FAKE_REDIS_OBJECTS)
+$(BUILD)/tests/fake_redis: TEST_LIBS = $(LUAJIT_LIBS)
