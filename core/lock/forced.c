@@ -20,16 +20,6 @@ void forced_subscribe(locks *all) {
   all->store.subscribe(all->store.self, &(store_channel){.name = name.bytes, .name_len = name.len});
 }
 
-static hold *find_holder(const locks *all, bytes_view key, uint64_t serial) {
-  const lock_name *name = names_find(all, key);
-  if (name == NULL) return NULL;
-  LIST_FOR_EACH(node, &name->active) {
-    hold *held = CONTAINER_OF(node, hold, link);
-    if (held->state == HOLD_HELD && held->serial == serial) return held;
-  }
-  return NULL;
-}
-
 bool forced_on_message(locks *all, bytes_view channel, bytes_view payload) {
   char space[CHANNEL_BYTES];
   if (channel.len != CHANNEL_BYTES - 1 || !views_are_equal(channel, own_channel(all, space)))
@@ -38,7 +28,7 @@ bool forced_on_message(locks *all, bytes_view channel, bytes_view payload) {
   if (colon == NULL || colon - payload.bytes > SERIAL_MAX_DIGITS) return true;
   uint64_t serial = strtoull(payload.bytes, NULL, 16); /* stops at the colon */
   bytes_view key = {colon + 1, payload.len - (size_t)(colon + 1 - payload.bytes)};
-  hold *held = find_holder(all, key, serial);
+  hold *held = names_find_holder(all, key, serial);
   if (held != NULL) holding_lose(all, held, LEASEDOG_REASON_FORCED);
   return true;
 }

@@ -46,8 +46,11 @@ struct hold {
   _Atomic uint32_t lease_ms;
 
   uint32_t schedule_index;
-  struct lock_name *name;
-  list_node link;               /* in one of the name's lists */
+  struct lock_name *name; /* NULL while no other hold has its name */
+  union {
+    list_node link;       /* in one of the name's lists */
+    table_node lone_node; /* without a name */
+  };
   struct lock_request *request; /* the attempt that the timer is waiting for */
   hold_terms *terms;
   uint64_t serial;  /* with the engine's id, names its field in Redis */
@@ -68,11 +71,12 @@ struct hold {
   unsigned role : 2;    /* a name_role */
   bool is_try : 1;
   bool has_fixed_lease : 1;
-  bool is_reentering : 1;   /* asks by extending its owner's field */
-  bool is_backing_off : 1;  /* its last attempt failed, so wake-ups do not hurry it */
-  bool may_be_in_redis : 1; /* a request with an unknown result may have left something */
-  bool may_be_released : 1; /* a release with an unknown result may have removed its field */
-  bool is_member : 1;       /* of a group, which hears its events in place of the host */
+  bool is_reentering : 1;    /* asks by extending its owner's field */
+  bool is_backing_off : 1;   /* its last attempt failed, so wake-ups do not hurry it */
+  bool may_be_in_redis : 1;  /* a request with an unknown result may have left something */
+  bool may_be_released : 1;  /* a release with an unknown result may have removed its field */
+  bool is_member : 1;        /* of a group, which hears its events in place of the host */
+  bool is_failing_alone : 1; /* its name's is_failing, while it has none */
   bool was_lost : 1;
   bool is_given_back : 1;
   bool owes_release_event : 1;

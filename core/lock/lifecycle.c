@@ -4,6 +4,11 @@
 
 static double in_ms(int64_t duration_us) { return (double)max_i64(duration_us, 0) * 1e-3; }
 
+static unsigned waiter_count(const hold *held) {
+  if (held->name == NULL) return held->role == ROLE_ASKING;
+  return held->name->queued_count + name_count(held->name, ROLE_ASKING);
+}
+
 void consult(locks *all, const hold *held, unsigned fields, advice *out) {
   bytes_view name = name_of(all, held);
   double elapsed_ms = in_ms(all->now_us - held->since_us);
@@ -11,8 +16,7 @@ void consult(locks *all, const hold *held, unsigned fields, advice *out) {
                                 .name_len = name.len,
                                 .kind = kind_of(held)->name,
                                 .attempt = held->attempt,
-                                .waiters =
-                                    held->name->queued_count + name_count(held->name, ROLE_ASKING),
+                                .waiters = waiter_count(held),
                                 .waited_ms = is_waiting(held) ? elapsed_ms : 0,
                                 .held_ms = held->state == HOLD_HELD ? elapsed_ms : 0,
                                 .remaining_ms = in_ms(held->deadline_us - all->now_us),
@@ -61,5 +65,5 @@ void finish(locks *all, hold *held) {
   lock_name *name = names_leave(all, held);
   held->state = HOLD_DONE;
   retire_if_unused(all, held);
-  if (name != NULL) waiting_admit(all, name);
+  waiting_admit(all, name);
 }

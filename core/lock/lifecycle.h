@@ -67,7 +67,7 @@ void retire_if_unused(locks *all, hold *held);
 
 void waiting_start(locks *all, hold *held);
 
-/* Lets the front of the queue ask Redis, as far as its kind allows. */
+/* Lets the front of the queue ask Redis, as far as its kind allows. NULL has no queue. */
 void waiting_admit(locks *all, lock_name *name);
 
 /* Asks Redis now, ahead of any queue. */

@@ -19,8 +19,8 @@ bool locks_init(locks *all, const locks_setup *setup) {
                  .policy_changed_us = INT64_MIN,
                  .stats.smallest_margin_us = NEVER_US};
   wire_init_owner(all, setup->host_name, setup->pid);
-  if (table_init(&all->names, setup->seed) && table_init(&all->owners, setup->seed) &&
-      table_init(&all->channels, setup->seed)) {
+  if (table_init(&all->lone_holds, setup->seed) && table_init(&all->names, setup->seed) &&
+      table_init(&all->owners, setup->seed) && table_init(&all->channels, setup->seed)) {
     return true;
   }
   locks_destroy(all);
@@ -29,6 +29,7 @@ bool locks_init(locks *all, const locks_setup *setup) {
 
 void locks_destroy(locks *all) {
   schedule_destroy(&all->schedule);
+  table_destroy(&all->lone_holds);
   table_destroy(&all->names);
   table_destroy(&all->owners);
   table_destroy(&all->channels);

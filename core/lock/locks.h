@@ -47,7 +47,7 @@ typedef struct locks {
 
   int64_t now_us; /* read at each way in */
   schedule schedule;
-  table names, owners, channels;
+  table lone_holds, names, owners, channels;
   list idle_channels; /* still subscribed, oldest first */
   buffer channel_name;
   uint64_t serial, wake_count;

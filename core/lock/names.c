@@ -4,7 +4,7 @@
 
 #include "lock/kind.h"
 
-static lock_name *find_hashed(const locks *all, bytes_view key, uint32_t hash) {
+static lock_name *find_shared(const locks *all, bytes_view key, uint32_t hash) {
   for (table_node *node = table_find(&all->names, hash); node; node = table_find_next(node)) {
     lock_name *name = CONTAINER_OF(node, lock_name, node);
     const hold *any = names_first(list_is_empty(&name->active) ? &name->queued : &name->active);
@@ -13,8 +13,28 @@ static lock_name *find_hashed(const locks *all, bytes_view key, uint32_t hash) {
   return NULL;
 }
 
-lock_name *names_find(const locks *all, bytes_view key) {
-  return find_hashed(all, key, table_hash(&all->names, key.bytes, key.len));
+static hold *find_lone(const locks *all, bytes_view key, uint32_t hash) {
+  for (table_node *node = table_find(&all->lone_holds, hash); node; node = table_find_next(node)) {
+    hold *lone = CONTAINER_OF(node, hold, lone_node);
+    if (views_are_equal(hold_key(lone), key)) return lone;
+  }
+  return NULL;
+}
+
+static bool is_holder(const hold *held, uint64_t serial) {
+  return held->state == HOLD_HELD && held->serial == serial;
+}
+
+hold *names_find_holder(const locks *all, bytes_view key, uint64_t serial) {
+  uint32_t hash = table_hash(&all->names, key.bytes, key.len);
+  hold *lone = find_lone(all, key, hash);
+  if (lone != NULL) return is_holder(lone, serial) ? lone : NULL;
+  const lock_name *name = find_shared(all, key, hash);
+  if (name == NULL) return NULL;
+  LIST_FOR_EACH(node, &name->active) {
+    if (is_holder(CONTAINER_OF(node, hold, link), serial)) return CONTAINER_OF(node, hold, link);
+  }
+  return NULL;
 }
 
 /* A field need only be unique within its key. So holds of different names share a serial for as
@@ -25,21 +45,36 @@ static void retire_serial(locks *all, const hold *held) {
 
 void names_renumber(locks *all, hold *held) { held->serial = ++all->serial; }
 
-bool names_join(locks *all, hold *held) {
-  uint32_t hash = table_hash(&all->names, held->key, held->key_len);
-  lock_name *name = find_hashed(all, hold_key(held), hash);
-  if (name != NULL) {
-    names_renumber(all, held);
-  } else {
-    name = malloc(sizeof *name);
-    if (name == NULL) return false;
-    *name = (lock_name){0};
-    table_insert(&all->names, &name->node, hash);
-    held->serial = all->serial;
-  }
+static void add_to_name(lock_name *name, hold *held) {
   if (name->form == FORM_NONE) name->form = kind_of(held)->form;
   held->name = name;
   list_append(&name->active, &held->link);
+  if (held->role != ROLE_NONE) name->role_counts[held->role - 1]++;
+}
+
+static lock_name *share_name_of(locks *all, hold *lone) {
+  lock_name *name = malloc(sizeof *name);
+  if (name == NULL) return NULL;
+  *name = (lock_name){.is_failing = lone->is_failing_alone};
+  table_remove(&all->lone_holds, &lone->lone_node);
+  table_insert(&all->names, &name->node, lone->lone_node.hash);
+  add_to_name(name, lone);
+  return name;
+}
+
+bool names_join(locks *all, hold *held) {
+  uint32_t hash = table_hash(&all->names, held->key, held->key_len);
+  lock_name *name = find_shared(all, hold_key(held), hash);
+  hold *lone = name == NULL ? find_lone(all, hold_key(held), hash) : NULL;
+  if (name == NULL && lone == NULL) {
+    table_insert(&all->lone_holds, &held->lone_node, hash);
+    held->serial = all->serial;
+    return true;
+  }
+  if (name == NULL) name = share_name_of(all, lone);
+  if (name == NULL) return false;
+  names_renumber(all, held);
+  add_to_name(name, held);
   return true;
 }
 
@@ -47,6 +82,10 @@ lock_name *names_leave(locks *all, hold *held) {
   lock_name *name = held->name;
   names_set_role(held, ROLE_NONE);
   retire_serial(all, held);
+  if (name == NULL) {
+    table_remove(&all->lone_holds, &held->lone_node);
+    return NULL;
+  }
   list_remove(&name->active, &held->link);
   held->name = NULL;
   if (!list_is_empty(&name->active) || !list_is_empty(&name->queued)) return name;
@@ -68,11 +107,13 @@ void names_dequeue(hold *held) {
 }
 
 bool names_takes_turns(const hold *held) {
-  return held->name->form != FORM_NONE && held->name->form == kind_of(held)->form;
+  key_form form = kind_of(held)->form;
+  return form != FORM_NONE && (held->name == NULL || held->name->form == form);
 }
 
 void names_set_role(hold *held, name_role role) {
-  if (held->role != ROLE_NONE) held->name->role_counts[held->role - 1]--;
+  lock_name *name = held->name;
+  if (name != NULL && held->role != ROLE_NONE) name->role_counts[held->role - 1]--;
   held->role = names_takes_turns(held) ? role : ROLE_NONE;
-  if (held->role != ROLE_NONE) held->name->role_counts[held->role - 1]++;
+  if (name != NULL && held->role != ROLE_NONE) name->role_counts[held->role - 1]++;
 }

@@ -12,7 +12,8 @@ typedef enum name_role {
   ROLE_COUNT,
 } name_role;
 
-/* Exists while it has a hold, whose key it borrows. */
+/* What several holds of one name share; it borrows their key. Most names only ever have one hold,
+ * and do without. */
 typedef struct lock_name {
   table_node node;
   list queued; /* in order of arrival */
@@ -28,12 +29,32 @@ static inline uint32_t name_count(const lock_name *name, name_role role) {
   return name->role_counts[role - 1];
 }
 
-lock_name *names_find(const locks *all, bytes_view key);
+/* The hold's name; for a lone hold, one with nobody queued or in the way. */
+static inline const lock_name *names_view(const hold *held) {
+  static const lock_name nobody_else;
+  return held->name != NULL ? held->name : &nobody_else;
+}
 
-/* Adds a new hold to its name's active list, and gives it a serial. False if memory ran out. */
+static inline bool names_is_failing(const hold *held) {
+  return held->name != NULL ? held->name->is_failing : held->is_failing_alone;
+}
+
+static inline void names_set_failing(hold *held, bool is_failing) {
+  held->is_failing_alone = is_failing;
+  if (held->name != NULL) held->name->is_failing = is_failing;
+}
+
+static inline void names_set_free_count(hold *held, uint16_t free_count) {
+  if (held->name != NULL) held->name->free_count = free_count;
+}
+
+/* The holder of this key whose field has this serial, or NULL. */
+hold *names_find_holder(const locks *all, bytes_view key, uint64_t serial);
+
+/* Adds a new hold as an active one, and gives it a serial. False if memory ran out. */
 bool names_join(locks *all, hold *held);
 
-/* Removes an active hold. Returns its name, or NULL if that is now gone. */
+/* Removes an active hold. Returns its name, or NULL if no other hold has it. */
 lock_name *names_leave(locks *all, hold *held);
 
 /* A serial that no hold of this name has had. */

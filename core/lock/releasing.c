@@ -52,7 +52,7 @@ void releasing_on_wake(locks *all, hold *held) {
 
 static void on_failure(locks *all, hold *held) {
   lock_name *name = held->name;
-  name->is_failing = true;
+  names_set_failing(held, true);
   /* By then Redis has dropped the field by itself. */
   int64_t give_up_us = max_i64(held->held_until_us, held->since_us + held->lease_ms * US_PER_MS);
   if (all->now_us >= give_up_us) {
@@ -80,7 +80,7 @@ static void on_field_missing(locks *all, hold *held, store_code code) {
 static void on_result(locks *all, const lock_request *request, const store_result *result) {
   hold *held = request->hold;
   if (held->state != HOLD_RELEASING) return;
-  if (is_script_answer(result)) held->name->is_failing = false;
+  if (is_script_answer(result)) names_set_failing(held, false);
   if (result->code == STORE_OK) {
     report(all, held, LEASEDOG_OK, LEASEDOG_REASON_NONE);
     stand_back(all, request, result->number);
@@ -149,7 +149,7 @@ static bool may_pass_on(const locks *all, const hold *held) {
 }
 
 static hold *find_successor(locks *all, const hold *held) {
-  hold *next = names_first(&held->name->queued);
+  hold *next = names_first(&names_view(held)->queued);
   if (next == NULL || !may_pass_on(all, held) || next->kind != held->kind ||
       next->has_fixed_lease || next->wait_until_us <= all->now_us ||
       !views_are_equal(hold_label(next), hold_label(held))) {

@@ -32,7 +32,7 @@ void waiting_refuse(locks *all, hold *held, leasedog_outcome outcome, const char
 }
 
 static void on_failure(locks *all, hold *held) {
-  held->name->is_failing = true;
+  names_set_failing(held, true);
   if (held->is_try) {
     waiting_refuse(all, held, LEASEDOG_UNAVAILABLE, all->last_failure);
   } else {
@@ -62,7 +62,7 @@ static int64_t pause_after_refusal_us(locks *all, const lock_request *request,
 
 static void on_busy(locks *all, const lock_request *request, const store_result *result) {
   hold *held = request->hold;
-  held->name->free_count = 0;
+  names_set_free_count(held, 0);
   if (held->is_backing_off) held->attempt = 0;
   if (held->attempt == 0) stats_record_contention(&all->stats, name_of(all, held));
   if (held->is_try) {
@@ -101,7 +101,7 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
   if (kind_of(held)->hands_over) {
     given.spare_tokens = (uint8_t)max_i64(0, min_i64(result->extra, UINT8_MAX));
   } else {
-    held->name->free_count = (uint16_t)max_i64(0, min_i64(result->extra, UINT16_MAX));
+    names_set_free_count(held, (uint16_t)max_i64(0, min_i64(result->extra, UINT16_MAX)));
   }
   /* It was asked for under the old policy, which the first renewal puts right. */
   if (request->submitted_us <= all->policy_changed_us) given.lease_start_us = INT64_MIN / 2;
@@ -117,7 +117,7 @@ static void start_afresh(locks *all, hold *held) {
 }
 
 static void queue_or_ask(locks *all, hold *held) {
-  const lock_name *name = held->name;
+  const lock_name *name = names_view(held);
   bool takes_turns = names_takes_turns(held);
   if (held->is_try && takes_turns && name_count(name, ROLE_HOLDING) > 0) {
     stats_record_contention(&all->stats, name_of(all, held));
@@ -201,7 +201,7 @@ static void on_result(locks *all, const lock_request *request, const store_resul
     return;
   }
   if (leaves_something(held, result)) held->may_be_in_redis = true;
-  if (is_script_answer(result)) held->name->is_failing = false;
+  if (is_script_answer(result)) names_set_failing(held, false);
   if (all->is_closing) {
     waiting_refuse(all, held, LEASEDOG_CLOSED, NULL);
   } else if (result->code == STORE_OK && kind_of(held)->form == FORM_NONE) {
@@ -227,7 +227,7 @@ void waiting_ask(locks *all, hold *held) {
 }
 
 void waiting_admit(locks *all, lock_name *name) {
-  if (all->is_closing) return;
+  if (name == NULL || all->is_closing) return;
   for (hold *first; (first = names_first(&name->queued)) && kind_of(first)->admits(name);) {
     waiting_ask(all, first);
   }
@@ -255,13 +255,13 @@ static bool is_left_unanswered(const locks *all, const hold *asker) {
 }
 
 static void time_out(locks *all, hold *held) {
-  lock_name *name = held->name;
+  const lock_name *name = names_view(held);
   const hold *asker = held->state == HOLD_ASKING ? held : names_first(&name->active);
   if (is_left_unanswered(all, asker)) {
     requests_note_silence(all, asker);
-    name->is_failing = true;
+    names_set_failing(held, true);
   }
-  if (name->is_failing && name_count(name, ROLE_HOLDING) == 0) {
+  if (names_is_failing(held) && name_count(name, ROLE_HOLDING) == 0) {
     waiting_refuse(all, held, LEASEDOG_UNAVAILABLE, all->last_failure);
   } else {
     waiting_refuse(all, held, LEASEDOG_TIMEOUT, NULL);
