@@ -4,12 +4,19 @@ local counter = require("lib.counter")
 local permits = require("lib.permits")
 local rows = require("lib.rows")
 
+---Keeps the permit in use under another id, which a late renewal or release cannot find.
+---@return boolean is_kept false if a copy of this release has taken that id already
+local function cool_down(keys, id, cooldown_ms)
+  local cooldown_id = "cooldown" .. string.sub(redis.sha1hex(id), 1, 8)
+  local is_new = not redis.call("ZSCORE", keys.in_use, cooldown_id)
+  permits.lease(keys, cooldown_id, cooldown_ms)
+  return is_new
+end
+
 return rows.each(permits.KEY_NAMES, 2, function(row, keys, id, cooldown_ms)
   if redis.call("ZREM", keys.in_use, id) == 0 then
     batch.answer(row, batch.GONE)
-  elseif cooldown_ms ~= "0" then
-    -- Under another id, which a late renewal or release cannot find.
-    permits.lease(keys, "cooldown" .. string.sub(redis.sha1hex(id), 1, 8), cooldown_ms)
+  elseif cooldown_ms ~= "0" and cool_down(keys, id, cooldown_ms) then
     permits.wake(keys, 1)
   elseif counter.read(keys.lock) then -- if it was deleted, the next acquire counts afresh
     local free_count = redis.call("INCRBY", keys.lock, 1)
