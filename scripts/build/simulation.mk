@@ -20,3 +20,9 @@ simulate: $(BUILD)/tests/simulate
 
 $(BUILD)/tests/fake_redis: $(FAKE_REDIS_OBJECTS)
 $(BUILD)/tests/fake_redis: TEST_LIBS = $(LUAJIT_LIBS)
+
+# Shows that `make simulate` catches each bug of tests/planted.
+.PHONY: simulate-planted
+PACKAGES_simulate-planted := build ci
+simulate-planted: packages
+	+@tests/planted/prove.sh -- simulate

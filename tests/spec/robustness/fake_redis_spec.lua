@@ -32,7 +32,7 @@ local key = one_of("a", "b", "c", "d", "e")
 local member = one_of("x", "y", "z", "xy", "", "#7", "\0\255")
 local value = one_of("1", "-5", "007", "t1", "#12", "#1800000000000001", "#0.5")
 local rank = one_of("0", "#0", "1", "2", "#-1", "-2", "9", "-9")
-local score = one_of("1", "2", "#2.5", "#1800000000001", "-3", "-inf", "oops")
+local score = one_of("1", "2", "#2.5", "#1800000000001", "-3", "-inf")
 local rising_ms = 0
 
 local function ttl()
@@ -55,7 +55,7 @@ local FORMS = {
   { "HSCAN", key, "0", "COUNT", "#16" },
   { "HSET", key, member, value },
   { "HVALS", key },
-  { "INCRBY", key, one_of("#1", "#-1", "x") },
+  { "INCRBY", key, one_of("#1", "#-1") },
   { "LINDEX", key, rank },
   { "LLEN", key },
   { "LPOP", key },

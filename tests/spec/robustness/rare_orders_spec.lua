@@ -1,0 +1,32 @@
+-- Orders of events that the simulation can reach, staged on a real Redis.
+local engines = require "support.engines"
+local fixture = require "spec.kinds.fixture"
+local support = require "support"
+
+describe("a rare order of events", function()
+  it("lets the queue go on when a re-entry finds its field gone", function()
+    local redis = support.start_redis { expect_clean = true }
+    local proxy = support.start_proxy(redis)
+    local engine = engines.connect(proxy, 'command_timeout = "1 min"')
+    local holder = engines.hold(engine, "door", { owner = "ann", lease = "1 min" })
+    local queued = engines.start_waiting(engine, "door", {})
+    proxy:black_hole "requests"
+    local reentry = engines.start_waiting(engine, "door", { owner = "ann", lease = "1h" })
+    fixture.release(holder)
+    redis:call("DEL", "door")
+    proxy:heal()
+    fixture.release(assert(queued.answer()))
+    fixture.release(assert(reentry.answer()))
+  end)
+
+  it("keeps a semaphore's total when an acquire and its cooldown both arrive again", function()
+    local redis = support.start_redis()
+    local engine = engines.connect(redis)
+    local stop_recording = fixture.record_calls(redis)
+    local permit = engines.hold(engine, "pool", { kind = "permit", permits = 3 })
+    permit:release { cooldown = "1 min" }
+    fixture.await_reply(redis, 1, "ZCOUNT", "{pool}:timeout", fixture.server_ms(redis) + 45000, "+inf")
+    stop_recording()()
+    assert.same({ "2", 1 }, { redis:call("GET", "pool"), redis:call("ZCARD", "{pool}:timeout") })
+  end)
+end)
