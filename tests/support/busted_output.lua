@@ -4,15 +4,16 @@ local pretty = require "pl.pretty"
 
 return function()
   local handler = require "busted.outputHandlers.base"()
-  local passed, failed, running = 0, 0, nil
+  local passed, failed, latest = 0, 0, nil
 
   local function report(element, _, message, trace)
-    if element.descriptor == "after_each" and running and running.has_passed then
-      passed, running.has_passed = passed - 1, false
+    local test = element.descriptor == "after_each" and latest
+    if test and test.has_passed then
+      passed, failed, test.has_passed = passed - 1, failed + 1, false
+    elseif not test or test.was_skipped then
+      failed = failed + 1
     end
-    failed = failed + 1
-    local is_of_test = element.descriptor == "after_each" and running
-    print("FAILED: " .. handler.getFullName(is_of_test and running.element or element))
+    print("FAILED: " .. handler.getFullName(test and test.element or element))
     print(type(message) == "string" and message or pretty.write(message))
     print(trace and trace.traceback and trace.traceback:gsub("^\n", "") or "")
     return nil, true
@@ -21,9 +22,10 @@ return function()
   busted.subscribe({ "failure" }, report)
   busted.subscribe({ "error" }, report)
   busted.subscribe({ "test", "end" }, function(element, _, status)
-    running = { element = element, has_passed = status == "success" }
-    passed = passed + (running.has_passed and 1 or 0)
-    if status == "pending" then
+    latest = { element = element, has_passed = status == "success" }
+    latest.was_skipped = status == "pending"
+    passed = passed + (latest.has_passed and 1 or 0)
+    if latest.was_skipped then
       print("SKIPPED: " .. handler.getFullName(element))
     end
     return nil, true

@@ -77,7 +77,7 @@ describe("the watchdog", function()
     local commands, renewals = redis:monitor(), {}
     local function count_renewals()
       for _, command in ipairs(commands()) do
-        renewals[#renewals + 1] = command[1] == "PEXPIRE" and command or nil
+        renewals[#renewals + 1] = command[1] == "PEXPIRE" and command[4] == "GT" and command or nil
       end
       return #renewals
     end
