@@ -31,6 +31,7 @@ typedef struct hold_terms {
   bytes_view owner, label; /* `bytes` is NULL if there is none */
   uint64_t parameter;      /* the kind's: a total of permits, a known token */
   uint64_t via_serial;     /* of the same owner's hold that lets this one in; else 0 */
+  int64_t shared_until_us; /* re-entering: the deadline that the holder had */
   table_node by_owner;
   struct channel *channel; /* where it listens for wake-ups */
   list_node listening;

@@ -135,6 +135,10 @@ bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial);
 /* A release of `serial` is on its way, so the other holds of that field may find it gone. */
 void reentry_note_release(const locks *all, const hold *held, uint64_t serial);
 
+/* Whether the field that it is re-entering may have run out meanwhile. A late copy of the holder's
+ * acquire could then have put it back, after others had the name and higher tokens. */
+bool reentry_may_have_lapsed(const locks *all, const hold *held);
+
 /* Another holder of the same field, or NULL. */
 hold *reentry_find_sibling(const locks *all, const hold *held);
 

@@ -55,6 +55,13 @@ hold *reentry_find_sibling(const locks *all, const hold *held) {
   return NULL;
 }
 
+bool reentry_may_have_lapsed(const locks *all, const hold *held) {
+  FOR_EACH_RELATIVE(other, all, held) {
+    if (other->serial == held->serial && other->deadline_us > all->now_us) return false;
+  }
+  return all->now_us >= held->terms->shared_until_us;
+}
+
 /* Drops a wait that is under way, and whatever it may have put in Redis under its own field. */
 static void forget_own_field(locks *all, hold *held) {
   bool was_sent = requests_abandon(all, held);
@@ -78,6 +85,7 @@ static void share_field(locks *all, hold *held, hold *holder, int64_t deadline_u
     return;
   }
   held->token = shared.token;
+  held->terms->shared_until_us = deadline_us;
   held->is_reentering = held->may_be_in_redis = true;
   waiting_ask(all, held);
 }

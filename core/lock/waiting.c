@@ -206,6 +206,11 @@ static void on_result(locks *all, const lock_request *request, const store_resul
     waiting_refuse(all, held, LEASEDOG_CLOSED, NULL);
   } else if (result->code == STORE_OK && kind_of(held)->form == FORM_NONE) {
     end_watch(all, held, (uint64_t)result->number);
+  } else if (result->code == STORE_OK && held->is_reentering &&
+             reentry_may_have_lapsed(all, held)) {
+    requests_abandon(all, held);
+    if (!reentry_is_shared(all, held, held->serial)) requests_undo(all, held, held->serial);
+    wait_as_stranger(all, held);
   } else if (result->code == STORE_OK) {
     on_granted(all, request, result);
   } else if (request->was_current) {
