@@ -1,10 +1,11 @@
 /* Collecting a group's members. It waits for one name at a time, and tries all the others at once.
  *
  * While it waits it keeps only names that sort earlier, so groups cannot deadlock each other. It
- * keeps them only for a while, so nor can a client that takes the same names in another order. */
+ * keeps them only for a while, so nor can a client that takes the same names in another order; and
+ * twice as long each time, so that in the end it outlasts the holders that kept it out. */
 #include "lock/members.h"
 
-#define FIRST_PATIENCE_US US_PER_S
+#define FIRST_PATIENCE_US (25 * US_PER_MS)
 #define MAX_PATIENCE_US (60 * US_PER_S)
 #define MAX_TOP_UP_US US_PER_S
 enum { TOP_UP_LEASE_DIVISOR = 4 };
@@ -71,7 +72,7 @@ static void keep_waiting(locks *all, group *self, const group_slot *awaited) {
     return;
   }
   self->let_go_us = NEVER_US;
-  self->patience_us = min_i64(self->patience_us * 2, MAX_PATIENCE_US);
+  if (awaited != self->slots) self->patience_us = min_i64(self->patience_us * 2, MAX_PATIENCE_US);
   FOR_EACH_SLOT(slot, self) {
     if (slot != awaited) group_drop_member(all, slot);
   }

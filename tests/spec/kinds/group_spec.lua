@@ -7,7 +7,7 @@ local as, probe, release = fixture.as, fixture.probe, fixture.release
 describe("several names at once", function()
   local redis, mine, theirs
 
-  -- Returns once the group holds "a" and waits for "b".
+  -- Returns once the group has got "a" and waits for "b".
   local function block_on_b(options, engine)
     local obstacle = assert(theirs:acquire "b")
     local waiter = engines.start_waiting(engine or mine, { "c", "b", "a" }, options)
@@ -95,12 +95,20 @@ describe("several names at once", function()
   end)
 
   it("get their whole fixed lease from the grant, however long the wait was", function()
-    local waiter, obstacle = block_on_b { lease = "20s" }
-    support.sleep(600)
+    local waiter, obstacle = block_on_b { lease = "2s" }
+    for _ = 1, 4 do -- Each time that it has to let go, it will keep "a" for longer.
+      local detour = engines.hold(theirs, "a")
+      release(obstacle)
+      engines.await_subscribers(redis, "b", 0)
+      obstacle = engines.hold(theirs, "b")
+      release(detour)
+      engines.await_subscribers(redis, "b", 1)
+    end
+    support.sleep(150)
     local released_ms = fixture.server_ms(redis)
     release(obstacle)
     assert(waiter.answer())
-    assert.is_true(redis:call("PEXPIRETIME", "a") >= released_ms + 19999)
+    assert.is_true(redis:call("PEXPIRETIME", "a") >= released_ms + 1999)
   end)
 
   it("are granted even if a short fixed lease ran out during the wait", function()

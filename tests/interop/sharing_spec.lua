@@ -1,0 +1,250 @@
+local busted = require "busted"
+local engines = require "support.engines"
+local fixture = require "spec.kinds.fixture"
+local java = require "interop.java"
+local stage = require "interop.stage"
+local support = require "support"
+
+local as, probe, release = stage.options, fixture.probe, fixture.release
+
+-- Each is a holder's kind, and the kind that it keeps out.
+local RIVALS = {
+  { "exclusive", "exclusive" },
+  { "leader", "leader" },
+  { "fenced", "fenced" },
+  { "fair", "fair" },
+  { "write", "write" },
+  { "write", "read" },
+  { "read", "write" },
+  { "permit", "permit" },
+  { "group", "group" },
+}
+
+local function specify_rivals(on, held, asked)
+  it(("Java's %s excludes and wakes our %s"):format(held, asked), function()
+    stage.assert_woken_by_message(function()
+      local name = on:new_name(held)
+      assert.is_true(on.java:call("a", "take", held, name))
+      assert.equal("busy", (probe(on.engine, name, as(asked))))
+      local started_ms = support.now_ms()
+      local waiter = engines.start_waiting(on.engine, name, as(asked))
+      on:await_sleeper(name)
+      assert.is_false(waiter.pending:is_held())
+      on.java:call("a", "release", held, name)
+      release(assert(waiter.answer()))
+      return support.now_ms() - started_ms
+    end)
+  end)
+
+  it(("our %s excludes and wakes Java's %s"):format(held, asked), function()
+    local name = on:new_name(held)
+    local lock = assert(on.engine:acquire(name, as(held, { lease = "1h" })))
+    assert.is_false(on.java:call("a", "take", asked, name))
+    -- An untimed MultiLock starts over every few seconds, which would hide a missing message.
+    local wait_ms = asked == "group" and 3600000 or java.FOR_EVER
+    local result, has_result = on.java:start("a", "take", asked, name, wait_ms)
+    on:await_sleeper(name)
+    assert.is_false(has_result())
+    release(lock)
+    assert.is_true(result())
+    on.java:call("a", "release", asked, name)
+  end)
+end
+
+local function specify_watchdogs(on)
+  it("each side's watchdog keeps the other out, for every kind", function()
+    local engine, ours, theirs = engines.connect(on.redis, "lease = 1000"), {}, {}
+    for i, pair in ipairs(RIVALS) do
+      ours[i] = assert(engine:acquire(on:new_name(pair[1]), as(pair[1])))
+      theirs[i] = on:new_name(pair[1])
+      assert.is_true(on.java:call("brief", "take", pair[1], theirs[i]))
+    end
+    support.throughout(2500, function()
+      for i, pair in ipairs(RIVALS) do
+        assert.is_false(on.java:call("a", "take", pair[2], ours[i]:names()), pair[1])
+        assert.equal("busy", (probe(on.engine, theirs[i], as(pair[2]))), pair[1])
+      end
+      return true
+    end)
+    for i, pair in ipairs(RIVALS) do
+      release(ours[i])
+      assert.is_true(on.java:call("brief", "release", pair[1], theirs[i]))
+    end
+  end)
+
+  it("Java waits out our fixed leases and cooldowns, for every kind", function()
+    for _, cooldown in ipairs { false, 400 } do
+      local results, locks, started_ms = {}, {}, support.now_ms()
+      for i, pair in ipairs(RIVALS) do
+        locks[i] = assert(on.engine:acquire(on:new_name(pair[1]), as(pair[1], { lease = cooldown and "1h" or 400 })))
+        results[i] = on.java:start("a" .. i, "take", pair[2], locks[i]:names(), java.FOR_EVER)
+      end
+      for i, result in ipairs(results) do
+        if cooldown then
+          started_ms = support.now_ms()
+          locks[i]:release { cooldown = cooldown }
+        end
+        assert.is_true(result() and support.now_ms() - started_ms >= 395, RIVALS[i][1])
+        assert.is_false(locks[i]:is_held())
+        on.java:call("a" .. i, "release", RIVALS[i][2], locks[i]:names())
+      end
+    end
+  end)
+end
+
+local function specify_details(on)
+  it("fenced tokens are one sequence", function()
+    local name = on:new_name "fenced"
+    for token = 1, 5, 2 do
+      local lock = assert(on.engine:acquire(name, as "fenced"))
+      release(lock)
+      assert.is_true(on.java:call("a", "take", "fenced", name))
+      assert.same({ token, token + 1 }, { lock:token_number(), on.java:call("a", "token", "-", name) })
+      on.java:call("a", "release", "fenced", name)
+    end
+  end)
+
+  it("a fair queue of both serves in the order of arrival", function()
+    local name, turns = on:new_name "fair", {}
+    local holder = assert(on.engine:acquire(name, as "fair"))
+    for place = 1, 8 do
+      if place % 3 == 0 then
+        turns[place] = engines.start_waiting(on.engine, name, as "fair").answer
+      else
+        turns[place] = on.java:start("a" .. place, "take", "fair", name, java.FOR_EVER)
+      end
+      support.wait_until(function()
+        return on.engine:inspect(name).waiting == place
+      end, "the queue to grow")
+    end
+    release(holder)
+    for place, turn in ipairs(turns) do
+      local lock = assert(turn())
+      assert(lock == true and on.java:call("a" .. place, "release", "fair", name) or lock:release())
+    end
+  end)
+
+  it("readers of both share, and neither's release frees the other's hold", function()
+    local name = on:new_name "read"
+    local reader = assert(on.engine:acquire(name, as "read"))
+    assert.is_true(on.java:call("a", "take", "read", name))
+    on.java:call("a", "release", "read", name)
+    assert.is_false(on.java:call("b", "take", "write", name))
+    assert.is_true(on.java:call("a", "take", "read", name))
+    release(reader)
+    assert.equal("busy", (probe(on.engine, name, as "write")))
+    on.java:call("a", "release", "read", name)
+    assert.equal("free", on.engine:inspect(name).state)
+  end)
+
+  it("a downgrade of either lets the other's readers in, and no writer", function()
+    local name = on:new_name "write"
+    local writer = assert(on.engine:acquire(name, as("write", { owner = "me", lease = "1h" })))
+    local reader = assert(on.engine:acquire(name, as("read", { owner = "me" })))
+    local result = on.java:start("a", "take", "read", name, java.FOR_EVER)
+    on:await_sleeper(name)
+    release(writer)
+    assert.is_true(result())
+    on.java:call("a", "release", "read", name)
+    assert.is_false(on.java:call("a", "take", "write", name))
+    release(reader)
+    assert.is_true(on.java:call("a", "take", "write", name) and on.java:call("a", "take", "read", name))
+    on.java:call("a", "release", "write", name)
+    assert.equal("ok", (probe(on.engine, name, as "read")))
+    assert.equal("busy", (probe(on.engine, name, as "write")))
+  end)
+
+  it("a Java permit that lapses comes back, and ours are counted", function()
+    local name = on:new_name "permit"
+    release(assert(on.engine:acquire(name, { kind = "permit", permits = 2 })))
+    local id = on.java:call("a", "lease_permit", "-", name, 60000)
+    assert.equal(id, on.engine:inspect(name).holders[1].id)
+    on.java:call("a", "lease_permit", "-", name, 200)
+    local permit = engines.hold(on.engine, name, { kind = "permit" })
+    assert.equal(0, on.java:call("a", "free_permits", "-", name))
+    release(permit)
+    assert.equal(1, on.java:call("a", "free_permits", "-", name))
+  end)
+
+  it("each counts a latch down, and wakes the other", function()
+    local latch = on.engine:latch(on:new_name "latch")
+    local name, is_open = "latch" .. on.name_count, nil
+    assert.equal(2, latch:set(2))
+    assert.is_false(on.java:call("a", "set", "-", name, 5))
+    local result, has_result = on.java:start("a", "await", "-", name, 3600000)
+    on:await_sleeper(name)
+    assert.equal(1, on.java:call("b", "count_down", "-", name))
+    assert.is_false(has_result())
+    assert.equal(0, latch:count_down())
+    assert.is_true(result())
+
+    name = on:new_name "latch"
+    assert.is_true(on.java:call("a", "set", "-", name, 1))
+    on.engine:latch(name):wait(function(value)
+      is_open = value
+    end)
+    on:await_sleeper(name)
+    on.java:call("a", "count_down", "-", name)
+    engines.await(on.engine, function()
+      return is_open
+    end, "the latch to open")
+  end)
+
+  it("each sees and forces the other's locks", function()
+    for _, kind in ipairs { "exclusive", "fenced", "fair", "read", "write" } do
+      local name = on:new_name(kind)
+      assert.is_true(on.java:call("a", "take", kind, name))
+      assert.equal("redisson", assert(on.engine:force_release(name)).holders[1].client)
+      assert.is_false(on.java:call("a", "is_locked", kind, name))
+      local lock = assert(on.engine:try(name, as(kind)))
+      assert.is_true(on.java:call("a", "is_locked", kind, name))
+      assert.is_true(on.java:call("b", "force", kind, name))
+      assert.equal("lost", engines.outcome(lock:release { wait = 20000 }))
+    end
+  end)
+end
+
+local function specify_fleet(on, kind)
+  -- Java takes a group's names in another order than ours, so there the two often have to back off.
+  local ENOUGH_TURNS, TIMEOUT_MS = kind == "group" and 10 or 100, 60000
+
+  it(("a mixed fleet on one %s lock loses no update and starves nobody"):format(kind), function()
+    local name, directory = on:new_name(kind), support.temp_dir()
+    T0=support.now_ms()
+    local function tally()
+      local ours, theirs = support.read_file(directory .. "/tally"):match "(%d+) (%d+)\n"
+      return ours and { ours + 0, theirs + 0 }
+    end
+    support.write_file(directory .. "/tally", "0 0\n")
+    local java_turns = on.java:start("a", "increment", kind, name, directory)
+    local args = { on.redis.url, kind, kind == "group" and table.concat(name, ",") or name, directory }
+    local workers = {}
+    for i = 1, 2 do
+      workers[i] = support.spawn_lua_file(support.paths.root .. "/tests/interop/worker.lua", { args = args })
+    end
+    -- In the first round one side may still be starting; in the second, both are at work throughout.
+    local reached = { 0, 0 }
+    for _ = 1, 2 do
+      reached = support.wait_until(function()
+        local now = tally() or reached
+        local fewest = math.min(now[1] - reached[1], now[2] - reached[2])
+        return fewest >= ENOUGH_TURNS and now, ("ours %d, Java's %d"):format(unpack(now))
+      end, "both sides to have their turns", TIMEOUT_MS)
+    end
+    support.write_file(directory .. "/stop", "")
+    local turns = { workers[1]:succeed(TIMEOUT_MS) + workers[2]:succeed(TIMEOUT_MS), java_turns() }
+    print(kind, turns[1], turns[2], support.now_ms()-T0)
+    assert.same(turns, tally())
+  end)
+end
+
+stage.each(busted, "sharing", function(on)
+  for _, pair in ipairs(RIVALS) do
+    specify_rivals(on, pair[1], pair[2])
+  end
+  specify_watchdogs(on)
+  specify_details(on)
+  for _, kind in ipairs { "exclusive", "fenced", "fair", "write", "permit", "group" } do
+    specify_fleet(on, kind)
+  end
+end)
