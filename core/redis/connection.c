@@ -25,7 +25,7 @@ void connection_close(connection *conn, store_code failure, const char *reason) 
   conn->state = CONNECTION_CLOSED;
   conn->failure = failure;
   format_cause(conn->cause, "%s %s at %s: %s",
-               conn->was_ready ? "lost the connection to" : "cannot connect to",
+               conn->is_adopted ? "lost the connection to" : "cannot connect to",
                conn->purpose == FOR_SENTINEL ? "the sentinel" : "Redis", conn->peer.text, reason);
   reactor_unwatch(conn->net->events, &conn->watcher);
   reactor_stop_timer(conn->net->events, &conn->timer);
@@ -99,7 +99,7 @@ static void take_piece(connection *conn, const char *bytes, size_t len) {
     freeReplyObject(reply);
   }
   if (conn->reader.fault != NULL) {
-    connection_close(conn, conn->was_ready ? STORE_UNAVAILABLE : STORE_UNSUPPORTED,
+    connection_close(conn, conn->is_adopted ? STORE_UNAVAILABLE : STORE_UNSUPPORTED,
                      conn->reader.fault);
   }
   if (conn->is_silent && conn->state == CONNECTION_READY) liveness_end_silence(conn);

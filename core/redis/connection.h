@@ -57,8 +57,8 @@ struct connection {
   list_node owner_link;
 
   connection_state state;
-  bool was_ready, is_silent;
   bool is_adopted; /* by its owner, after the handshake */
+  bool is_silent;
   server_facts facts;
   traffic traffic;
   store_code failure; /* once closed */

@@ -19,7 +19,6 @@ typedef struct step {
 
 static void become_ready(connection *conn) {
   conn->state = CONNECTION_READY;
-  conn->was_ready = true;
   conn->is_silent = false;
   conn->handler->on_change(conn->owner, conn);
 }

@@ -111,7 +111,7 @@ static void note_failed_attempt(server_link *link, store_code code, const char *
 
 static void note_closed(server_link *link, connection *conn) {
   list_remove(&link->connections, &conn->owner_link);
-  if (!conn->was_ready) return note_failed_attempt(link, conn->failure, conn->cause);
+  if (!conn->is_adopted) return note_failed_attempt(link, conn->failure, conn->cause);
   if (leasedog_now_us() - conn->opened_us >= SETTLED_AGE_US) link->failure_count = 0;
   if (link->failure_count > 0) back_off(link);
   if (link->failure_count == 0) link->failure_count = 1; /* the first attempt is at once */

@@ -81,7 +81,7 @@ static verdict_times judge(const connection *conn) {
 static void close_as_dead(connection *conn, int64_t now_us) {
   const awaited *oldest = CONTAINER_OF(conn->awaited.first, awaited, link);
   long long quiet_ms = (now_us - quiet_since_us(conn, oldest)) / US_PER_MS;
-  bool may_be_tls_mixup = !conn->was_ready && conn->wire.tls != NULL;
+  bool may_be_tls_mixup = !conn->is_adopted && conn->wire.tls != NULL;
   connection_close(conn, STORE_UNAVAILABLE,
                    CAUSE("no reply for %lld ms%s", quiet_ms,
                          may_be_tls_mixup ? "; does that port speak TLS?" : ""));

@@ -2,11 +2,10 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
-#include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+
+#include "redis/openssl.h"
 
 struct tls_context {
   SSL_CTX *settings;
@@ -17,20 +16,20 @@ struct tls_context {
 /* ---- The socket under OpenSSL, whose own would raise SIGPIPE ---- */
 
 static int end_transfer(BIO *bio, ssize_t count, int direction) {
-  BIO_clear_retry_flags(bio);
+  openssl.BIO_clear_retry_flags(bio);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
-    BIO_set_flags(bio, direction | BIO_FLAGS_SHOULD_RETRY);
+    openssl.BIO_set_flags(bio, direction | BIO_FLAGS_SHOULD_RETRY);
   }
   return (int)count;
 }
 
 static int socket_write(BIO *bio, const char *bytes, int len) {
-  const stream *wire = BIO_get_data(bio);
+  const stream *wire = openssl.BIO_get_data(bio);
   return end_transfer(bio, send(wire->fd, bytes, (size_t)len, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
 }
 
 static int socket_read(BIO *bio, char *bytes, int capacity) {
-  const stream *wire = BIO_get_data(bio);
+  const stream *wire = openssl.BIO_get_data(bio);
   return end_transfer(bio, recv(wire->fd, bytes, (size_t)capacity, 0), BIO_FLAGS_READ);
 }
 
@@ -40,11 +39,11 @@ static long socket_control(BIO *bio, int command, long number, void *pointer) {
 }
 
 static BIO_METHOD *new_socket_method(void) {
-  BIO_METHOD *method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "leasedog socket");
+  BIO_METHOD *method = openssl.BIO_meth_new(BIO_TYPE_SOURCE_SINK, "leasedog socket");
   if (method == NULL) return NULL;
-  BIO_meth_set_write(method, socket_write);
-  BIO_meth_set_read(method, socket_read);
-  BIO_meth_set_ctrl(method, socket_control);
+  openssl.BIO_meth_set_write(method, socket_write);
+  openssl.BIO_meth_set_read(method, socket_read);
+  openssl.BIO_meth_set_ctrl(method, socket_control);
   return method;
 }
 
@@ -52,10 +51,10 @@ static BIO_METHOD *new_socket_method(void) {
 
 /* Empties this thread's error queue, which the host's own use of OpenSSL shares. */
 static const char *take_error(void) {
-  unsigned long error = ERR_get_error();
-  ERR_clear_error();
+  unsigned long error = openssl.ERR_get_error();
+  openssl.ERR_clear_error();
   if (ERR_SYSTEM_ERROR(error)) return strerrordesc_np(ERR_GET_REASON(error));
-  const char *reason = ERR_reason_error_string(error);
+  const char *reason = openssl.ERR_reason_error_string(error);
   return reason != NULL ? reason : "unknown error";
 }
 
@@ -73,16 +72,18 @@ static bool is_ip_address(const char *host) {
 /* Sentinels and cluster nodes announce each other by IP address, which certificates seldom carry.
  * A host name that the user wrote in the URL vouches for those. */
 static int accept_url_names(int is_valid, X509_STORE_CTX *check) {
-  if (is_valid || X509_STORE_CTX_get_error(check) != X509_V_ERR_IP_ADDRESS_MISMATCH) {
+  if (is_valid || openssl.X509_STORE_CTX_get_error(check) != X509_V_ERR_IP_ADDRESS_MISMATCH) {
     return is_valid;
   }
-  const SSL *session = X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx());
-  const redis_url *url = SSL_get_app_data(session);
+  const SSL *session =
+      openssl.X509_STORE_CTX_get_ex_data(check, openssl.SSL_get_ex_data_X509_STORE_CTX_idx());
+  const redis_url *url = openssl.SSL_get_ex_data(session, 0);
   for (size_t i = 0; i < url->host_count && url->tls_server_name == NULL; i++) {
     const char *host = url->hosts[i].host;
     if (is_ip_address(host)) continue;
-    if (X509_check_host(X509_STORE_CTX_get0_cert(check), host, 0, 0, NULL) != 1) continue;
-    X509_STORE_CTX_set_error(check, X509_V_OK);
+    if (openssl.X509_check_host(openssl.X509_STORE_CTX_get0_cert(check), host, 0, 0, NULL) != 1)
+      continue;
+    openssl.X509_STORE_CTX_set_error(check, X509_V_OK);
     return 1;
   }
   return 0;
@@ -96,81 +97,86 @@ static leasedog_outcome fail_on_file(const char *parameter, const char *path, co
 
 static leasedog_outcome load_authorities(SSL_CTX *settings, const redis_url *url) {
   if (!url->verifies_tls) return LEASEDOG_OK;
-  SSL_CTX_set_verify(settings, SSL_VERIFY_PEER, accept_url_names);
+  openssl.SSL_CTX_set_verify(settings, SSL_VERIFY_PEER, accept_url_names);
   if (url->tls_ca == NULL) {
-    return SSL_CTX_set_default_verify_paths(settings) ? LEASEDOG_OK : fail_out_of_memory();
+    return openssl.SSL_CTX_set_default_verify_paths(settings) ? LEASEDOG_OK : fail_out_of_memory();
   }
   struct stat status;
   bool is_directory = stat(url->tls_ca, &status) == 0 && S_ISDIR(status.st_mode);
-  int is_loaded = is_directory ? SSL_CTX_load_verify_dir(settings, url->tls_ca)
-                               : SSL_CTX_load_verify_file(settings, url->tls_ca);
+  int is_loaded = is_directory ? openssl.SSL_CTX_load_verify_dir(settings, url->tls_ca)
+                               : openssl.SSL_CTX_load_verify_file(settings, url->tls_ca);
   return is_loaded ? LEASEDOG_OK : fail_on_file("tls_ca", url->tls_ca, "PEM certificates");
 }
 
 /* For each connection, because short-lived certificates are replaced on disk. */
 static leasedog_outcome load_identity(SSL *session, const redis_url *url) {
   if (url->tls_cert == NULL) return LEASEDOG_OK;
-  if (SSL_use_certificate_chain_file(session, url->tls_cert) != 1) {
+  if (openssl.SSL_use_certificate_chain_file(session, url->tls_cert) != 1) {
     return fail_on_file("tls_cert", url->tls_cert, "a PEM certificate");
   }
   const char *key = url->tls_key != NULL ? url->tls_key : url->tls_cert;
-  if (SSL_use_PrivateKey_file(session, key, SSL_FILETYPE_PEM) == 1 &&
-      SSL_check_private_key(session) == 1) {
+  if (openssl.SSL_use_PrivateKey_file(session, key, SSL_FILETYPE_PEM) == 1 &&
+      openssl.SSL_check_private_key(session) == 1) {
     return LEASEDOG_OK;
   }
   return fail_on_file("tls_key", key, "the PEM key of tls_cert, without a passphrase");
 }
 
 static leasedog_outcome configure(SSL_CTX *settings, const redis_url *url) {
-  SSL_CTX_set_min_proto_version(settings, TLS1_2_VERSION);
-  SSL_CTX_set_options(settings, SSL_OP_NO_RENEGOTIATION);
-  SSL_CTX_set_mode(settings, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-  SSL_CTX_set_default_passwd_cb(settings, give_no_passphrase);
+  openssl.SSL_CTX_set_min_proto_version(settings, TLS1_2_VERSION);
+  openssl.SSL_CTX_set_options(settings, SSL_OP_NO_RENEGOTIATION);
+  openssl.SSL_CTX_set_mode(settings,
+                           SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  openssl.SSL_CTX_set_default_passwd_cb(settings, give_no_passphrase);
   leasedog_outcome outcome = load_authorities(settings, url);
   if (outcome != LEASEDOG_OK) return outcome;
-  SSL *trial = SSL_new(settings);
+  SSL *trial = openssl.SSL_new(settings);
   outcome = trial != NULL ? load_identity(trial, url) : fail_out_of_memory();
-  SSL_free(trial);
+  openssl.SSL_free(trial);
   return outcome;
 }
 
 leasedog_outcome tls_context_open(const redis_url *url, tls_context **context) {
+  if (!openssl_load())
+    return fail(LEASEDOG_INVALID, "TLS needs OpenSSL 3, but " OPENSSL_SONAME " cannot be loaded");
   /* The engine's thread may still be inside OpenSSL when the host calls exit(). */
-  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
-  ERR_clear_error();
+  openssl.OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
+  openssl.ERR_clear_error();
   tls_context *opened = *context = malloc(sizeof *opened);
   if (opened == NULL) return fail_out_of_memory();
-  *opened = (tls_context){SSL_CTX_new(TLS_client_method()), new_socket_method(), url};
+  *opened =
+      (tls_context){openssl.SSL_CTX_new(openssl.TLS_client_method()), new_socket_method(), url};
   if (opened->settings == NULL || opened->socket_method == NULL) return fail_out_of_memory();
   return configure(opened->settings, url);
 }
 
 void tls_context_close(tls_context *context) {
   if (context == NULL) return;
-  SSL_CTX_free(context->settings);
-  BIO_meth_free(context->socket_method);
+  openssl.SSL_CTX_free(context->settings);
+  openssl.BIO_meth_free(context->socket_method);
   free(context);
 }
 
 /* ---- One connection ---- */
 
 static bool expect_name(SSL *session, const char *name) {
-  if (is_ip_address(name)) return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session), name);
-  SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-  return SSL_set_tlsext_host_name(session, name) && SSL_set1_host(session, name);
+  if (is_ip_address(name))
+    return openssl.X509_VERIFY_PARAM_set1_ip_asc(openssl.SSL_get0_param(session), name);
+  openssl.SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  return openssl.SSL_set_tlsext_host_name(session, name) && openssl.SSL_set1_host(session, name);
 }
 
 bool tls_begin(stream *wire, tls_context *context, const address *peer) {
   const redis_url *url = context->url;
-  ERR_clear_error();
-  wire->tls = SSL_new(context->settings);
-  BIO *bio = wire->tls != NULL ? BIO_new(context->socket_method) : NULL;
+  openssl.ERR_clear_error();
+  wire->tls = openssl.SSL_new(context->settings);
+  BIO *bio = wire->tls != NULL ? openssl.BIO_new(context->socket_method) : NULL;
   if (bio != NULL) {
-    BIO_set_data(bio, wire);
-    SSL_set_bio(wire->tls, bio, bio);
-    SSL_set_connect_state(wire->tls);
+    openssl.BIO_set_data(bio, wire);
+    openssl.SSL_set_bio(wire->tls, bio, bio);
+    openssl.SSL_set_connect_state(wire->tls);
   }
-  if (bio == NULL || !SSL_set_app_data(wire->tls, (void *)url) ||
+  if (bio == NULL || !openssl.SSL_set_ex_data(wire->tls, 0, (void *)url) ||
       !expect_name(wire->tls, url->tls_server_name ? url->tls_server_name : peer->host)) {
     stream_fail(wire, STORE_UNAVAILABLE, CAUSE("cannot start TLS: %s", take_error()));
   } else if (load_identity(wire->tls, url) != LEASEDOG_OK) {
@@ -180,20 +186,22 @@ bool tls_begin(stream *wire, tls_context *context, const address *peer) {
 }
 
 void tls_end(stream *wire) {
-  if (wire->failure == STORE_OK && SSL_is_init_finished(wire->tls)) SSL_shutdown(wire->tls);
-  ERR_clear_error();
-  SSL_free(wire->tls);
+  if (wire->failure == STORE_OK && openssl.SSL_is_init_finished(wire->tls))
+    openssl.SSL_shutdown(wire->tls);
+  openssl.ERR_clear_error();
+  openssl.SSL_free(wire->tls);
   wire->tls = NULL;
 }
 
 static ssize_t fail_in_protocol(stream *wire) {
-  int reason = ERR_GET_REASON(ERR_peek_error());
+  int reason = ERR_GET_REASON(openssl.ERR_peek_error());
   const char *text = take_error();
   if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
-    return stream_fail(wire, STORE_DENIED,
-                       CAUSE("its TLS certificate is not trusted: %s; see tls_ca and "
-                             "tls_server_name",
-                             X509_verify_cert_error_string(SSL_get_verify_result(wire->tls))));
+    return stream_fail(
+        wire, STORE_DENIED,
+        CAUSE("its TLS certificate is not trusted: %s; see tls_ca and "
+              "tls_server_name",
+              openssl.X509_verify_cert_error_string(openssl.SSL_get_verify_result(wire->tls))));
   }
   /* The server's own verdict tells more than the broken write that it caused. */
   if (reason > SSL_AD_REASON_OFFSET && (strstr(text, "certificate") || strstr(text, " ca"))) {
@@ -206,23 +214,23 @@ static ssize_t fail_in_protocol(stream *wire) {
 
 static ssize_t end_call(stream *wire, int result) {
   if (result > 0) return result;
-  int error = SSL_get_error(wire->tls, result);
+  int error = openssl.SSL_get_error(wire->tls, result);
   wire->wants_writable |= error == SSL_ERROR_WANT_WRITE;
   if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return 0;
   if (error == SSL_ERROR_SSL) return fail_in_protocol(wire);
   const char *cause = errno != 0 ? CAUSE("%m") : "the server closed the connection";
-  ERR_clear_error();
+  openssl.ERR_clear_error();
   return stream_fail(wire, STORE_UNAVAILABLE, cause);
 }
 
 ssize_t tls_read(stream *wire, char *bytes, size_t capacity) {
-  ERR_clear_error();
+  openssl.ERR_clear_error();
   errno = 0;
-  return end_call(wire, SSL_read(wire->tls, bytes, (int)capacity));
+  return end_call(wire, openssl.SSL_read(wire->tls, bytes, (int)capacity));
 }
 
 ssize_t tls_write(stream *wire, const char *bytes, size_t len) {
-  ERR_clear_error();
+  openssl.ERR_clear_error();
   errno = 0;
-  return end_call(wire, SSL_write(wire->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
+  return end_call(wire, openssl.SSL_write(wire->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
 }
