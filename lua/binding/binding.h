@@ -49,6 +49,7 @@ typedef struct receiver {
   lua_State *L; /* NULL: drop the events */
   handle *owner;
   struct receiver *outer;
+  int last_index;
   bool has_failed;
 } receiver;
 

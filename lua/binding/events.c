@@ -1,5 +1,6 @@
 /* The library's callbacks. Each appends five values to the queue: request number, type, failure
- * (nil for OK), detail and value. queue[0] is the index of the last value. */
+ * (nil for OK), detail and value. queue.last is the index of the last value, and
+ * queue.taken of the last that Lua has handled. */
 #include "binding.h"
 
 enum { QUEUE_INDEX = 2, APPEND_INDEX = 3, VALUES_PER_EVENT = 5 };
@@ -19,8 +20,7 @@ static _Thread_local receiver *current;
 
 static int append_unprotected(lua_State *L) {
   const entry *event = lua_touserdata(L, 2);
-  lua_rawgeti(L, 1, 0);
-  int last = (int)lua_tointeger(L, -1) + VALUES_PER_EVENT;
+  int last = current->last_index + VALUES_PER_EVENT;
   lua_pushinteger(L, (lua_Integer)(uintptr_t)event->request);
   lua_pushstring(L, event->type);
   lua_pushstring(L, event->outcome == LEASEDOG_OK ? NULL : leasedog_outcome_name(event->outcome));
@@ -31,8 +31,7 @@ static int append_unprotected(lua_State *L) {
     lua_pushnil(L);
   }
   for (int i = 0; i < VALUES_PER_EVENT; i++) lua_rawseti(L, 1, last - i);
-  lua_pushinteger(L, last);
-  lua_rawseti(L, 1, 0);
+  current->last_index = last;
   return 0;
 }
 
@@ -48,18 +47,42 @@ static void append(entry event) {
   current->has_failed = true;
 }
 
+static int get_index(lua_State *L, const char *field) {
+  lua_getfield(L, QUEUE_INDEX, field);
+  int index = (int)lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  return index;
+}
+
+static void set_index(lua_State *L, const char *field, int index) {
+  lua_pushinteger(L, index);
+  lua_setfield(L, QUEUE_INDEX, field);
+}
+
+/* A queue that has been emptied starts over: here, where no Ctrl-C can split the two writes. */
+static int rewind_queue(lua_State *L) {
+  int last = get_index(L, "last");
+  if (get_index(L, "taken") != last) return last;
+  set_index(L, "taken", 0);
+  set_index(L, "last", 0);
+  return 0;
+}
+
 void receiver_begin(receiver *events, lua_State *L, handle *owner) {
+  *events = (receiver){.L = L, .owner = owner, .outer = current};
   if (L != NULL) {
     luaL_checktype(L, QUEUE_INDEX, LUA_TTABLE);
     lua_settop(L, QUEUE_INDEX);
     lua_pushcfunction(L, append_unprotected);
+    events->last_index = rewind_queue(L);
   }
-  *events = (receiver){.L = L, .owner = owner, .outer = current};
   current = events;
 }
 
 void receiver_end(receiver *events) {
   current = events->outer;
+  if (events->L == NULL) return;
+  set_index(events->L, "last", events->last_index);
   if (events->has_failed) lua_error(events->L);
 }
 
@@ -114,7 +137,9 @@ static void push_page(lua_State *L, const entry *event) {
 bool queue_page(leasedog_outcome outcome, const char *detail, const leasedog_status *locks,
                 size_t count, bool is_last, void *data) {
   append((entry){data, is_last ? "last_page" : "page", outcome, detail, push_page, locks, count});
-  return current != NULL && current->owner->slots[(uintptr_t)data].is_listing;
+  /* A finalizer may have closed the engine just now. */
+  const handle *owner = current->owner;
+  return (uintptr_t)data < owner->slot_count && owner->slots[(uintptr_t)data].is_listing;
 }
 
 static void push_findings(lua_State *L, const entry *event) {

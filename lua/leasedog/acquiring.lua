@@ -40,15 +40,19 @@ local function check_names(name)
   return names
 end
 
+---Gets the lock before its request is sent, so that not even Ctrl-C can lose track of it.
+---@alias leasedog.Receipt { lock?: leasedog.Lock }
+
 ---@param loop leasedog.Loop
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
 ---@param default_wait_ms number
 ---@param held_by? leasedog.Holdings
+---@param receipt? leasedog.Receipt
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function start(loop, name, options, default_wait_ms, held_by)
+local function start(loop, name, options, default_wait_ms, held_by, receipt)
   name = check_names(name)
   local kind, permits, owner, label = options.kind, options.permits, options.owner, options.label
   local lease_ms
@@ -68,6 +72,9 @@ local function start(loop, name, options, default_wait_ms, held_by)
   end
   owner = owner or (options --[[@as leasedog.ReadOptions]]).private_owner
   local lock = Lock._new(loop, name, options, held_by)
+  if receipt then
+    receipt.lock = lock
+  end
   local started, outcome, detail =
     loop:start(lock, "acquire", name, wait_ms, lease_ms, kind, permits, owner, label)
   return started and lock, outcome, detail
@@ -77,11 +84,13 @@ end
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
 ---@param default_wait_ms number
+---@param receipt? leasedog.Receipt
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function await_lock(loop, name, options, default_wait_ms)
-  local lock, outcome, detail = start(loop, name, options, default_wait_ms, waiting.holdings(loop))
+local function await_lock(loop, name, options, default_wait_ms, receipt)
+  local held_by = waiting.holdings(loop)
+  local lock, outcome, detail = start(loop, name, options, default_wait_ms, held_by, receipt)
   if lock then
     lock, outcome, detail = waiting.await(lock, math.huge)
   end
@@ -102,10 +111,11 @@ local read_count = 0
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
 ---@param default_wait_ms number
+---@param receipt? leasedog.Receipt
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function await_read(loop, name, options, default_wait_ms)
+local function await_read(loop, name, options, default_wait_ms, receipt)
   read_count = read_count + 1
   ---@type table<string, any>
   local terms = { private_owner = ("\1reader %d"):format(read_count) }
@@ -115,28 +125,29 @@ local function await_read(loop, name, options, default_wait_ms)
   local reader = holdings.reader(waiting.holdings(loop), name)
   if reader and check.wait(options.wait, 0) then
     terms.wait = 0
-    local lock = await_lock(loop, name, terms, 0)
+    local lock = await_lock(loop, name, terms, 0, receipt)
     if lock then
       return lock
     end
     terms.wait, terms.private_owner = options.wait, reader
   end
-  return await_lock(loop, name, terms, default_wait_ms)
+  return await_lock(loop, name, terms, default_wait_ms, receipt)
 end
 
 ---@param engine leasedog.Engine
 ---@param name string|string[]
 ---@param options? leasedog.AcquireOptions
 ---@param default_wait_ms number
+---@param receipt? leasedog.Receipt
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function acquire(engine, name, options, default_wait_ms)
+local function acquire(engine, name, options, default_wait_ms, receipt)
   local loop = Engine._loop_of(engine)
   options = check.options(options, OPTIONS)
   waiting.check(loop)
   local is_lone_read = options.kind == "read" and not options.owner
-  return (is_lone_read and await_read or await_lock)(loop, name, options, default_wait_ms)
+  return (is_lone_read and await_read or await_lock)(loop, name, options, default_wait_ms, receipt)
 end
 
 ---Waits for a lock, or for all of a list of names.
@@ -182,14 +193,9 @@ function Engine:acquire_async(name, options, callback)
 end
 
 ---@param lock leasedog.Lock
----@param succeeded boolean
----@param ... any the body's results, or its error
+---@param ... any the body's results
 ---@return any ...
-local function leave(lock, succeeded, ...)
-  if not succeeded then
-    lock:release()
-    error((...), 0)
-  end
+local function leave(lock, ...)
   local _, outcome, detail = lock:release(CONFIRMED_RELEASE)
   if outcome == "lost" then
     return nil, outcome, detail
@@ -199,6 +205,33 @@ local function leave(lock, succeeded, ...)
     return true
   end
   return ...
+end
+
+---@param engine leasedog.Engine
+---@param name string|string[]
+---@param options leasedog.AcquireOptions
+---@param body function
+---@param receipt leasedog.Receipt
+---@return any ...
+local function run_locked(engine, name, options, body, receipt)
+  local lock, outcome, detail = acquire(engine, name, options, math.huge, receipt)
+  if not lock then
+    return nil, outcome, detail
+  end
+  return leave(lock, body(lock))
+end
+
+---@param receipt leasedog.Receipt
+---@param succeeded boolean
+---@param ... any the results, or the error
+---@return any ...
+local function release_on_error(receipt, succeeded, ...)
+  if succeeded then
+    return ...
+  elseif receipt.lock and receipt.lock._number then
+    receipt.lock:release()
+  end
+  error((...), 0)
 end
 
 ---Runs `body` under the lock, and releases it even on error. Returns the body's results (true if it
@@ -211,11 +244,8 @@ end
 function Engine:with_lock(name, options, body)
   options, body = check.options_and_function(options, body, OPTIONS)
   check.type(body, "function", "with_lock's body")
-  local lock, outcome, detail = acquire(self, name, options, math.huge)
-  if not lock then
-    return nil, outcome, detail
-  end
-  return leave(lock, pcall(body, lock))
+  local receipt = {}
+  return release_on_error(receipt, pcall(run_locked, self, name, options, body, receipt))
 end
 
 ---Every lock that this engine holds, whichever task took it, by name and then by token.

@@ -12,7 +12,8 @@ local module_directory = debug.getinfo(1, "S").source:match("^(.*)check[^/]*$")
 local function is_our_frame(level)
   local frame = debug.getinfo(level + 1, "S")
   local source = frame and frame.source or ""
-  return source:match("^(.-)[%w_]+%.lua$") == module_directory
+  return source == "=[C]" -- a pcall of ours; and C has no line to blame
+    or source:match("^(.-)[%w_]+%.lua$") == module_directory
     or source:find("resty/leasedog[./]") ~= nil
 end
 

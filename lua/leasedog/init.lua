@@ -129,7 +129,7 @@ function leasedog.connect(options)
     local succeeded, result
     succeeded, result, outcome, detail = pcall(await_connection, handle, wait_ms)
     if not succeeded or not result then
-      handle:close { [0] = 0 }
+      handle:close {}
       if not succeeded then
         error(result, 0)
       end

@@ -145,6 +145,10 @@ end
 ---@param outcome? leasedog.Outcome
 ---@param detail? string
 function Lock:_on_released(outcome, detail)
+  if self._state == "waiting" or is_granted(self) then -- Ctrl-C cut give_back short
+    self._state = "released"
+    disown(self)
+  end
   self._loop:forget(self)
   if outcome then
     return waiting.answer(self, nil, outcome, detail)
@@ -241,8 +245,8 @@ local function give_back(self, cooldown_ms)
       return nil, outcome, detail
     end
   end
-  self._state = "released"
   disown(self)
+  self._state = "released"
   if state == "waiting" then
     return nil, "not_held", "the lock was not held yet; its wait is cancelled"
   elseif was_held then

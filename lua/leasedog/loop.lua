@@ -13,8 +13,7 @@ local MAX_ERRORS_SHOWN = 10
 
 ---@class leasedog.Loop
 ---@field handle any the binding's engine
----@field queue table events from the binding; queue[0] is the index of the last value
----@field taken integer how many of the queue's values have been handled
+---@field queue table events from the binding; its values from `taken` to `last` are unhandled
 ---@field requests table<integer, any>
 ---@field free_numbers integer[]
 ---@field free_count integer
@@ -38,8 +37,7 @@ Loop.__index = Loop
 function Loop.new(handle, options)
   local self = setmetatable({
     handle = handle,
-    queue = { [0] = 0 },
-    taken = 0,
+    queue = { taken = 0, last = 0 },
     requests = {},
     free_numbers = {},
     free_count = 0,
@@ -87,9 +85,9 @@ end
 ---@param request leasedog.Request one that has had its last event
 function Loop:forget(request)
   local number = request._number --[[@as integer]]
-  self.free_count = self.free_count + 1
-  self.free_numbers[self.free_count] = number
   self.requests[number], request._number = false, nil
+  self.free_numbers[self.free_count + 1] = number
+  self.free_count = self.free_count + 1
 end
 
 ---Keeps an error from a callback or a task until the turn is over.
@@ -146,14 +144,13 @@ local HANDLERS = setmetatable({}, {
 ---@return integer count
 local function handle_events(self)
   local queue, count = self.queue, 0
-  while self.taken < queue[0] do
-    local at = self.taken
-    self.taken, count = at + VALUES_PER_EVENT, count + 1
+  while queue.taken < queue.last do
+    local at = queue.taken
+    queue.taken, count = at + VALUES_PER_EVENT, count + 1
     local request, value = self.requests[queue[at + 1]], queue[at + 5]
     queue[at + 5] = false
     request[HANDLERS[queue[at + 2]]](request, queue[at + 3], queue[at + 4], value)
   end
-  queue[0], self.taken = 0, 0
   return count
 end
 
@@ -161,6 +158,7 @@ end
 ---@param max_events number
 ---@return integer count
 local function take_turn(self, max_events)
+  self.dispatcher = coroutine.running() or true
   self.handle:dispatch(self.queue, max_events)
   local count = handle_events(self)
   if self.timers.count > 0 then
@@ -169,6 +167,7 @@ local function take_turn(self, max_events)
   if self.is_closed then -- perhaps by a timer's task, just now
     count = count + handle_events(self) + self.timers:fire_due(math.huge, math.huge)
   end
+  self.dispatcher = nil
   return count
 end
 
@@ -179,11 +178,10 @@ function Loop:turn(max_events)
   if self.dispatcher then
     return 0
   end
-  self.dispatcher = coroutine.running() or true
   local succeeded, result = pcall(take_turn, self, max_events)
-  self.dispatcher, self.task = nil, nil
-  if not succeeded then
-    self:report(result) -- Ctrl-C, or no memory
+  if not succeeded then -- Ctrl-C, which may strike between any two instructions; or no memory
+    self.dispatcher, self.task = nil, nil
+    self:report(result)
   end
   if self.errors.count > 0 then
     raise_errors(self)
@@ -193,7 +191,7 @@ end
 
 ---@return number timeout_ms until a turn has work that the descriptor will not announce
 function Loop:timeout_ms()
-  if self.taken < self.queue[0] then
+  if self.queue.taken < self.queue.last then
     return 0
   end
   return self.timers.count == 0 and math.huge

@@ -35,4 +35,4 @@ $(BUILD)/nginx/usr/sbin/nginx: scripts/build/unpack-nginx.sh | packages
 .PHONY: bench-lua
 PACKAGES_bench-lua := build demo test
 bench-lua: lua-module
-	@$(TEST_ENV) $(LUAJIT) tests/benchmarks/lua_module.lua
+	@$(TEST_ENV) $(LUAJIT) tests/bench/lua_module.lua

@@ -1,3 +1,4 @@
+local engines = require "support.engines"
 local fixture = require "spec.lua.fixture"
 local leasedog = require "leasedog"
 local support = require "support"
@@ -9,7 +10,7 @@ describe("arguments from Lua", function()
 
   before_each(function()
     redis = support.start_redis { expect_clean = true }
-    engine = fixture.connect(redis)
+    engine = engines.connect(redis)
   end)
 
   it("raise at the caller's line for an unknown option, with a suggestion", function()
@@ -30,6 +31,9 @@ describe("arguments from Lua", function()
     assert.matches("must be a string, not nil", raised(engine.acquire, engine, { "a", nil, "c" }))
     assert.matches("options must be a table", raised(engine.acquire, engine, "door", 5))
     assert.matches("must be a function", raised(engine.try, engine, "door", { on_lost = "kick" }))
+    assert.matches("arguments_spec.lua:%d+: .*must be a string", raised(function()
+      engine:with_lock(7, print)
+    end))
     assert.matches("with a colon", raised(engine.acquire, "door"))
     assert.matches("with a colon", raised(assert(engine:acquire "door").release))
     assert.matches("unknown format", raised(engine.metrics, engine, "xml"))
@@ -64,7 +68,7 @@ describe("arguments from Lua", function()
 
   it("round a fraction up, and take a huge wait as for ever", function()
     assert.equal(60001, assert(engine:acquire("door", { lease = 60000.2 })):lease_ms())
-    assert.not_equal("busy", outcome(fixture.connect(redis):acquire("door", { wait = 0.2 })))
+    assert.not_equal("busy", outcome(engines.connect(redis):acquire("door", { wait = 0.2 })))
     for index, wait in ipairs { 2 ^ 53 - 1, 2 ^ 63, 1e300, math.huge, true } do
       local lock = assert(engine:acquire("gate" .. index, { wait = wait }))
       assert.is_true(lock:release { wait = wait })
@@ -93,7 +97,7 @@ describe("leasedog.connect", function()
     assert.equal("unavailable", why)
     assert.matches("within 120 ms", detail)
     local notices = {}
-    local engine = fixture.connect(redis, {
+    local engine = engines.connect(redis, nil, {
       wait = false,
       log = function(notice, message)
         notices[notice] = message
@@ -101,7 +105,7 @@ describe("leasedog.connect", function()
     })
     redis:resume()
     assert(engine:acquire "door")
-    fixture.dispatch_until(engine, function()
+    engines.await(engine, function()
       return notices.connected
     end)
   end)
@@ -109,7 +113,7 @@ describe("leasedog.connect", function()
   it("takes credentials that can be replaced", function()
     local redis = support.start_redis { password = "old" }
     local address = { url = "redis://127.0.0.1:" .. redis.port }
-    local engine = fixture.connect(address, { password = "old" })
+    local engine = engines.connect(address, nil, { password = "old" })
     assert.is_true(engine:set_credentials(nil, "new"))
     redis:call("CONFIG", "SET", "requirepass", "new")
     redis:call("CLIENT", "KILL", "TYPE", "normal")
@@ -119,7 +123,7 @@ describe("leasedog.connect", function()
 
   it("applies the prefix and the limit on locks", function()
     local redis = support.start_redis()
-    local engine = fixture.connect(redis, { prefix = "app:", max_locks = 1 })
+    local engine = engines.connect(redis, nil, { prefix = "app:", max_locks = 1 })
     assert(engine:acquire "door")
     assert.equal(1, redis:call("EXISTS", "app:door"))
     assert.equal("exhausted", outcome(engine:acquire "gate"))

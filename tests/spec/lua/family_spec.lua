@@ -1,3 +1,4 @@
+local engines = require "support.engines"
 local fixture = require "spec.lua.fixture"
 local support = require "support"
 
@@ -8,7 +9,7 @@ describe("the lock family from Lua", function()
 
   before_each(function()
     redis = support.start_redis()
-    engine, rival = fixture.connect(redis), fixture.connect(redis)
+    engine, rival = engines.connect(redis), engines.connect(redis)
   end)
 
   for _, kind in ipairs { "exclusive", "fenced", "fair", "write", "leader" } do
@@ -42,7 +43,7 @@ describe("the lock family from Lua", function()
   it("takes several names or none", function()
     local blocker = assert(rival:acquire "b")
     assert.equal("busy", outcome(engine:try { "a", "b" }))
-    fixture.wait_until_free(redis, "a")
+    engines.await_free(redis, "a")
     blocker:release()
     local lock = assert(engine:acquire { "b", "a" })
     assert.same({ "b", lock:token "b" }, { lock:name(), lock:token() })
@@ -83,7 +84,7 @@ describe("the lock family from Lua", function()
   it("elects a leader, who can be read and observed", function()
     local seen = {}
     local function see(count)
-      fixture.dispatch_until(engine, function()
+      engines.await(engine, function()
         return #seen == count, table.concat(seen, " ")
       end)
     end
@@ -121,7 +122,7 @@ describe("the lock family from Lua", function()
     end)
     redis:restart()
     assert(rival:campaign("zone", "after"))
-    fixture.dispatch_until(engine, function()
+    engines.await(engine, function()
       return latest == "after", latest
     end)
     engine:close()

@@ -1,33 +1,7 @@
 -- What the Lua module's specs share.
-local leasedog = require "leasedog"
 local support = require "support"
 
 local fixture = {}
-
--- An engine that is closed when the test ends.
-function fixture.connect(server, options)
-  options = options or {}
-  options.url = server.url
-  local engine, _, detail = leasedog.connect(options)
-  assert(engine, detail)
-  support.defer(function()
-    engine:close()
-  end)
-  return engine
-end
-
-function fixture.dispatch_until(engine, condition, what)
-  return support.wait_until(function()
-    engine:dispatch()
-    return condition()
-  end, what)
-end
-
-function fixture.wait_until_free(redis, name)
-  support.wait_until(function()
-    return redis:call("EXISTS", name) == 0
-  end, name .. " to be released")
-end
 
 -- The outcome of a call that must fail with nil, an outcome and a detail.
 function fixture.outcome(value, outcome, detail)

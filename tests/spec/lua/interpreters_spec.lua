@@ -1,3 +1,4 @@
+local engines = require "support.engines"
 local fixture = require "spec.lua.fixture"
 local support = require "support"
 
@@ -55,7 +56,7 @@ for _, interpreter in ipairs(fixture.INTERPRETERS) do
     end)
 
     it("has its wait cancelled by Ctrl-C", function()
-      local lock = assert(fixture.connect(redis):acquire "door")
+      local lock = assert(engines.connect(redis):acquire "door")
       local script = start [[
         print(pcall(engine.acquire, engine, "door"))
         assert(engine:acquire "door") -- would queue behind a request that was left alive
@@ -67,6 +68,30 @@ for _, interpreter in ipairs(fixture.INTERPRETERS) do
       script:expect "false.*interrupted"
       lock:release()
       script:succeed()
+    end)
+
+    it("leaves with_lock cleanly, whichever instruction Ctrl-C strikes at", function()
+      start([[
+        if jit then jit.off() end
+        local function interrupt()
+          debug.sethook()
+          error("interrupted", 0)
+        end
+        local function nothing() end
+        local instruction, finished_count = 0, 0
+        while finished_count < 50 do
+          instruction = instruction + 1
+          local succeeded, problem = pcall(function()
+            debug.sethook(interrupt, "", instruction)
+            assert(engine:with_lock("door", { wait = "10s" }, nothing))
+            debug.sethook()
+          end)
+          assert(succeeded or problem == "interrupted", problem)
+          finished_count = finished_count + (succeeded and 1 or 0)
+          assert(assert(engine:acquire("door", { wait = "10s" })):release { wait = true })
+        end
+        assert(instruction > 300)
+      ]]):succeed(60000)
     end)
 
     it("refuses a binding of another version", function()

@@ -1,3 +1,4 @@
+local engines = require "support.engines"
 local fixture = require "spec.lua.fixture"
 local support = require "support"
 
@@ -8,7 +9,7 @@ describe("locks from Lua", function()
 
   before_each(function()
     redis = support.start_redis { expect_clean = true }
-    engine, rival = fixture.connect(redis), fixture.connect(redis)
+    engine, rival = engines.connect(redis), engines.connect(redis)
   end)
 
   it("excludes a rival until the release, and tokens rise", function()
@@ -57,7 +58,7 @@ describe("locks from Lua", function()
     redis:pause()
     assert.equal("unavailable", outcome(lock:release { wait = 30 }))
     redis:resume()
-    fixture.wait_until_free(redis, "door")
+    engines.await_free(redis, "door")
   end)
 
   it("keeps the name taken during a cooldown, and the lock after a bad one", function()
@@ -133,7 +134,7 @@ describe("locks from Lua", function()
       assert.equal("lost", outcome(engine:with_lock("gate", function()
         redis:call("DEL", "gate")
       end)))
-      fixture.wait_until_free(redis, "door")
+      engines.await_free(redis, "door")
     end)
 
     it("lets the body release early", function()
@@ -180,7 +181,7 @@ describe("locks from Lua", function()
       pending:release()
       engine:run()
       assert.same({ "cancelled" }, answers)
-      fixture.wait_until_free(redis, "door")
+      engines.await_free(redis, "door")
     end)
 
     it("runs no more than a dispatch allows, and drops nothing", function()
@@ -197,7 +198,7 @@ describe("locks from Lua", function()
 
   it("tells the holder of risk, recovery and loss", function()
     local proxy, events = support.start_proxy(redis), {}
-    local holder = fixture.connect(proxy, { policy_source = "return { lease = '3s' }" })
+    local holder = engines.connect(proxy, "lease = '3s'")
     local function on(event)
       return function(lock, reason)
         table.insert(events, { event, lock:state(), reason })
@@ -207,11 +208,11 @@ describe("locks from Lua", function()
     local lock = assert(holder:acquire("door", options))
     options.on_lost = nil -- the table is the caller's to reuse
     proxy:cut()
-    fixture.dispatch_until(holder, function()
+    engines.await(holder, function()
       return #events >= 2
     end)
     redis:call("DEL", "door")
-    fixture.dispatch_until(holder, function()
+    engines.await(holder, function()
       return events[#events][1] == "lost"
     end)
     assert.same({ "risk", "at_risk", "unreachable" }, events[1])

@@ -1,5 +1,5 @@
 local cjson = require "cjson"
-local fixture = require "spec.lua.fixture"
+local engines = require "support.engines"
 local nginx = require "spec.lua.nginx"
 local support = require "support"
 
@@ -50,7 +50,7 @@ describe("resty.leasedog", function()
   end)
 
   it("serves other requests while one waits, and wakes it on the release", function()
-    local lock = assert(fixture.connect(redis):acquire "test:door")
+    local lock = assert(engines.connect(redis):acquire "test:door")
     local waiter = server:request "/lock?key=door"
     wait_for_waiter "test:door"
     assert.equal("unlocked 1", server:get "/lock?key=gate")
@@ -85,7 +85,7 @@ describe("resty.leasedog", function()
   end)
 
   it("gives back a lock that is granted to an aborted request", function()
-    local lock = assert(fixture.connect(redis):acquire "test:door")
+    local lock = assert(engines.connect(redis):acquire "test:door")
     local _, link = server:request "/lock?key=door"
     wait_for_waiter "test:door"
     link:close()
@@ -104,7 +104,7 @@ describe("resty.leasedog", function()
 
   it("unlocks in the log phase, and refuses to wait there", function()
     assert.equal("locked", server:get "/unlock_in_log_phase")
-    fixture.wait_until_free(redis, "test:late")
+    engines.await_free(redis, "test:late")
     server.process:expect("cannot wait in nginx's log phase", "stderr")
   end)
 

@@ -1,4 +1,5 @@
 local cjson = require "cjson"
+local engines = require "support.engines"
 local fixture = require "spec.lua.fixture"
 local leasedog = require "leasedog"
 local support = require "support"
@@ -11,7 +12,7 @@ describe("looking at Redis from Lua", function()
 
   before_each(function()
     redis = support.start_redis()
-    engine = fixture.connect(redis)
+    engine = engines.connect(redis)
   end)
 
   local function hold(count)
@@ -45,7 +46,7 @@ describe("looking at Redis from Lua", function()
     local _, why, _, current = engine:force_release("door", { token = lock:token_number() - 1 })
     assert.same({ "busy", lock:token() }, { why, current.holders[1].token })
     assert.equal("door", engine:force_release("door", { token = lock:token() }).name)
-    assert.equal("forced", fixture.dispatch_until(engine, function()
+    assert.equal("forced", engines.await(engine, function()
       return reason
     end))
     assert.equal("not_held", outcome(engine:force_release "door"))
@@ -113,7 +114,7 @@ describe("looking at Redis from Lua", function()
         reason = why
       end,
     }))
-    assert.equal("stalled", fixture.dispatch_until(engine, function()
+    assert.equal("stalled", engines.await(engine, function()
       return reason
     end))
   end)

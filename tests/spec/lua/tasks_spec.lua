@@ -1,4 +1,5 @@
 local Timers = require "leasedog.timers"
+local engines = require "support.engines"
 local fixture = require "spec.lua.fixture"
 local support = require "support"
 
@@ -9,7 +10,7 @@ describe("tasks", function()
 
   before_each(function()
     redis = support.start_redis { expect_clean = true }
-    engine = fixture.connect(redis)
+    engine = engines.connect(redis)
   end)
 
   it("take turns under one lock, in order, with rising tokens", function()
@@ -42,8 +43,8 @@ describe("tasks", function()
     end)
     assert.matches("broken task.*stack traceback", raised(engine.run, engine))
     engine:run()
-    fixture.wait_until_free(redis, "a")
-    fixture.wait_until_free(redis, "b")
+    engines.await_free(redis, "a")
+    engines.await_free(redis, "b")
   end)
 
   it("wait for the script's lock, but not for their own", function()
@@ -84,7 +85,7 @@ describe("tasks", function()
 
   it("are woken by a close, and then cannot spin", function()
     local outcomes = {}
-    assert(fixture.connect(redis):acquire "door")
+    assert(engines.connect(redis):acquire "door")
     engine:spawn(function()
       while true do
         table.insert(outcomes, outcome(engine:acquire "door"))
@@ -120,7 +121,7 @@ describe("tasks", function()
         table.insert(messages, raised(engine.acquire, engine, "door"))
       end
       if lock_state == "taken" then
-        assert(fixture.connect(redis):acquire "door")
+        assert(engines.connect(redis):acquire "door")
       end
       engine:spawn(function()
         string.gsub("x", ".", attempt)
@@ -154,7 +155,7 @@ describe("tasks", function()
     end)
 
     it("cancel the wait that they unwind through", function()
-      local rival, problem = fixture.connect(redis), {}
+      local rival, problem = engines.connect(redis), {}
       local lock = assert(rival:acquire "door")
       engine:acquire_async("gate", function()
         error(problem)
@@ -166,7 +167,7 @@ describe("tasks", function()
 
     it("go to on_error if there is one", function()
       local problems = {}
-      local quiet = fixture.connect(redis, {
+      local quiet = engines.connect(redis, nil, {
         on_error = function(problem)
           table.insert(problems, problem)
         end,
