@@ -19,7 +19,7 @@ local PEERS = {
       "RedissonDriver",
     },
     variants = { "async", "async-128", "threads" },
-    hold_variant = "async-128",
+    hold_variant = "async-32", -- leaves connections free for renewals
   },
   rueidislock = {
     argv = GO_DRIVER,

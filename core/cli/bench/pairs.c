@@ -1,5 +1,4 @@
 /* The workloads made of pairs. Each lane repeats: acquire, release, wait for the confirmation. */
-#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -77,6 +76,7 @@ static void on_lane_event(const leasedog_event *event) {
 
 static void run_with_callbacks(track *run) {
   for (int64_t i = 0; i < run->self->settings->in_flight; i++) {
+    run->lanes[i].shared = run;
     run->busy_lanes += start_pair(&run->lanes[i], leasedog_now_us());
   }
   while (run->busy_lanes > 0) client_turn(run->self, NEVER_US);
@@ -118,12 +118,14 @@ static void run_with_threads(track *run) {
   int64_t started = 1;
   for (; started < run->self->settings->in_flight; started++) {
     lane *one = &run->lanes[started];
+    one->shared = run;
     if (pthread_create(&one->thread, &attributes, run_blocking_lane, one) == 0) continue;
     client_fail(run->self, LEASEDOG_EXHAUSTED, "cannot start that many threads");
     break;
   }
   pthread_attr_destroy(&attributes);
-  run_blocking_lane(run->lanes);
+  run->lanes[0].shared = run;
+  run_blocking_lane(&run->lanes[0]);
   while (--started > 0) pthread_join(run->lanes[started].thread, NULL);
 }
 
@@ -137,8 +139,6 @@ void measure_pairs(client *self) {
     client_fail(self, LEASEDOG_EXHAUSTED, "out of memory");
     return;
   }
-  assert(settings->in_flight > 0);
-  for (int64_t i = 0; i < settings->in_flight; i++) run.lanes[i].shared = &run;
   client_meet(self);
   int64_t cpu_before_us = process_cpu_us();
   int64_t start_us = leasedog_now_us();

@@ -44,8 +44,9 @@ func newRueidislock(options rueidis.ClientOption, lease time.Duration, noLoop bo
 		KeyMajority:    1,
 		KeyValidity:    lease,
 		NoLoopTracking: noLoop,
-		// At its default of 20 ms it would give up on requests that are merely queued.
-		TryNextAfter: 2 * time.Second,
+		// At its default of 20 ms it would give up on requests that are merely queued, and then
+		// wait for a wake-up that may never come.
+		TryNextAfter: time.Minute,
 	})
 	must(err)
 	return func(name string) func() func() {

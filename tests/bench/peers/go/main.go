@@ -3,6 +3,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"log"
@@ -97,13 +98,17 @@ func makePairs(o order, locks library) any {
 // Takes as many of the names as it can in the time given, and keeps them.
 func takeAll(o order, locks library) any {
 	var taken atomic.Int64
-	end := time.Now().Add(o.duration())
-	inLanes(o.lanes, func(lane int) {
-		for number := lane; number < o.names && time.Now().Before(end); number += o.lanes {
-			locks(o.name(number))()
-			taken.Add(1)
-		}
-	})
+	burst, endBurst := context.WithTimeout(context.Background(), o.duration())
+	go func() {
+		defer endBurst()
+		inLanes(o.lanes, func(lane int) {
+			for number := lane; number < o.names && burst.Err() == nil; number += o.lanes {
+				locks(o.name(number))()
+				taken.Add(1)
+			}
+		})
+	}()
+	<-burst.Done()
 	return map[string]any{"ops": taken.Load()}
 }
 

@@ -6,6 +6,7 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.LongAdder;
 import java.util.stream.Collectors;
@@ -36,7 +37,8 @@ public final class RedissonDriver {
     usesThreads = order[1].equals("threads");
     prefix = order[2];
     // Redisson does not pipeline, so more requests than connections only queue in the client.
-    lanes = Math.min(Integer.parseInt(order[3]), order[1].equals("async") ? 1 << 30 : 128);
+    int mostLanes = Map.of("async", 1 << 30, "async-32", 32).getOrDefault(order[1], 128);
+    lanes = Math.min(Integer.parseInt(order[3]), mostLanes);
     names = Integer.parseInt(order[4]);
     endNanos = System.nanoTime() + Long.parseLong(order[5]) * 1_000_000;
     busyLanes = new CountDownLatch(lanes);
@@ -125,7 +127,8 @@ public final class RedissonDriver {
     long jitBefore = jitMillis();
     long startNanos = System.nanoTime();
     for (int lane = 0; lane < lanes; lane++) startLane(lane);
-    busyLanes.await();
+    long patienceNanos = work.equals("take") ? endNanos - startNanos : Long.MAX_VALUE;
+    busyLanes.await(patienceNanos, TimeUnit.NANOSECONDS);
     return String.format(
         "{\"ops\":%s,\"ops_in_time\":%s,\"elapsed_us\":%s,\"cpu_us\":%s,\"jit_ms\":%s,"
             + "\"latencies\":{%s}}",
@@ -140,6 +143,7 @@ public final class RedissonDriver {
     Config config = new Config();
     config.useSingleServer().setAddress("redis://127.0.0.1:" + port);
     config.setCheckLockSyncedSlaves(false); // There is no replica to wait for.
+    config.setLockWatchdogBatchSize(1000); // Batches go one after another; 100 fall behind sooner.
     if (leaseMillis > 0) config.setLockWatchdogTimeout(leaseMillis);
     return Redisson.create(config);
   }
