@@ -1,5 +1,5 @@
 -- Judges one round: { family, lease_ms, holds, stalls, totals, leftovers, windows }. A window is
--- the time of a lossy fault: { started_ms, reachable_ms, wipes }.
+-- the time of a lossy fault: { started_ms, reachable_ms, wipes }. `upsets` are those of all faults.
 local checker = {}
 
 -- What a busy machine may add, beyond the stalls that the worker itself noticed.
@@ -153,6 +153,36 @@ local function check_order(round, holds)
   end
 end
 
+local function is_calm(round, from_ms, to_ms)
+  for _, upset in ipairs(round.upsets) do
+    if upset.started_ms < to_ms and upset.reachable_ms > from_ms then
+      return false
+    end
+  end
+  return true
+end
+
+-- One worker's requests reach Redis in order, so it is served in that order. A fault may cost a
+-- waiter its place, until an earlier grant has shown that the link is sound again.
+local function check_first_come_first_served(round, holds)
+  local latest, proof = {}, {}
+  table.sort(holds, function(a, b)
+    return tonumber(a.token) < tonumber(b.token)
+  end)
+  for _, hold in ipairs(holds) do
+    local before, sound = latest[hold.worker], proof[hold.worker]
+    if not (sound and is_calm(round, sound.asked_ms, hold.granted_ms)) then
+      proof[hold.worker] = hold
+    elseif sound.granted_ms < hold.asked_ms then
+      count(round, "fair grants checked for order")
+      if before.asked_ms > hold.asked_ms then
+        violate(round, "a fair waiter was overtaken", hold, before)
+      end
+    end
+    latest[hold.worker] = hold
+  end
+end
+
 local function check_remains(round)
   for name, total in pairs(round.totals) do
     if total.value ~= total.writes then
@@ -184,6 +214,9 @@ function checker.check(round)
   for _, holds in pairs(by_name) do
     check_exclusion(round, holds)
     check_order(round, holds)
+    if round.family.is_fair then
+      check_first_come_first_served(round, holds)
+    end
   end
   check_remains(round)
   return round.violations, round.counts

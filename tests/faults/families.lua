@@ -2,6 +2,7 @@
 --   requests   acquire options, of which each attempt picks one
 --   allows     whether these holds (each has `kind`) may exist together
 --   keeps_data   its tokens start again if Redis loses its data, so it is spared lossy faults
+--   is_fair    requests are served in the order of their arrival
 --   groups     most contended attempts take several names at once
 -- Rounds take the families and the topologies in turn.
 local function at_most(count)
@@ -22,7 +23,7 @@ end
 return {
   { name = "exclusive", requests = { { kind = "exclusive" } }, allows = at_most(1) },
   { name = "fenced", requests = { { kind = "fenced" } }, allows = at_most(1), keeps_data = true },
-  { name = "fair", requests = { { kind = "fair" } }, allows = at_most(1) },
+  { name = "fair", requests = { { kind = "fair" } }, allows = at_most(1), is_fair = true },
   {
     name = "read_write",
     requests = { { kind = "read" }, { kind = "read" }, { kind = "write" } },

@@ -67,13 +67,14 @@ local function inject(world, step, log)
     ending()
   end
   window.reachable_ms = support.now_ms()
+  table.insert(world.upsets, window)
   support.sleep(step[1].is_lossy and LEASE_MS or random.between(100, 300))
   return step[1].is_lossy and window or nil
 end
 
 local function play_round(topology, family, log)
   local world = World.start(topology, family, LEASE_MS)
-  local round = { family = family, lease_ms = LEASE_MS, windows = {} }
+  local round = { family = family, lease_ms = LEASE_MS, windows = {}, upsets = world.upsets }
   support.sleep(LEASE_MS / 2)
   for _, step in ipairs(plan(world, topology)) do
     round.windows[#round.windows + 1] = inject(world, step, log)

@@ -69,13 +69,15 @@ end
 
 -- Reads, works, and writes without looking at the lock again: the token must make that safe.
 local function use(lock, hold, lasts_ms)
-  local name, token, until_ms = lock:name(), lock:token(), now_ms() + lasts_ms
-  local value = hold.writes and note_refusal(lock, hold, store.read(resource, name, token))
+  local values, until_ms = {}, now_ms() + lasts_ms
+  for name, token in pairs(hold.writes and hold.tokens or {}) do
+    values[name] = note_refusal(lock, hold, store.read(resource, name, token)) or nil
+  end
   while sample(lock, hold) and now_ms() < until_ms and is_working do
     engine:sleep(SAMPLE_MS)
   end
-  if value then
-    note_refusal(lock, hold, store.write(resource, name, token, value + 1))
+  for name, value in pairs(values) do
+    note_refusal(lock, hold, store.write(resource, name, hold.tokens[name], value + 1))
   end
   if not lock:is_held() then
     await_loss(hold)
@@ -118,10 +120,13 @@ local function attempt(name, options, patience_ms, lasts_ms)
     assert(EXPECTED_REFUSALS[outcome], ("%s: %s"):format(outcome, detail))
     return engine:sleep(random.between(1, 20))
   end
+  hold.tokens = {}
+  for _, each in ipairs(lock:names()) do
+    hold.tokens[each] = lock:token(each)
+  end
   record(hold.number, {
-    name = name,
+    tokens = hold.tokens,
     kind = options.kind,
-    token = lock:token(),
     is_fixed = options.lease ~= nil,
     asked_ms = asked_ms,
     granted_ms = now_ms(),
@@ -139,8 +144,11 @@ local function contend()
     elseif random.chance(0.01) then
       lasts_ms = random.between(lease_ms / 2, lease_ms * 1.5)
     end
-    local name = family.name .. ":" .. random.between(1, CONTENDED_NAMES)
-    attempt(name, options, patience_ms, lasts_ms)
+    local names = {}
+    for i = 1, family.groups and random.between(1, 3) or 1 do
+      names[i] = family.name .. ":" .. random.between(1, CONTENDED_NAMES)
+    end
+    attempt(names[2] and names or names[1], options, patience_ms, lasts_ms)
   end
 end
 

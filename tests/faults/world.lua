@@ -15,7 +15,7 @@ World.__index = World
 
 function World.start(topology, family, lease_ms)
   local self = setmetatable({ family = family, lease_ms = lease_ms, workers = {} }, World)
-  self.dir, self.lives = support.temp_dir(), {}
+  self.dir, self.lives, self.upsets = support.temp_dir(), {}, {}
   self.store, self.redis_clock = support.start_redis { unix = true }, support.new_wall_clock()
   local args = { "--busy-reply-threshold", 20 }
   self.deployment = topology.start { args = args, env = self.redis_clock.env }
@@ -118,7 +118,12 @@ function World:collect()
     stalls[life.name] = {}
     for _, entry in ipairs(history.read(life.history_path)) do
       entry.worker = life.name
-      table.insert(entry.stalled_ms and stalls[life.name] or holds, entry)
+      if entry.stalled_ms then
+        table.insert(stalls[life.name], entry)
+      end
+      for name, token in pairs(entry.tokens or {}) do -- A group is a hold of each of its names.
+        table.insert(holds, setmetatable({ name = name, token = token }, { __index = entry }))
+      end
     end
   end
   return holds, stalls, store.totals(self.store)
