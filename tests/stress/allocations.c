@@ -6,7 +6,7 @@
 #include "../support/failing_allocator.h"
 #include "stress.h"
 
-enum { MAX_REQUESTS = 32, LASTING_FAILURES = 24, PATIENCE_MS = 20000 };
+enum { MAX_REQUESTS = 32, LASTING_FAILURES = 5, PATIENCE_MS = 20000 };
 
 static _Atomic long allocation_count;
 static long first_failure, failure_count;
