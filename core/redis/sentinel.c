@@ -137,7 +137,6 @@ static void on_address(const redisReply *reply, const store_result *failure, voi
   }
   asked->has_failed = false;
   asked->service->failure = STORE_OK;
-  follow(asked->service, &asked->latest);
 }
 
 static bool are_all_down(const redisReply *replicas) {
@@ -166,6 +165,7 @@ static void on_replicas(const redisReply *reply, const store_result *failure, vo
   if (failure != NULL) return;
   /* Also those that are down: so it looks from the deposed side of a partition. */
   home->replicas.has_had_replica |= reply_count(reply) > 0;
+  if (asked->latest.primary.port != 0) follow(self, &asked->latest);
   if (!may_vote(asked)) return;
   asked->voted_round = self->round;
   bool agrees = asked->latest.is_primary_well && are_all_down(reply) &&

@@ -1,5 +1,6 @@
 -- Replicas, Sentinel services and clusters of real servers, stopped when the test ends.
 local support = require "support"
+local redis_client = require "support.redis_client"
 
 local deployments = {}
 
@@ -61,14 +62,18 @@ function deployments.shut_out(server, user)
   server:call("CLIENT", "KILL", "USER", user)
 end
 
-local function user_args(name)
-  return { "--user", name, "on", ">" .. name, "~*", "&*", "+@all" }
-end
-
 -- Replicas and sentinels come as "peer", and a spec's engine may come as "holder", so that shut_out
--- can cut one of them off. The password is the name.
-local USERS = joined(user_args "peer", user_args "holder")
-local AS_PEER = joined(USERS, { "--masteruser", "peer", "--masterauth", "peer" })
+-- can cut one of them off.
+local USERS = [[
+user peer on >peer ~* &* +@all
+user holder on >holder ~* &* +@all
+masteruser peer
+masterauth peer
+]]
+
+local function with_users(options)
+  return setmetatable({ config = USERS .. (options.config or "") }, { __index = options })
+end
 
 ---- Sentinel ----
 
@@ -95,15 +100,28 @@ local function fields_of(reply)
   return fields
 end
 
+-- A sentinel kills every client of a server that it reconfigures.
+local function call_despite_kills(server, ...)
+  local reply, err = server.admin:try(...)
+  if err ~= "closed" then
+    return reply == nil and error(err, 2) or reply
+  end
+  server.admin:close()
+  server.admin = assert(redis_client.try_connect { socket = server.socket })
+  return server:call(...)
+end
+
 -- Options: those of support.start_redis for the data servers; replica_count (1); down_after_ms;
 -- sentinel, options for the sentinels, whose `config` is added to the usual one.
 function deployments.start_sentinel(options)
   options = options or {}
-  local data = setmetatable({ args = joined(AS_PEER, options.args or {}) }, { __index = options })
-  data.config = options.config or ""
+  local data = with_users(options)
   local self = setmetatable({ servers = { start_server(data) }, sentinels = {} }, Service)
   for i = 1, options.replica_count or 1 do
     self.servers[i + 1] = deployments.add_replica(self.servers[1], data)
+  end
+  for _, server in ipairs(self.servers) do
+    server.call = call_despite_kills
   end
   local own, addresses = options.sentinel or {}, {}
   local down_after_ms = options.down_after_ms or 1000
@@ -163,6 +181,7 @@ function Service:await_health()
     end, "a sentinel to know the whole service", 40000)
   end
   deployments.await_replicas(self:primary(), #self.servers - 1)
+  assert(#self:replicas() == #self.servers - 1, "a replica is missing")
 end
 
 -- Returns the primary, once it is another than `former`.
@@ -181,18 +200,18 @@ local SLOT_COUNT = 16384
 
 function Cluster:start_node(options)
   local bus_port, source = support.free_port(), "127.0.0." .. #self.servers + 2
-  local args = joined(AS_PEER, {
+  local args = {
     "--cluster-enabled", "yes", "--cluster-port", bus_port,
     "--cluster-node-timeout", options.node_timeout_ms or 1500,
     "--cluster-require-full-coverage", "no", "--cluster-allow-replica-migration", "no",
     "--cluster-announce-ip", "127.0.0.1", "--repl-ping-replica-period", 1,
-  })
+  }
   if self.relay then
     bus_port = self.relay:add(bus_port, source)
     args = joined(args, { "--bind-source-addr", source, "--cluster-announce-bus-port", bus_port })
     args = joined(args, { "--protected-mode", "no" }) -- which takes only 127.0.0.1 for loopback
   end
-  local node = start_server(options, args)
+  local node = start_server(with_users(options), args)
   node.bus_port, node.source, node.id = bus_port, source, node:call("CLUSTER", "MYID")
   table.insert(self.servers, node)
   node:call("CLUSTER", "SET-CONFIG-EPOCH", #self.servers)
