@@ -49,13 +49,7 @@ local sentinel = {
     return pause(service:replicas()[1])
   end),
   fault("SENTINEL FAILOVER", function(service)
-    local former = service:primary()
-    support.wait_until(function()
-      return service.sentinels[1]:try("SENTINEL", "FAILOVER", "locks")
-    end, "a failover to begin")
-    return function()
-      service:await_successor(former)
-    end
+    service:fail_over(service.sentinels[1])
   end),
   fault("SIGKILL of the primary, and a failover", function(service)
     local former = service:primary()

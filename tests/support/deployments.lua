@@ -184,6 +184,22 @@ function Service:await_health()
   assert(#self:replicas() == #self.servers - 1, "a replica is missing")
 end
 
+-- Has `sentinel` replace a live primary, and returns the new one. It may give up an attempt.
+function Service:fail_over(sentinel)
+  local function named_port()
+    return sentinel:call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "locks")[2]
+  end
+  local former, former_port = self:primary(), named_port()
+  support.wait_until(function()
+    local master = fields_of(sentinel:call("SENTINEL", "MASTER", "locks"))
+    if master.port == former_port and master.flags == "master" then
+      sentinel:try("SENTINEL", "FAILOVER", "locks")
+    end
+    return named_port() ~= former_port, sentinel.process:stdout()
+  end, "a failover", 40000)
+  return self:await_successor(former)
+end
+
 -- Returns the primary, once it is another than `former`.
 function Service:await_successor(former)
   return support.wait_until(function()

@@ -66,10 +66,8 @@ describe("a Sentinel service", function()
         return sentinel:call("CLIENT", "LIST"):find "leasedog"
       end, "the other sentinels to be discovered")
     end
-    local former = service:primary()
     service.sentinels[1]:stop()
-    service.sentinels[2]:call("SENTINEL", "FAILOVER", "locks")
-    local successor = service:await_successor(former)
+    local successor = service:fail_over(service.sentinels[2])
     engines.await_event(engine, events, "recovered")
     assert.is_true(lock:is_held() and successor:calls "hexists" > 0)
   end)

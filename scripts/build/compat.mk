@@ -1,0 +1,28 @@
+# make compat [SPECS=...]: the suite on Redis 8 and on Valkey, and the client's specs on hiredis 1.x.
+# Debian 12 has none of them, so they come from conda-forge, with micromamba, into $(BUILD)/compat.
+
+COMPAT := $(abspath $(BUILD))/compat
+COMPAT_PACKAGE_redis := redis-server=8.8
+COMPAT_PACKAGE_valkey := valkey-server=9.1
+COMPAT_PACKAGE_hiredis := libhiredis=1.3
+
+.PHONY: compat compat-redis compat-valkey compat-hiredis
+compat:
+	+@failed=; for part in hiredis redis valkey; do \
+	  $(MAKE) --no-print-directory compat-$$part || failed="$$failed $$part"; done; \
+	  [ -z "$$failed" ] || { echo "make compat failed on:$$failed"; exit 1; }
+
+$(COMPAT)/%/conda-meta:
+	@command -v micromamba > /dev/null || { echo "make compat needs micromamba on the PATH"; exit 1; }
+	@echo "Installing $(COMPAT_PACKAGE_$*) from conda-forge in $(@D)"
+	@micromamba create --quiet -y -p $(@D) -c conda-forge $(COMPAT_PACKAGE_$*) || { rm -rf $(@D); exit 1; }
+
+compat-redis compat-valkey: compat-%: | $(COMPAT)/%/conda-meta
+	@$(COMPAT)/$*/bin/$*-server --version
+	+@TEST_REDIS_SERVER=$(COMPAT)/$*/bin/$*-server $(MAKE) --no-print-directory test
+
+compat-hiredis: | $(COMPAT)/hiredis/conda-meta
+	@echo "With $(COMPAT_PACKAGE_hiredis)"
+	+@$(MAKE) --no-print-directory test SPECS=tests/spec/redis BUILD=$(COMPAT)/hiredis-build \
+	  CPPFLAGS='-isystem $(COMPAT)/hiredis/include' \
+	  HIREDIS_LIBS='$(COMPAT)/hiredis/lib/libhiredis.so -Wl,-rpath,$(COMPAT)/hiredis/lib'
