@@ -171,13 +171,21 @@ static void submit(query *self, question *asked) {
   if (!asked->is_submitted) retry_later(self, "out of memory");
 }
 
+static void give_up(query *self) {
+  if (self->detail[0] != '\0') {
+    query_finish(self, LEASEDOG_UNAVAILABLE, "%s", self->detail);
+    return;
+  }
+  query_finish(self, LEASEDOG_UNAVAILABLE, "no answer from Redis at %s in %lld ms",
+               redis_client_address(self->engine->redis),
+               (long long)(self->patience_us / US_PER_MS));
+}
+
 static void on_due(timer_watcher *timer) {
   query *self = CONTAINER_OF(timer, query, timer);
   int64_t now_us = leasedog_now_us();
   if (now_us >= self->deadline_us) {
-    query_finish(self, LEASEDOG_UNAVAILABLE, "no answer from Redis at %s%s%s",
-                 redis_client_address(self->engine->redis), self->detail[0] ? ": " : "",
-                 self->detail);
+    give_up(self);
     return;
   }
   if (now_us >= self->retry_us) {

@@ -13,6 +13,8 @@ $(GENERATED)/console_modules.c: scripts/build/embed.lua $(CONSOLE_MODULES)
 	@mkdir -p $(@D)
 	$(LUAJIT) $< files $(basename $@) $(CONSOLE_MODULES)
 
+PACKAGES_console := build demo
+
 .PHONY: console
 console: $(BUILD)/leasedog
 	@$< console --scratch

@@ -106,6 +106,7 @@ local function open_pipe(session)
       end
       chunk, at = await_bytes(session), 1
     end
+    screen.write((chunk or session.is_piped) and "" or "\n")
     if host.is_interrupted() then
       chunk = ""
     elseif chunk or length > 0 then
@@ -171,6 +172,13 @@ local function fill_globals(session)
         or value
     end
     screen.write(table.concat(shown, "\t") .. "\n")
+  end)
+  rawset(io, "write", function(...) -- so that a task's output goes above the prompt too
+    if io.output() ~= io.stdout then
+      return io.output():write(...)
+    end
+    screen.write(table.concat { ... })
+    return true
   end)
   rawset(os, "exit", function(status)
     exit(status or 0, true) -- closing the state releases what is held

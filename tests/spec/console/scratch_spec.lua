@@ -6,6 +6,10 @@ describe("console --scratch", function()
 
   local function holding_door(lease)
     local console = support.spawn(ARGV, { stdin = true })
+    support.defer(function() -- a kill would leave its directory behind
+      console:close_stdin()
+      console:wait()
+    end)
     console:write(("policy set lease %s\nacquire door\n"):format(lease))
     console:expect "acquired door"
     return console

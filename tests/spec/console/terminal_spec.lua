@@ -131,7 +131,7 @@ describe("the console, on a terminal", function()
     local console = open()
     console:enter "engine:spawn(function()"
     console:expect "%.%.%.>$"
-    console:enter "engine:sleep(100) print('from a task') end)"
+    console:enter "engine:sleep(100) io.write('from a task') end)"
     console:expect "\nfrom a task\nleasedog>$"
   end)
 
