@@ -105,7 +105,7 @@ function Contender:hold(count, seconds, lease_ms)
   local kept = self.redis:call("EVAL", "return #redis.call('KEYS', '*')", 0)
   local bytes = ask("memory", 1, 0).bytes - bytes_before
   ask("drop", 1, 0)
-  return { kept = kept, bytes_per_lock = bytes / kept }
+  return { kept = kept, bytes_per_lock = bytes / math.max(kept, 1) }
 end
 
 return driven
