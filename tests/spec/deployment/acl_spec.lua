@@ -1,0 +1,128 @@
+local leasedog = require "leasedog"
+local support = require "support"
+local deployments = require "support.deployments"
+local engines = require "support.engines"
+
+local DOCUMENT = support.read_file(support.paths.root .. "/docs/deployment.md")
+
+-- Creates the user "ann" from rules of docs/deployment.md, by name, and from rules as they are.
+local function allow(server, ...)
+  local words = { "reset", "on", ">ann" }
+  for _, rule in ipairs { ... } do
+    local text = DOCUMENT:match("acl: " .. rule:gsub("%p", "%%%0") .. " %-%->\n```(.-)```") or rule
+    for word in text:gmatch "%S+" do
+      table.insert(words, word)
+    end
+  end
+  server:call("ACL", "SETUSER", "ann", unpack(words))
+end
+
+local function connect(target, policy)
+  return engines.connect(target, policy, { username = "ann", password = "ann", prefix = "app:" })
+end
+
+local function pass_a_lock(target, policy)
+  local holder, engine = connect(target, "lease = 20000, renew_ratio = 0.05"), connect(target, policy)
+  local lock = assert(holder:acquire("door", { wait = "20s" }))
+  local waiter = engines.start_waiting(engine, "door")
+  support.wait_until(function()
+    return holder:stats().renewals_total > 0
+  end, "a renewal")
+  assert(lock:release { wait = true })
+  local successor = assert(waiter.answer())
+  assert.is_true(successor:token_number() > lock:token_number())
+  assert(successor:release { wait = true })
+end
+
+local function use_everything(engine)
+  for _, kind in ipairs(leasedog.kinds) do
+    local options = { kind = kind, permits = kind == "permit" and 1 or nil, wait = "20s" }
+    assert(engine:acquire(kind, options):release { wait = true })
+    assert(engine:acquire(kind, options))
+    assert.equal("held", assert(engine:inspect(kind)).state)
+  end
+  assert.equal(#leasedog.kinds, #assert(engine:list()))
+  for _, kind in ipairs(leasedog.kinds) do
+    assert(engine:force_release(kind))
+  end
+  assert(engine:latch("latch"):set(1))
+  assert.equal(0, engine:latch("latch"):count_down())
+end
+
+describe("the documented ACL", function()
+  local redis
+
+  before_each(function()
+    redis = support.start_redis()
+  end)
+
+  it("is enough at its smallest: no pub/sub, INFO, WAIT, TIME or SCRIPT", function()
+    allow(redis, "smallest")
+    pass_a_lock(redis, "retry_interval = 50")
+  end)
+
+  it("has no right to spare, and each that is missing is named before any write", function()
+    for command in DOCUMENT:match("acl: smallest %-%->\n```(.-)```"):gmatch "%+(%a+)" do
+      allow(redis, "smallest", "-" .. command)
+      local options = { url = redis.url, username = "ann", password = "ann", prefix = "app:" }
+      local engine, outcome, detail = leasedog.connect(options)
+      if engine then
+        outcome, detail = select(2, engine:acquire "door")
+        engine:close()
+      end
+      assert.equal("denied", outcome, command)
+      assert.matches("needs? " .. command:upper(), detail)
+      assert.equal(0, redis:call "DBSIZE")
+    end
+  end)
+
+  it("takes effect on an open connection once a missing right is granted", function()
+    allow(redis, "smallest", "-hdel")
+    local engine = connect(redis)
+    redis:call("ACL", "SETUSER", "ann", "+hdel")
+    support.wait_until(function()
+      return engine:try "door"
+    end, "a grant")
+  end)
+
+  it("names the token counter, or another kind's command, when that is what is missing", function()
+    allow(redis, "smallest", "resetkeys ~app:door")
+    assert.matches("app:leasedog:tokens", select(3, connect(redis):acquire "door"))
+    allow(redis, "smallest", "recommended", "everything", "-incrby")
+    local _, outcome, detail = connect(redis):acquire("door", { kind = "fenced" })
+    assert.equal("denied", outcome)
+    assert.matches("incrby", detail:lower())
+  end)
+
+  it("in full is refused nothing", function()
+    allow(redis, "smallest", "recommended", "everything")
+    pass_a_lock(redis, engines.NO_POLLING)
+    use_everything(connect(redis))
+    assert.same({}, redis:call("ACL", "LOG"))
+  end)
+
+  it("for a cluster is refused nothing, and without the slot map says so", function()
+    local cluster = deployments.start_cluster()
+    for _, node in ipairs(cluster.servers) do
+      allow(node, "smallest", "recommended", "everything", "cluster")
+    end
+    pass_a_lock(cluster, engines.NO_POLLING)
+    use_everything(connect(cluster))
+    for _, node in ipairs(cluster.servers) do
+      assert.same({}, node:call("ACL", "LOG"))
+    end
+    allow(cluster.servers[1], "smallest")
+    local elsewhere = cluster:name_on(cluster.servers[2], "app:far"):sub(#"app:" + 1)
+    assert.matches("needs CLUSTER SLOTS", select(3, connect(cluster):acquire(elsewhere)))
+  end)
+
+  it("for sentinels is enough to find the primary and to do without a dead replica", function()
+    local service = deployments.start_sentinel()
+    for _, sentinel in ipairs(service.sentinels) do
+      allow(sentinel, "sentinel")
+    end
+    service:replicas()[1]:stop()
+    local url = service.url .. "?sentinel_username=ann&sentinel_password=ann"
+    assert(engines.connect({ url = url }):acquire("door", { wait = "30s" }))
+  end)
+end)
