@@ -3,6 +3,8 @@
 --   allows     whether these holds (each has `kind`) may exist together
 --   keeps_data   its tokens start again if Redis loses its data, so it is spared lossy faults
 --   is_fair    requests are served in the order of their arrival
+--   outlasts   a fault that wipes other locks, but not these
+--   is_spent   whether a key that is left in the end is harmless
 --   groups     most contended attempts take several names at once
 -- Rounds take the families and the topologies in turn.
 local function at_most(count)
@@ -20,15 +22,35 @@ local function readers_or_one_writer(holds)
   return true
 end
 
+-- Redisson's sets have no TTL, so the entries of a killed worker stay until the name's next use.
+local function has_only_lapsed_entries(redis, key)
+  local now_ms = redis:call("TIME")[1] .. "000"
+  return redis:call("PTTL", key) == -1 and redis:try("ZCOUNT", key, now_ms, "+inf") == 0
+end
+
 return {
   { name = "exclusive", requests = { { kind = "exclusive" } }, allows = at_most(1) },
   { name = "fenced", requests = { { kind = "fenced" } }, allows = at_most(1), keeps_data = true },
-  { name = "fair", requests = { { kind = "fair" } }, allows = at_most(1), is_fair = true },
+  {
+    name = "fair",
+    requests = { { kind = "fair" } },
+    allows = at_most(1),
+    is_fair = true,
+    is_spent = function(redis, key)
+      return has_only_lapsed_entries(redis, (key:gsub("_queue:", "_timeout:")))
+    end,
+  },
   {
     name = "read_write",
     requests = { { kind = "read" }, { kind = "read" }, { kind = "write" } },
     allows = readers_or_one_writer,
   },
-  { name = "permit", requests = { { kind = "permit", permits = 2 } }, allows = at_most(2) },
+  {
+    name = "permit",
+    requests = { { kind = "permit", permits = 2 } },
+    allows = at_most(2),
+    outlasts = "eviction", -- which takes only keys with a TTL
+    is_spent = has_only_lapsed_entries,
+  },
   { name = "group", requests = { { kind = "exclusive" } }, allows = at_most(1), groups = true },
 }

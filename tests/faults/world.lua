@@ -79,7 +79,9 @@ local function find_leftovers(self, is_closed)
   local leftovers = {}
   for _, redis in ipairs(self.deployment.primaries()) do
     for _, key in ipairs(redis:lock_keys()) do
-      table.insert(leftovers, "the key " .. key)
+      if not (self.family.is_spent and self.family.is_spent(redis, key)) then
+        table.insert(leftovers, "the key " .. key)
+      end
     end
     for _, channel in ipairs(redis:channels()) do
       if is_closed or channel:find(self.family.name .. ":", 1, true) then

@@ -210,7 +210,6 @@ local function specify_fleet(on, kind)
 
   it(("a mixed fleet on one %s lock loses no update and starves nobody"):format(kind), function()
     local name, directory = on:new_name(kind), support.temp_dir()
-    T0=support.now_ms()
     local function tally()
       local ours, theirs = support.read_file(directory .. "/tally"):match "(%d+) (%d+)\n"
       return ours and { ours + 0, theirs + 0 }
@@ -233,7 +232,6 @@ local function specify_fleet(on, kind)
     end
     support.write_file(directory .. "/stop", "")
     local turns = { workers[1]:succeed(TIMEOUT_MS) + workers[2]:succeed(TIMEOUT_MS), java_turns() }
-    print(kind, turns[1], turns[2], support.now_ms()-T0)
     assert.same(turns, tally())
   end)
 end

@@ -1,4 +1,5 @@
 -- Runs a suite for each Redisson version, on one server and on a cluster.
+local deployments = require "support.deployments"
 local engines = require "support.engines"
 local java = require "interop.java"
 local support = require "support"
@@ -12,7 +13,7 @@ local WAKE_LIMIT_MS, WAKE_ATTEMPTS = 1000, 5
 
 local TOPOLOGIES = {
   { name = "single", start = support.start_redis },
-  { name = "cluster", start = support.start_cluster },
+  { name = "cluster", start = deployments.start_cluster },
 }
 
 -- `busted` has describe, setup and before_each. `suite` gets a table with `redis`, `java` and
@@ -52,7 +53,11 @@ end
 function Stage:await_sleeper(name)
   name = type(name) == "table" and name[1]:sub(1, -2) or name .. "}"
   support.wait_until(function()
-    return table.concat(self.redis:channels(), " "):find("{" .. name, 1, true)
+    for _, server in ipairs(self.redis.servers or { self.redis }) do
+      if table.concat(server:channels(), " "):find("{" .. name, 1, true) then
+        return true
+      end
+    end
   end, "a waiter for " .. name)
   support.sleep(60)
 end
