@@ -263,7 +263,8 @@ static void time_out(locks *all, hold *held) {
   const lock_name *name = names_view(held);
   const hold *asker = held->state == HOLD_ASKING ? held : names_first(&name->active);
   if (is_left_unanswered(all, asker)) {
-    requests_note_silence(all, asker);
+    /* The failure of an earlier attempt says more than that the deadline cut this one short. */
+    if (!names_is_failing(held)) requests_note_silence(all, asker);
     names_set_failing(held, true);
   }
   if (names_is_failing(held) && name_count(name, ROLE_HOLDING) == 0) {

@@ -1,6 +1,10 @@
 /* What to do when Redis answers a whole call with an error. Only what certainly did not run is sent
  * again from here, and at once; any retry that needs a pause is the submitter's. */
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "redis/batch.h"
+#include "redis/command.h"
 #include "redis/state.h"
 #include "redis/text.h"
 
@@ -64,19 +68,38 @@ static void split_by_slot(const refused *call) {
   send_again_together(call);
 }
 
-/* Redis 7.0 does not say which command a script was denied, but it gives the line. */
+static void on_missing_rights(const redisReply *reply, const store_result *failure, void *data) {
+  (void)failure;
+  batch *denied = data;
+  const char *source = denied->requests[0]->script->source;
+  char used[128] = "";
+  for (bytes_view missing = reply_text(reply); missing.len > 0 && !reply_is_error(reply);) {
+    bytes_view word = view_split(&missing, ' ');
+    const char *command = PRINTABLE(word.bytes, word.len);
+    if (strstr(source, CAUSE("\"%s\"", command)) == NULL) continue;
+    snprintf(used + strlen(used), sizeof used - strlen(used), " %s", command);
+  }
+  batch_fail(denied, STORE_DENIED,
+             CAUSE("Redis at %s denied this user a command that the script needs:%s",
+                   denied->server->link.peer.text, used[0] != '\0' ? used : " see ACL LOG"),
+             true);
+  free(denied);
+}
+
+/* Redis 7.0 does not say which command a script was denied, so another script finds out. */
 static void fail_as_denied_in_script(const refused *call) {
-  bytes_view place = reply_text(call->error);
-  view_split_last(&place, ':');
-  int64_t line_number = count_of_digits(view_split(&place, '.'), INT32_MAX);
-  bytes_view source = view_of_string(call->sent->requests[0]->script->source);
-  bytes_view line = VIEW_OF("");
-  for (; line_number > 0 && source.len > 0; line_number--) line = view_split(&source, '\n');
-  view_split(&line, '"');
-  bytes_view command = view_split(&line, '"');
-  bool is_named = command.len > 0 && command.bytes[0] >= 'A' && command.bytes[0] <= 'Z';
-  fail_with(call, STORE_DENIED,
-            is_named ? CAUSE("this needs %.*s", (int)command.len, command.bytes) : "");
+  size_t size = sizeof(batch) + call->sent->count * sizeof(store_request *);
+  bool is_unnamed = view_contains(reply_text(call->error), "can't run this command");
+  batch *denied = is_unnamed ? malloc(size) : NULL;
+  if (denied == NULL) return fail_with(call, STORE_DENIED, "");
+  memcpy(denied, call->sent, size);
+  bytes_view key = {denied->requests[0]->key, denied->requests[0]->key_len};
+  if (!command_ask(
+          call->conn,
+          VIEWS(WORD("EVAL"), WORD(script_missing_rights.source), WORD("0"), key, WORD("all")),
+          on_missing_rights, denied)) {
+    on_missing_rights(NULL, NULL, denied);
+  }
 }
 
 static void fail_as_denied(const refused *call) {

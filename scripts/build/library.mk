@@ -10,10 +10,10 @@ LIBRARY_SOURCES := $(wildcard $(patsubst %,core/%/*.c,base lock lock/kinds redis
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
 
 # hiredis goes in statically and hidden, because its structs differ between versions and the host
-# may have another. libev and LuaJIT are opened at run time, for like reasons.
+# may have another. libev, LuaJIT and OpenSSL are opened at run time.
 HIREDIS_LIBS ?= -l:libhiredis.a
 LIBRARY_LIBS = $(HIREDIS_LIBS) $(SYSTEM_LIBS)
-SYSTEM_LIBS = -lssl -lcrypto -lutf8proc -lm
+SYSTEM_LIBS = -lutf8proc -lm
 
 all: $(BUILD)/libleasedog.so $(BUILD)/libleasedog.a
 
@@ -35,7 +35,7 @@ $(BUILD)/libleasedog.so: $(BUILD)/$(SONAME)
 
 # One object, in which every name but the public ones is local, so that none clashes with a host's.
 $(BUILD)/libleasedog.a: $(LIBRARY_OBJECTS)
-	$(CC) -r -nostdlib $^ $(HIREDIS_LIBS) -o $(BUILD)/obj/leasedog.o
+	$(CC) -r -nostdlib $^ $(filter %.a,$(HIREDIS_LIBS)) -o $(BUILD)/obj/leasedog.o
 	$(OBJCOPY) --wildcard --keep-global-symbol='leasedog_*' $(BUILD)/obj/leasedog.o
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/leasedog.o
 

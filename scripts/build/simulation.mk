@@ -10,7 +10,7 @@ LUAJIT_LIBS = $(shell $(PKG_CONFIG) --libs luajit)
 
 $(BUILD)/tests/simulate: $(call objects,$(wildcard tests/simulation/*.c)) $(FAKE_REDIS_OBJECTS) \
     $(BUILD)/tests/libleasedog-failing.a
-	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) $(LUAJIT_LIBS) -o $@
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) $(LUAJIT_LIBS) -lcrypto -o $@
 
 test-programs: $(BUILD)/tests/simulate
 

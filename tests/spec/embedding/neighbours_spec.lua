@@ -62,7 +62,7 @@ describe("the library, as a host's neighbour", function()
   for linking, libraries in pairs {
     ["linked first"] = '-L"$BUILD" -lleasedog ' .. NEIGHBOURS,
     ["linked last"] = NEIGHBOURS .. ' -L"$BUILD" -lleasedog',
-    ["linked statically"] = '"$BUILD/libleasedog.a" -lssl -lcrypto -lutf8proc -lm ' .. NEIGHBOURS,
+    ["linked statically"] = '"$BUILD/libleasedog.a" -lutf8proc -lm ' .. NEIGHBOURS,
   } do
     it("runs policies beside Lua 5.4, hiredis and libevent, " .. linking, function()
       local script = 'cc $FLAGS -Wl,-E "$HOSTS/neighbour.c" %s -o host && ./host'
