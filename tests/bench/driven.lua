@@ -70,12 +70,12 @@ end
 
 -- Tries the variants in turn, again and again while a JIT is busy, and picks the fastest.
 function Contender:prepare(work, limit_seconds)
-  local end_ms, seconds = support.now_ms() + limit_seconds * 1000 * work.processes ^ 0.5, TRIAL_SECONDS
+  local end_ms = support.now_ms() + limit_seconds * 1000 * math.sqrt(work.processes)
   local best, jit_share
   repeat
     best, jit_share = { ops_per_s = -1 }, 0
     for _, variant in ipairs(self.variants) do
-      local trial = self:run(work, variant, math.min(seconds, limit_seconds))
+      local trial = self:run(work, variant, math.min(TRIAL_SECONDS, limit_seconds))
       jit_share = jit_share + trial.jit_share / #self.variants
       if trial.ops_per_s > best.ops_per_s then
         best, self.chosen[work] = trial, variant

@@ -1,6 +1,8 @@
 -- make bench-wide: leasedog alone, through every interface, kind, deployment and size.
+local certificates = require "support.certificates"
 local cleanup = require "support.cleanup"
 local contenders = require "bench.contenders"
+local deployments = require "support.deployments"
 local figures = require "bench.figures"
 local harness = require "bench.harness"
 local program = require "bench.program"
@@ -89,16 +91,24 @@ function sections.kinds(redis, options)
     end, show_rate)
 end
 
+local function start_tls_redis()
+  local authority = certificates.new_authority()
+  local args, port = authority:server_args(authority:issue "IP:127.0.0.1")
+  support.start_redis { args = args }
+  return { url = ("rediss://127.0.0.1:%d?tls_ca=%s"):format(port, authority.cert) }
+end
+
 function sections.deployments(redis, options)
   local slow_link = support.start_proxy(redis)
   slow_link:delay(1, "replies")
+  local cluster = deployments.start_cluster { node_timeout_ms = 60000 }
   return "Pairs a second from C on a loop, by deployment",
     three_works(options, {
       program.contender("One server, TCP", redis, {}),
       program.contender("Names of 1,024 bytes", redis, { name_bytes = 1024 }),
       program.contender("Unix socket", { url = redis.unix_url }, {}),
-      program.contender("TLS", support.start_tls_redis(), {}),
-      program.contender("Cluster of three primaries", support.start_cluster(), {}),
+      program.contender("TLS", start_tls_redis(), {}),
+      program.contender("Cluster of three primaries", cluster, {}),
       program.contender("1 ms of added delay", slow_link, {}),
     })
 end

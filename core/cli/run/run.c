@@ -66,24 +66,40 @@ static bool prepare_processes(wrapper *run) {
          (run->signal_fd = signals_open()) >= 0 && (run->timer_fd = create_wake_timer()) >= 0;
 }
 
-/* Asks before the connection is up, so that a bad request is reported even without a server. */
-static leasedog_outcome request_lock(wrapper *run) {
-  run_settings *settings = &run->settings;
-  leasedog_config config = config_of(&settings->shared);
+static leasedog_outcome open_engine(wrapper *run) {
+  leasedog_config config = config_of(&run->settings.shared);
   char watchdog_policy[64];
   snprintf(watchdog_policy, sizeof watchdog_policy, "return { lease = %" PRId64 " }",
-           settings->watchdog_ms);
-  if (settings->watchdog_ms != 0) config.policy_source = watchdog_policy;
-  leasedog_outcome outcome = leasedog_open(&config, &run->engine);
-  if (outcome != LEASEDOG_OK) return outcome;
+           run->settings.watchdog_ms);
+  if (run->settings.watchdog_ms != 0) config.policy_source = watchdog_policy;
+  return leasedog_open(&config, &run->engine);
+}
 
+/* Takes its time out of the wait. A signal may end the process here: nothing is asked for yet. */
+static leasedog_outcome await_connection(wrapper *run) {
+  int64_t *wait_ms = &run->settings.lock.wait_ms;
+  if (*wait_ms == 0 || *wait_ms == LEASEDOG_FOREVER) {
+    return leasedog_await_connection(run->engine, CONNECT_TIMEOUT_MS);
+  }
+  int64_t start_us = leasedog_now_us();
+  leasedog_outcome outcome =
+      leasedog_await_connection(run->engine, min_i64(*wait_ms, CONNECT_TIMEOUT_MS));
+  *wait_ms = max_i64(*wait_ms - (leasedog_now_us() - start_us) / US_PER_MS, 0);
+  return outcome;
+}
+
+/* Asks even without a connection, so that a bad request is what gets reported. */
+static leasedog_outcome request_lock(wrapper *run) {
+  leasedog_outcome outcome = open_engine(run);
+  if (outcome != LEASEDOG_OK) return outcome;
+  leasedog_outcome connection = await_connection(run);
+  signals_catch_endings();
+  run_settings *settings = &run->settings;
   settings->lock.on_event = on_lock_event;
   settings->lock.data = run;
   outcome = leasedog_acquire(run->engine, settings->name, strlen(settings->name), &settings->lock,
                              &run->lock);
-  if (outcome != LEASEDOG_OK) return outcome;
-  int64_t wait_ms = settings->lock.wait_ms > 0 ? settings->lock.wait_ms : LEASEDOG_FOREVER;
-  return leasedog_await_connection(run->engine, min_i64(wait_ms, CONNECT_TIMEOUT_MS));
+  return outcome != LEASEDOG_OK ? outcome : connection;
 }
 
 static void mention_wait(const wrapper *run) {
@@ -126,7 +142,6 @@ static bool take_lock(wrapper *run, int *status) {
     *status = report_failure(outcome);
     return false;
   }
-  signals_catch_endings();
   int signal_number = await_outcome(run);
   if (signal_number == 0 && run->outcome == LEASEDOG_OK) return true;
   *status = signal_number != 0 ? exit_status_of_signal(signal_number) : report_refusal(run);

@@ -1,5 +1,6 @@
 local cjson = require "cjson"
 local cli = require "support.cli"
+local deployments = require "support.deployments"
 local support = require "support"
 
 describe("leasedog bench", function()
@@ -56,6 +57,16 @@ describe("leasedog bench", function()
   it("leaves nothing behind, whatever the kind", function()
     for _, kind in ipairs { "fenced", "fair", "read", "write", "permit", "leader" } do
       assert.equal(50, bench("pipelined", "--kind", kind, "--count", 50, "--name-bytes", 1024).ops)
+    end
+  end)
+
+  it("leaves nothing on any primary of a cluster", function()
+    local cluster = deployments.start_cluster { node_timeout_ms = 60000 }
+    local result = cli.call("bench", "pipelined", "--url", cluster.url, "--count", 500, "--json")
+    assert.equal(500, cjson.decode(result.stdout).ops)
+    for _, primary in ipairs(cluster:primaries()) do
+      assert.is_true(primary:calls "UNLINK" > 0)
+      assert.equal(0, primary:call "DBSIZE")
     end
   end)
 
