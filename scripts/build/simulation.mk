@@ -19,7 +19,7 @@ simulate: $(BUILD)/tests/simulate
 	@$< $(FIRST_SEED) $(SEEDS) $(JOBS)
 
 $(BUILD)/tests/fake_redis: $(FAKE_REDIS_OBJECTS)
-$(BUILD)/tests/fake_redis: TEST_LIBS = $(LUAJIT_LIBS)
+$(BUILD)/tests/fake_redis: TEST_LIBS = $(LUAJIT_LIBS) -lcrypto
 
 # Shows that `make simulate` catches each bug of tests/planted.
 .PHONY: simulate-planted
