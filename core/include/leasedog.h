@@ -408,8 +408,8 @@ LEASEDOG_API leasedog_outcome leasedog_inspect(leasedog_engine *engine, const ch
                                                void *data);
 
 /* Takes the lock from its holders, tells them, and wakes waiters; `status` is what was removed.
- * With a `token` other than 0, only from the holder of that token. NOT_HELD if it is free, BUSY if
- * the holder is another, CONFLICT if the key is not a lock. */
+ * With a `token` other than 0, only from the holder of that token; with 0, it also ends a cooldown.
+ * NOT_HELD if it is free, BUSY if the holder is another, CONFLICT if the key is not a lock. */
 LEASEDOG_API leasedog_outcome leasedog_force_release(leasedog_engine *engine, const char *name,
                                                      size_t name_len, uint64_t token,
                                                      leasedog_status_fn *done, void *data);
@@ -419,7 +419,8 @@ LEASEDOG_API leasedog_outcome leasedog_force_release(leasedog_engine *engine, co
 typedef bool leasedog_list_fn(leasedog_outcome outcome, const char *detail,
                               const leasedog_status *locks, size_t count, bool is_last, void *data);
 
-/* Streams the locks whose names match a Redis glob (NULL: all), by SCAN, over every primary. */
+/* Streams the locks whose names match a Redis glob (NULL: all), by SCAN, over every primary. As
+ * with SCAN, a page may be empty and a lock may come twice. INVALID for a malformed glob. */
 LEASEDOG_API leasedog_outcome leasedog_list(leasedog_engine *engine, const char *glob,
                                             size_t glob_len, leasedog_list_fn *on_page, void *data);
 

@@ -69,6 +69,11 @@ void query_finish(query *self, leasedog_outcome outcome, const char *format, ...
   reactor_stop_timer(&self->engine->events, &self->timer);
   list_remove(&self->engine->queries, &self->link);
   if (self->type->on_finish) self->type->on_finish(self);
+}
+
+/* The last step of every way into a query, because another thread may free it at once. */
+static void hand_over_if_finished(query *self) {
+  if (self == NULL || !self->is_finished) return;
   self->work.run = deliver;
   engine_deliver(self->engine, &self->work);
 }
@@ -129,11 +134,14 @@ static bool accept_reply(question *asked, const store_result *failure) {
 static void on_script_done(store_request *request, const store_result *result) {
   question *asked = CONTAINER_OF(request, question, request);
   bool has_failed = result->code == STORE_UNAVAILABLE || result->code == STORE_UNSUPPORTED;
-  if (!accept_reply(asked, has_failed ? result : NULL)) return;
-  store_result shown = *result;
-  shown.may_have_run = asked->may_have_run;
-  asked->on_result(asked->owner, &shown, asked->context);
-  free_question(asked);
+  query *self = asked->owner;
+  if (accept_reply(asked, has_failed ? result : NULL)) {
+    store_result shown = *result;
+    shown.may_have_run = asked->may_have_run;
+    asked->on_result(self, &shown, asked->context);
+    free_question(asked);
+  }
+  hand_over_if_finished(self);
 }
 
 static bool is_passing_error(const redisReply *reply) {
@@ -145,9 +153,12 @@ static void on_command_done(const redisReply *reply, const store_result *failure
   question *asked = data;
   store_result not_now = {.code = STORE_UNAVAILABLE, .text = REPLY_ERROR_TEXT(reply)};
   if (reply != NULL) failure = is_passing_error(reply) ? &not_now : NULL;
-  if (!accept_reply(asked, failure)) return;
-  asked->on_reply(asked->owner, reply, asked->context);
-  free_question(asked);
+  query *self = asked->owner;
+  if (accept_reply(asked, failure)) {
+    asked->on_reply(self, reply, asked->context);
+    free_question(asked);
+  }
+  hand_over_if_finished(self);
 }
 
 static void write_row(const store_request *request, row *out) {
@@ -181,13 +192,7 @@ static void give_up(query *self) {
                (long long)(self->patience_us / US_PER_MS));
 }
 
-static void on_due(timer_watcher *timer) {
-  query *self = CONTAINER_OF(timer, query, timer);
-  int64_t now_us = leasedog_now_us();
-  if (now_us >= self->deadline_us) {
-    give_up(self);
-    return;
-  }
+static void run_due(query *self, int64_t now_us) {
   if (now_us >= self->retry_us) {
     self->retry_us = NEVER_US;
     LIST_FOR_EACH(node, &self->questions) {
@@ -199,6 +204,17 @@ static void on_due(timer_watcher *timer) {
   if (is_alarm_due) self->alarm_us = NEVER_US;
   set_timer(self);
   if (is_alarm_due) self->type->on_alarm(self);
+}
+
+static void on_due(timer_watcher *timer) {
+  query *self = CONTAINER_OF(timer, query, timer);
+  int64_t now_us = leasedog_now_us();
+  if (now_us >= self->deadline_us) {
+    give_up(self);
+  } else {
+    run_due(self, now_us);
+  }
+  hand_over_if_finished(self);
 }
 
 void query_set_alarm(query *self, int64_t due_us) {
@@ -268,10 +284,11 @@ static void start(leasedog_engine *engine, job *work) {
   list_append(&engine->queries, &self->link);
   if (engine->is_closing) {
     finish_plainly(self, LEASEDOG_CLOSED);
-    return;
+  } else {
+    self->patience_us = connection_setting_us(engine, POLICY_COMMAND_TIMEOUT, 0);
+    self->type->start(self);
   }
-  self->patience_us = connection_setting_us(engine, POLICY_COMMAND_TIMEOUT, 0);
-  self->type->start(self);
+  hand_over_if_finished(self);
 }
 
 leasedog_outcome query_post(leasedog_engine *engine, query *self, const query_type *type) {
@@ -287,13 +304,17 @@ leasedog_outcome query_post(leasedog_engine *engine, query *self, const query_ty
 
 void queries_close(leasedog_engine *engine) {
   while (!list_is_empty(&engine->queries)) {
-    finish_plainly(CONTAINER_OF(engine->queries.first, query, link), LEASEDOG_CLOSED);
+    query *self = CONTAINER_OF(engine->queries.first, query, link);
+    finish_plainly(self, LEASEDOG_CLOSED);
+    hand_over_if_finished(self);
   }
 }
 
 void queries_hear(leasedog_engine *engine, bytes_view channel, bool is_message) {
   LIST_FOR_EACH(node, &engine->queries) {
     query *self = CONTAINER_OF(node, query, link);
-    if (self->type->on_channel && self->type->on_channel(self, channel, is_message)) return;
+    if (!self->type->on_channel || !self->type->on_channel(self, channel, is_message)) continue;
+    hand_over_if_finished(self);
+    return;
   }
 }
