@@ -35,7 +35,8 @@ end
 
 local function on_request(name, action)
   return on_proxy(name, function(proxy, lasts_ms, world)
-    proxy:on_request { match = world.family.name .. ":", [action] = any_direction(), ms = lasts_ms, times = 2 }
+    local lock_names = world.family.name .. ":"
+    proxy:on_request { match = lock_names, [action] = any_direction(), ms = lasts_ms, times = 2 }
     return action == "drop" or action == "cut"
   end)
 end

@@ -44,10 +44,13 @@ describe("an engine's limits", function()
       for i = 1, 1000 do engine:acquire_async("waiting:" .. i, print) end
       while io.read() do
         for round = 1, 50 do
-          for i = 1, 1000 do
-            engine:acquire_async(round .. ":" .. i, { wait = i % 2 }, function() end)
+          local open = 1000
+          local function on_refused() open = open - 1 end
+          for i = 1, open do
+            engine:acquire_async(round .. ":" .. i, { wait = 1 }, on_refused)
           end
-          engine:sleep(10)
+          engine:acquire_async("tried", { wait = 0 }, function() end)
+          repeat engine:sleep(1) until open == 0
           collectgarbage()
         end
         print "done"
@@ -59,7 +62,8 @@ describe("an engine's limits", function()
       child:expect(("done\n"):rep(round), "stdout", 60000)
       resident_bytes[round] = support.resident_bytes(child.pid)
     end
-    assert.is_true(resident_bytes[4] - resident_bytes[1] < 150000 * 32, "32 bytes for each request")
+    local bytes_per_request = (resident_bytes[4] - resident_bytes[1]) / 150000
+    assert.is_true(bytes_per_request < 32, bytes_per_request .. " bytes kept for each request")
     local connections = proxy:connections()
     assert.is_true(connections < 20 + (support.now_ms() - started_ms) / 100, connections)
   end)

@@ -3,9 +3,9 @@ local support = require "support"
 describe("the spec runner", function()
   -- Returns its status and last line.
   local function run(source)
-    local args = { 1, "", support.temp_file("a_spec.lua", source) }
-    local path = support.paths.root .. "/tests/support/run_specs.lua"
-    local result = support.spawn_lua_file(path, { args = args }):wait()
+    local runner = support.paths.root .. "/tests/support/run_specs.lua"
+    local spec = support.temp_file("a_spec.lua", source)
+    local result = support.run { support.paths.luajit, runner, 1, "", spec }
     return { result.status, result.stdout:match "([^\n]*)\n$" }
   end
 
