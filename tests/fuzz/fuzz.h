@@ -10,8 +10,8 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* The input up to its first newline, or all of it, with a NUL only if `adds_nul`. It gets a block of
- * its own, for free(), so that a read past its end is seen. */
+/* The input up to its first newline, or all of it, with a NUL only if `adds_nul`. It gets a block
+ * of its own, for free(), so that a read past its end is seen. */
 static inline bytes_view take_line(bytes_view *input, bool adds_nul) {
   const char *end = input->len > 0 ? memchr(input->bytes, '\n', input->len) : NULL;
   size_t len = end != NULL ? (size_t)(end - input->bytes) : input->len;

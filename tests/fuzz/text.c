@@ -12,9 +12,9 @@ static bool is_one_json_string(const char *text) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  size_t space = 8 + size % 61;
-  char *line = malloc(space);
-  HOLDS(line != NULL && is_one_printable_line(printable(line, space, (const char *)data, size)));
+  size_t out_size = 8 + size % 61;
+  char *line = malloc(out_size);
+  HOLDS(line != NULL && is_one_printable_line(printable(line, out_size, (const char *)data, size)));
   free(line);
 
   buffer out = {0};

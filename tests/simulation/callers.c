@@ -106,7 +106,7 @@ static void start_request(const wish *wanted) {
   sim_request *request = &world.requests[world.request_count];
   *request = (sim_request){.process = wanted->process,
                            .order = choose_order(wanted),
-                           .parts = {{wanted->name}},
+                           .parts = {{.name = wanted->name}},
                            .part_count = 1,
                            .started_us = true_now_us};
   const hold_order *order = &request->order;

@@ -22,7 +22,7 @@ bool requests_conflict(const sim_request *a, const sim_request *b);
 
 void check_after_step(void);
 void check_after_turn(const sim_process *process);
-void check_submission(const lock_request *request);
+void check_submission(sim_process *process, const lock_request *submitted);
 void check_link_down(const sim_process *process);
 void check_forced_notice(const sim_process *process, const char *message);
 void check_at_rest(const sim_process *process);

@@ -11,7 +11,7 @@ static void connect_after(sim_process *process, int64_t delay_us) {
 
 static void submit(void *self, store_request *request) {
   sim_process *process = self;
-  check_submission(CONTAINER_OF(request, lock_request, base));
+  check_submission(process, CONTAINER_OF(request, lock_request, base));
   request->queue = &process->link->queues[request->priority];
   list_append(request->queue, &request->link);
 }

@@ -64,7 +64,7 @@ static int64_t could_have_us(const sim_request *request, const sim_name *name) {
   int64_t free_us = request->order.kind == LEASEDOG_KIND_READ
                         ? max_i64(name->written_us, claims_end_for_reader_us(name))
                         : max_i64(name->taken_us, claims_end_us(name));
-  free_us = max_i64(free_us, request->started_us);
+  free_us = min_i64(max_i64(free_us, request->started_us), NEVER_US / 2);
   bool has_places = name->family == FAMILY_FAIR || name->family == FAMILY_READ_WRITE;
   return has_places ? all_know_us(name, free_us) : knows_us(request->process, name, free_us);
 }

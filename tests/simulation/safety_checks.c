@@ -138,7 +138,20 @@ void check_after_turn(const sim_process *process) {
   check_gauges(process);
 }
 
-void check_submission(const lock_request *submitted) {
+/* A release may land at any later time, so its field is spent for good. */
+static void check_field_is_fresh(sim_process *process, const lock_request *submitted) {
+  const sim_name *name = name_of_key(submitted->base.key);
+  if (submitted->serial >= TRACKED_SERIALS) return;
+  bool *is_spent = &process->spent_serials[name - world.names][submitted->serial];
+  EXPECT(!*is_spent || submitted->step == STEP_RELEASE ||
+             kind_of(submitted->hold)->form == FORM_NONE,
+         "G7", "%s uses the field %" PRIx64 " on %s again, after releasing it", process->label,
+         submitted->serial, name->key);
+  *is_spent |= submitted->step == STEP_RELEASE;
+}
+
+void check_submission(sim_process *process, const lock_request *submitted) {
+  check_field_is_fresh(process, submitted);
   const sim_request *request = request_of(submitted->hold);
   if (submitted->step == STEP_RELEASE) return;
   EXPECT(request != NULL, "G7", "a member that its group has dropped is renewed or asked for");
@@ -150,7 +163,6 @@ void check_submission(const lock_request *submitted) {
            "%s, which is not held, is renewed or asked for again", request->label);
     return;
   }
-  const sim_process *process = request->process;
   int64_t left_us = submitted->hold->deadline_us - process_clock_us(process);
   EXPECT(has_watchdog(request) || submitted->lease_ms == 0, "G2",
          "the fixed lease of %s is renewed", request->label);
@@ -187,7 +199,8 @@ void check_at_rest(const sim_process *process) {
   }
   const locks *all = &process->locks;
   EXPECT(locks_is_idle(all) &&
-             all->lone_holds.count + all->names.count + all->owners.count + all->channels.count ==
+             all->lone_holds.count + all->names.count + all->lone_holds.count + all->owners.count +
+                     all->channels.count ==
                  0 &&
              pubsub_count(process) == all->hears_forced_releases,
          "G7", "%s keeps a hold, a name or a subscription that nothing needs", process->label);

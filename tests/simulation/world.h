@@ -6,6 +6,8 @@
 
 enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 96, LABEL_BYTES = 8 };
 
+enum { TRACKED_SERIALS = 256 };
+
 /* Without faults, a message takes at most this long, and a process reacts within TURN_DELAY_US. */
 #define MAX_LATENCY_US 600
 #define TURN_DELAY_US 100
@@ -79,6 +81,7 @@ struct sim_process {
   int64_t clock_offset_us, clock_rate_ppm;
   int64_t turn_us, paused_until_us, stalled_since_us, stalled_until_us;
   bool is_closing, is_dead;
+  bool spent_serials[MAX_NAMES][TRACKED_SERIALS];
 
   sim_policy policy;
   int64_t policy_changed_us, longest_retry_us, longest_backoff_us;

@@ -1,6 +1,6 @@
 /* allocations once|lasting URL POLICY_FILE: repeats one scenario, failing the library's first
- * allocation, then its second, and so on until a run is left untouched. With `lasting`, the next
- * several fail too. Leaks are for LeakSanitizer to find. */
+ * allocation, then its second, and so on until a run is left untouched. With `lasting`, several
+ * fail in a row. Leaks are for LeakSanitizer to find. */
 #include <stdatomic.h>
 
 #include "../support/failing_allocator.h"
@@ -190,7 +190,7 @@ int main(int argc, char **argv) {
   REQUIRE(argc == 4);
   failure_count = strcmp(argv[1], "lasting") == 0 ? LASTING_FAILURES : 1;
   do {
-    first_failure++;
+    first_failure += first_failure == 0 ? 1 : failure_count;
     allocation_count = 0;
     printf("failing allocation %ld\n", first_failure);
     fflush(stdout);

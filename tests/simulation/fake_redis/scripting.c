@@ -39,6 +39,7 @@ static const char *run_command(lua_State *lua) {
   const command *wanted = lua_touserdata(lua, -1);
   /* Raised even from pcall, so that no script takes a fallback only because of the fake. */
   if (wanted == NULL) luaL_error(lua, "the fake Redis lacks %s", lua_tostring(lua, 1));
+  assert(wanted != NULL);
   if (call.count < wanted->least_words) return "ERR Wrong number of args calling Redis command";
   if (wanted->type != NO_KEY) call.key = key_lookup(words[0]);
   if (call.key != NULL && wanted->type != ANY_TYPE && (int)call.key->type != wanted->type)

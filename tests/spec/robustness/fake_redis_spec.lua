@@ -116,11 +116,13 @@ describe("the simulation's Redis", function()
       expected[i] = redis:call(unpack(commands[i]))
     end
 
-    local result = support.run({ support.paths.program "fake_redis" }, { stdin = table.concat(input) })
+    local program = support.paths.program "fake_redis"
+    local result = support.run({ program }, { stdin = table.concat(input) })
     assert.same({ 0, "" }, { result.status, result.stderr })
-    local position, reply = 1, nil
+    local position = 1
     for i, words in ipairs(commands) do
-      position, reply = resp.decode(result.stdout, position)
+      local after, reply = resp.decode(result.stdout, position)
+      position = after
       assert.same(expected[i], reply, ("command %d: %s"):format(i, table.concat(words, " ", 4)))
     end
   end)

@@ -42,7 +42,8 @@ describe("a rare order of events", function()
     local stop_recording = fixture.record_calls(redis)
     local permit = engines.hold(engine, "pool", { kind = "permit", permits = 3 })
     permit:release { cooldown = "1 min" }
-    fixture.await_reply(redis, 1, "ZCOUNT", "{pool}:timeout", fixture.server_ms(redis) + 45000, "+inf")
+    local past_lease_ms = fixture.server_ms(redis) + 45000
+    fixture.await_reply(redis, 1, "ZCOUNT", "{pool}:timeout", past_lease_ms, "+inf")
     stop_recording()()
     assert.same({ "2", 1 }, { redis:call("GET", "pool"), redis:call("ZCARD", "{pool}:timeout") })
   end)
