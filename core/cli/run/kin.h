@@ -6,19 +6,19 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-enum { MAX_GROUPS = 256 };
+enum { MAX_IDS = 256 };
 
-typedef struct group_set {
-  pid_t ids[MAX_GROUPS];
+typedef struct id_set {
+  pid_t ids[MAX_IDS];
   int count;
-} group_set;
+} id_set;
 
 typedef struct kin {
   pid_t job_group;
   pid_t wrapper; /* 0 once it has died */
   pid_t session;
-  group_set strangers; /* below the wrapper, but not the job's */
-  group_set groups;    /* as last seen */
+  id_set strangers; /* below the wrapper, but not the job's */
+  id_set groups;    /* as last seen */
 } kin;
 
 /* Before the job is forked. Whatever children the wrapper has inherited are strangers. */
