@@ -45,6 +45,11 @@ static void retire_serial(locks *all, const hold *held) {
 
 void names_renumber(locks *all, hold *held) { held->serial = ++all->serial; }
 
+void names_share_serial(locks *all, hold *held, uint64_t serial) {
+  retire_serial(all, held);
+  held->serial = serial;
+}
+
 static void add_to_name(lock_name *name, hold *held) {
   if (name->form == FORM_NONE) name->form = kind_of(held)->form;
   held->name = name;

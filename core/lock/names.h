@@ -60,6 +60,9 @@ lock_name *names_leave(locks *all, hold *held);
 /* A serial that no hold of this name has had. */
 void names_renumber(locks *all, hold *held);
 
+/* Takes the serial of another hold of its name. Its own is not given out again. */
+void names_share_serial(locks *all, hold *held, uint64_t serial);
+
 void names_enqueue(hold *held);
 void names_dequeue(hold *held);
 

@@ -71,7 +71,7 @@ static void forget_own_field(locks *all, hold *held) {
 
 static void share_field(locks *all, hold *held, hold *holder, int64_t deadline_us) {
   forget_own_field(all, held);
-  held->serial = holder->serial;
+  names_share_serial(all, held, holder->serial);
   grant shared = holding_grant_of(holder, deadline_us);
   advice given;
   consult(all, held, POLICY_BIT(POLICY_LEASE), &given);

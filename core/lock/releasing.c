@@ -164,7 +164,7 @@ static void hand_over(locks *all, hold *held, hold *successor, int64_t deadline_
   grant inherited = holding_grant_of(held, deadline_us);
   inherited.token++;
   inherited.spare_tokens = held->spare_tokens - 1;
-  successor->serial = held->serial;
+  names_share_serial(all, successor, held->serial);
   all->stats.hand_overs++;
   holding_end(all, held);
   report(all, held, LEASEDOG_OK, LEASEDOG_REASON_NONE);
