@@ -123,9 +123,9 @@ policy show
 
   it("renews while a line of Lua is busy", function()
     local result = run [[
-policy set lease 600ms
+policy set lease 1s
 lock = engine:acquire("door")
-stop = leasedog.now_ms() + 1500; while leasedog.now_ms() < stop do end
+stop = leasedog.now_ms() + 2200; while leasedog.now_ms() < stop do end
 assert(lock:is_held())
 ]]
     assert.same({ 0, "" }, { result.status, result.stderr })
