@@ -18,10 +18,12 @@ local function open(keys, total)
   elseif not free_count or redis.call("PTTL", keys.lock) ~= -1 then
     return nil, "the key is not a semaphore, which is a count that never expires"
   elseif total ~= 0 and free_count + used_count ~= total then
-    local text = "the key counts %.0f permits, not %.0f; ask for that many, or change it with INCRBY"
+    local text =
+      "the key counts %.0f permits, not %.0f; ask for that many, or change it with INCRBY"
     return nil, string.format(text, free_count + used_count, total)
   end
-  return free_count
+  -- Scripts are not rolled back, so a user who may not write the counter must fail before the set.
+  return redis.call("INCRBY", keys.lock, 0)
 end
 
 local function next_lapse_ms(keys)

@@ -17,25 +17,29 @@ local function grant(keys, field, lease_ms, label)
   return value
 end
 
-return rows.each(read_write.WRITER_KEY_NAMES, 4, function(row, keys, field, lease_ms, label, place_ms)
-  local mode, left_ms = read_write.mode(row, keys.lock)
-  if not mode then
-    return
+return rows.each(
+  read_write.WRITER_KEY_NAMES,
+  4,
+  function(row, keys, field, lease_ms, label, place_ms)
+    local mode, left_ms = read_write.mode(row, keys.lock)
+    if not mode then
+      return
+    end
+    local earlier = mode == "write" and redis.call("HGET", keys.lock, field)
+    if earlier then
+      leases.prolong(keys.lock, lease_ms)
+      return read_write.answer_granted(row, earlier)
+    end
+    if mode == "free" then
+      left_ms = waiters.left_ms(keys.invited)
+    end
+    if not left_ms then
+      return read_write.answer_granted(row, grant(keys, field, lease_ms, label))
+    end
+    if place_ms ~= "0" then
+      waiters.drop_dead(keys.writers)
+      waiters.enrol(keys.writers, field, place_ms)
+    end
+    batch.answer(row, batch.BUSY, left_ms)
   end
-  local earlier = mode == "write" and redis.call("HGET", keys.lock, field)
-  if earlier then
-    leases.prolong(keys.lock, lease_ms)
-    return read_write.answer_granted(row, earlier)
-  end
-  if mode == "free" then
-    left_ms = waiters.left_ms(keys.invited)
-  end
-  if not left_ms then
-    return read_write.answer_granted(row, grant(keys, field, lease_ms, label))
-  end
-  if place_ms ~= "0" then
-    waiters.drop_dead(keys.writers)
-    waiters.enrol(keys.writers, field, place_ms)
-  end
-  batch.answer(row, batch.BUSY, left_ms)
-end)
+)

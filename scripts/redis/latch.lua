@@ -1,5 +1,5 @@
--- Redisson's RCountDownLatch: a counter that is removed at zero. Arguments: the action, a count, the
--- request's id, and the time after which the request is void. Answer: the count, and the time.
+-- Redisson's RCountDownLatch: a counter that is removed at zero. Arguments: the action, a count,
+-- the request's id, and the time after which the request is void. Answer: the count, and the time.
 --
 -- A change is remembered until it is void, so it happens at most once, however late a copy arrives.
 local batch = require("lib.batch")

@@ -1,5 +1,5 @@
--- Frees write locks, or ends the wait for them. If the writer's owner also reads, the lock becomes a
--- read lock. Arguments: field, cooldown.
+-- Frees write locks, or ends the wait for them. If the writer's owner also reads, the lock becomes
+-- a read lock. Arguments: field, cooldown.
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local read_write = require("lib.read_write")

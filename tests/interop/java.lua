@@ -29,7 +29,9 @@ function Java:start(actor, command, kind, name, argument)
   self.last_id = self.last_id + 1
   local pattern = "\n" .. self.last_id .. " ([^\n]*)\n"
   name = type(name) == "table" and table.concat(name, ",") or name
-  self.process:write(table.concat({ self.last_id, actor, command, kind, name, argument or 0 }, " ") .. "\n")
+  self.process:write(
+    table.concat({ self.last_id, actor, command, kind, name, argument or 0 }, " ") .. "\n"
+  )
   local function result()
     return decode(self.process:expect(pattern))
   end

@@ -76,7 +76,9 @@ local function specify_watchdogs(on)
     for _, cooldown in ipairs { false, 400 } do
       local results, locks, started_ms = {}, {}, support.now_ms()
       for i, pair in ipairs(RIVALS) do
-        locks[i] = assert(on.engine:acquire(on:new_name(pair[1]), as(pair[1], { lease = cooldown and "1h" or 400 })))
+        locks[i] = assert(
+          on.engine:acquire(on:new_name(pair[1]), as(pair[1], { lease = cooldown and "1h" or 400 }))
+        )
         results[i] = on.java:start("a" .. i, "take", pair[2], locks[i]:names(), java.FOR_EVER)
       end
       for i, result in ipairs(results) do
@@ -99,7 +101,10 @@ local function specify_details(on)
       local lock = assert(on.engine:acquire(name, as "fenced"))
       release(lock)
       assert.is_true(on.java:call("a", "take", "fenced", name))
-      assert.same({ token, token + 1 }, { lock:token_number(), on.java:call("a", "token", "-", name) })
+      assert.same(
+        { token, token + 1 },
+        { lock:token_number(), on.java:call("a", "token", "-", name) }
+      )
       on.java:call("a", "release", "fenced", name)
     end
   end)
@@ -148,7 +153,9 @@ local function specify_details(on)
     on.java:call("a", "release", "read", name)
     assert.is_false(on.java:call("a", "take", "write", name))
     release(reader)
-    assert.is_true(on.java:call("a", "take", "write", name) and on.java:call("a", "take", "read", name))
+    assert.is_true(
+      on.java:call("a", "take", "write", name) and on.java:call("a", "take", "read", name)
+    )
     on.java:call("a", "release", "write", name)
     assert.equal("ok", (probe(on.engine, name, as "read")))
     assert.equal("busy", (probe(on.engine, name, as "write")))
@@ -216,12 +223,14 @@ local function specify_fleet(on, kind)
     end
     support.write_file(directory .. "/tally", "0 0\n")
     local java_turns = on.java:start("a", "increment", kind, name, directory)
-    local args = { on.redis.url, kind, kind == "group" and table.concat(name, ",") or name, directory }
+    local args =
+      { on.redis.url, kind, kind == "group" and table.concat(name, ",") or name, directory }
     local workers = {}
     for i = 1, 2 do
-      workers[i] = support.spawn_lua_file(support.paths.root .. "/tests/interop/worker.lua", { args = args })
+      workers[i] =
+        support.spawn_lua_file(support.paths.root .. "/tests/interop/worker.lua", { args = args })
     end
-    -- In the first round one side may still be starting; in the second, both are at work throughout.
+    -- In the first round one side may still be starting; in the second, both are at work.
     local reached = { 0, 0 }
     for _ = 1, 2 do
       reached = support.wait_until(function()

@@ -1,5 +1,5 @@
 -- The queue of Redisson's fair lock: a list of owners, and a sorted set of their deadlines. Java
--- waiters move each other's deadlines about, so ours are also in a set of heartbeats, which decides.
+-- waiters move each other's deadlines about, so for ours a set of heartbeats decides.
 local clock = require("lib.clock")
 local holders = require("lib.holders")
 local waiters = require("lib.waiters")
@@ -51,11 +51,14 @@ end
 ---@param keys table<string, string>
 ---@param owner? string whose own channel to use, in place of the shared one
 function fair_queue.wake(keys, owner)
-  wake("redisson_lock__channel:" .. holders.tagged(keys.lock) .. (owner and ":" .. owner or ""), "0")
+  wake(
+    "redisson_lock__channel:" .. holders.tagged(keys.lock) .. (owner and ":" .. owner or ""),
+    "0"
+  )
 end
 
----What the Java waiters ahead of each of ours will subtract from its deadline as they leave. Without
----that margin Java would evict ours every time, just before their turn.
+---What the Java waiters ahead of each of ours will subtract from its deadline as they leave.
+---Without that margin Java would evict ours every time, just before their turn.
 local function find_margins(keys)
   local margins, margin_ms = {}, 0
   waiters.drop_dead(keys.heartbeats)

@@ -15,7 +15,7 @@ function permits.is_live(keys, id)
   return (redis.call("ZSCORE", keys.in_use, id) or 0) - clock.now_ms() > 0
 end
 
----Adds a permit to the set, or prolongs it. Like a key's lease, it never shortens and always writes.
+---Adds a permit to the set, or prolongs it. As for a key, this never shortens and always writes.
 ---@param keys table<string, string>
 ---@param id string
 ---@param lease_ms string

@@ -17,7 +17,7 @@ local read_write = {
 }
 
 local COOLDOWN = "ld:cooldown"
-local SCAN_COUNT, MAX_REENTRIES = 16, 1000
+local SCAN_COUNT, ENOUGH_SCANNED, MAX_REENTRIES = 16, 128, 1000
 
 ---Somebody's data may have a field called `mode` too.
 local function has_owners(key)
@@ -100,9 +100,10 @@ local function reader_left_ms(key, field, count)
   return left_ms
 end
 
----The longest lease among the readers, or the first that is `enough_ms` or more.
+---The longest lease among the readers, or the first that is `enough_ms` or more. In a crowd, where
+---each release would otherwise look at every reader, any live one counts as enough.
 local function longest_read_ms(key, enough_ms)
-  local cursor, longest_ms = "0", -2
+  local cursor, longest_ms, scanned_count = "0", -2, 0
   repeat
     local page = redis.call("HSCAN", key, cursor, "COUNT", SCAN_COUNT)
     for at = 1, #page[2], 2 do
@@ -112,7 +113,10 @@ local function longest_read_ms(key, enough_ms)
         return longest_ms
       end
     end
-    cursor = page[1]
+    cursor, scanned_count = page[1], scanned_count + #page[2] / 2
+    if cursor ~= "0" and longest_ms >= 0 and scanned_count >= ENOUGH_SCANNED then
+      return enough_ms
+    end
   until cursor == "0"
   return longest_ms
 end

@@ -1,3 +1,4 @@
+local cli = require "support.cli"
 local engines = require "support.engines"
 local fixture = require "spec.kinds.fixture"
 local support = require "support"
@@ -43,7 +44,10 @@ for _, kind in ipairs(fixture.KINDS) do
       local outer = assert(mine:acquire("door", as(kind, { owner = "me", lease = "1 min" })))
       local _, events = engines.hold(mine, "door", as(kind, { owner = "me", lease = 100 }))
       engines.await_event(mine, events, "lost expired")
-      assert.equal("timeout", engines.outcome(theirs:acquire("door", against(kind, { wait = 100 }))))
+      assert.equal(
+        "timeout",
+        engines.outcome(theirs:acquire("door", against(kind, { wait = 100 })))
+      )
       assert.is_true(theirs:inspect("door").holders[1].lease_left_ms > 30000)
       release(outer)
     end)
@@ -76,7 +80,10 @@ for _, kind in ipairs(fixture.KINDS) do
     it("times out no sooner than asked, and leaves nothing behind", function()
       local lock = assert(mine:acquire("door", as(kind)))
       local started_ms = support.now_ms()
-      assert.equal("timeout", engines.outcome(theirs:acquire("door", against(kind, { wait = 150 }))))
+      assert.equal(
+        "timeout",
+        engines.outcome(theirs:acquire("door", against(kind, { wait = 150 })))
+      )
       assert.is_true(support.now_ms() - started_ms >= 150)
       theirs:close()
       release(lock)
@@ -88,8 +95,12 @@ for _, kind in ipairs(fixture.KINDS) do
       local status = theirs:list()[1]
       assert.same({ "door", kind == "fair" and "exclusive" or kind }, { status.name, status.kind })
       if kind ~= "permit" then -- its form has room for neither
-        assert.same({ "nightly", lock:token() }, { status.holders[1].label, status.holders[1].token })
+        assert.same(
+          { "nightly", lock:token() },
+          { status.holders[1].label, status.holders[1].token }
+        )
       end
+      fixture.await_listening_for_force(redis)
       assert(theirs:force_release "door")
       engines.await_event(mine, events, "lost forced")
       assert.equal("ok", (probe(theirs, "door", against(kind))))
@@ -111,6 +122,15 @@ for _, kind in ipairs(fixture.KINDS) do
       lock:release { cooldown = 200 }
       assert(waiter.answer())
       assert.is_true(support.now_ms() - started_ms >= 195)
+    end)
+
+    it("is held by `run` for as long as its command lasts", function()
+      local total = kind == "permit" and "--permits=1" or "--wait=20"
+      local holder = cli.hold(redis, { "--kind", kind, total, "door" })
+      assert.equal("busy", (probe(theirs, "door", against(kind))))
+      holder:close_stdin()
+      holder:succeed()
+      assert.equal("ok", (probe(theirs, "door", against(kind))))
     end)
 
     it("lets many tasks in several engines take turns, one at a time", function()

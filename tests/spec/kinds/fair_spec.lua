@@ -144,7 +144,11 @@ describe("a fair lock", function()
   it("goes by Redis's clock, so a fast client evicts nobody", function()
     local waiter, clock = join(theirs), support.new_wall_clock()
     clock:step(60)
-    fixture.spawn(redis, 'engine:acquire_async("door", { kind = "fair" }, print)', { env = clock.env })
+    fixture.spawn(
+      redis,
+      'engine:acquire_async("door", { kind = "fair" }, print)',
+      { env = clock.env }
+    )
     fixture.await_reply(redis, 2, "LLEN", QUEUE)
     local deadline_ms = redis:call("ZSCORE", DEADLINES, redis:call("LINDEX", QUEUE, 1))
     assert.is_true(deadline_ms + 0 <= fixture.server_ms(redis) + 1001)

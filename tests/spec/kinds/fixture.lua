@@ -40,6 +40,13 @@ function fixture.await_reply(redis, expected, ...)
   end, table.concat(command, " ") .. " to give " .. tostring(expected))
 end
 
+-- An engine subscribes to its own channel along with its first request.
+function fixture.await_listening_for_force(redis)
+  support.wait_until(function()
+    return #redis:call("PUBSUB", "CHANNELS", "leasedog:engine:*") > 0
+  end, "the holder's own channel")
+end
+
 function fixture.await_all(all, condition, what)
   return support.wait_until(function()
     for _, engine in ipairs(all) do

@@ -54,7 +54,11 @@ describe("several names at once", function()
   it("go to exactly one of ten that try", function()
     local tries, winner_count = {}, 0
     for i = 1, 10 do
-      tries[i] = engines.start_waiting(i % 2 == 0 and mine or theirs, { "a", "b", "c" }, { wait = 0 })
+      tries[i] = engines.start_waiting(
+        i % 2 == 0 and mine or theirs,
+        { "a", "b", "c" },
+        { wait = 0 }
+      )
     end
     for _, try in ipairs(tries) do
       winner_count = winner_count + (try.answer() and 1 or 0)
@@ -130,6 +134,7 @@ describe("several names at once", function()
   it("are lost as a whole with any one, and then no longer renewed", function()
     local engine = engines.connect(redis, "lease = 1000")
     local group, events = engines.hold(engine, { "a", "b", "c" })
+    fixture.await_listening_for_force(redis)
     assert(theirs:force_release "b")
     await_none_held()
     assert.is_false(group:is_held())

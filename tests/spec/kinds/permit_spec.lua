@@ -68,8 +68,17 @@ describe("a semaphore", function()
     assert.same({ 1, 0 }, counts())
   end)
 
+  it("keeps its count when Redis denies half of a change", function()
+    probe(mine, "pool", of(2))
+    for _, command in ipairs { "incrby", "zadd" } do
+      redis:call("ACL", "SETUSER", "default", "+@all", "-" .. command)
+      assert.equal("denied", (probe(mine, "pool", of(2))))
+      assert.same({ 2, 0 }, counts())
+    end
+  end)
+
   it("admits as many of one engine's waiters as there are permits", function()
-    local taken, granted_count = engines.hold_many(mine, "warm-up", 1), 0
+    local taken, granted_count = {}, 0
     for i = 1, 10 do
       taken[i] = assert(mine:acquire("pool", of(10)))
     end

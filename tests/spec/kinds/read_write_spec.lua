@@ -49,7 +49,8 @@ describe("a read-write lock", function()
 
   it("downgrades, lets waiting readers in, and goes on renewing", function()
     local engine = engines.connect(redis, "lease = 1000")
-    local writer, reader = hold(engine, "write", { owner = "me" }), hold(engine, "read", { owner = "me" })
+    local writer, reader =
+      hold(engine, "write", { owner = "me" }), hold(engine, "read", { owner = "me" })
     local waiter = queue(theirs, "read", "invited")
     release(writer)
     release(assert(waiter.answer()))
@@ -149,6 +150,17 @@ describe("a read-write lock", function()
     assert.equal("ok", try "write")
   end)
 
+  it("does not look at a whole crowd of readers for each that leaves", function()
+    for _ = 1, 2000 do
+      mine:acquire_async("doc", as "read", type)
+    end
+    fixture.await_reply(redis, 2001, "HLEN", "doc")
+    local longest = hold(theirs, "read", { lease = "1h" })
+    redis:call("CONFIG", "RESETSTAT")
+    release(longest)
+    assert.is_true(redis:calls "PTTL" < 300)
+  end)
+
   it("has a reader restore a TTL that a Java reader cut", function()
     engines.hold(mine, "doc", as("read", { lease = "1h" }))
     redis:call("PEXPIRE", "doc", 30000)
@@ -164,7 +176,14 @@ describe("a read-write lock", function()
       theirs:wait_for_release("doc", function(result)
         is_free = result
       end)
-      fixture.await_reply(redis, 1, "EVAL", "return redis.call('PUBSUB', 'NUMSUB', ARGV[1])[2]", 0, "redisson_rwlock:{doc}")
+      fixture.await_reply(
+        redis,
+        1,
+        "EVAL",
+        "return redis.call('PUBSUB', 'NUMSUB', ARGV[1])[2]",
+        0,
+        "redisson_rwlock:{doc}"
+      )
       release(lock)
       engines.await(theirs, function()
         return is_free
