@@ -11,7 +11,9 @@ local function stop_waiting(keys, field)
   end
 end
 
-return rows.each(read_write.READER_KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
+local longest_departed_ms = {}
+
+local reply = rows.each(read_write.READER_KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
   local left_ms = redis.call("PTTL", keys.hold)
   redis.call("DEL", keys.hold)
   if hash_lock.call("HDEL", keys.lock, field) ~= 1 then
@@ -23,9 +25,14 @@ return rows.each(read_write.READER_KEY_NAMES, 2, function(row, keys, field, cool
   elseif cooldown_ms ~= "0" then
     read_write.cool_down_as_reader(keys.lock, cooldown_ms)
   end
-  local is_read = redis.call("HGET", keys.lock, "mode") == "read"
-  -- Writers sleep out the TTL that they last saw, so a shorter one is news to them too.
-  if is_read and read_write.settle(keys.lock, left_ms) ~= "kept" then
-    read_write.wake(keys.lock, read_write.WAKE_ONE)
-  end
+  longest_departed_ms[keys.lock] = math.max(left_ms, longest_departed_ms[keys.lock] or left_ms)
 end)
+
+for key, departed_ms in pairs(longest_departed_ms) do
+  local is_read = redis.call("HGET", key, "mode") == "read"
+  -- Writers sleep out the TTL that they last saw, so a shorter one is news to them too.
+  if is_read and read_write.settle(key, departed_ms) ~= "kept" then
+    read_write.wake(key, read_write.WAKE_ONE)
+  end
+end
+return reply

@@ -47,15 +47,6 @@ function fixture.await_listening_for_force(redis)
   end, "the holder's own channel")
 end
 
-function fixture.await_all(all, condition, what)
-  return support.wait_until(function()
-    for _, engine in ipairs(all) do
-      engine:dispatch(math.huge)
-    end
-    return condition()
-  end, what)
-end
-
 function fixture.server_ms(redis)
   local time = redis:call "TIME"
   return time[1] * 1000 + time[2] / 1000
@@ -87,9 +78,13 @@ function fixture.take_turns(all, worker_count, turn_count, request, during)
       end)
     end
   end
-  fixture.await_all(all, function()
-    return running_count == 0, running_count
-  end, "every turn")
+  local deadline_ms = support.now_ms() + 60000
+  while running_count > 0 do
+    assert(support.now_ms() < deadline_ms, running_count .. " workers never finished")
+    for _, engine in ipairs(all) do
+      engine:sleep(1)
+    end
+  end
 end
 
 function fixture.connect_several(redis, count, policy)
