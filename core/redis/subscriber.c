@@ -28,6 +28,7 @@ void subscription_move(subscription *moved, subscriber *home) {
   if (moved->home != NULL) {
     list_remove(list_of(moved), &moved->link);
     send_change(moved, "SUNSUBSCRIBE");
+    moved->home->leaving_count++;
   }
   moved->home = home;
   moved->is_confirmed = false;
@@ -44,7 +45,10 @@ static void send_unconfirmed(subscriber *messages) {
 }
 
 static void on_retry_timer(timer_watcher *watcher) {
-  send_unconfirmed(CONTAINER_OF(watcher, subscriber, retry_timer));
+  subscriber *messages = CONTAINER_OF(watcher, subscriber, retry_timer);
+  if (messages->leaving_count == 0) return send_unconfirmed(messages);
+  /* An error such as BUSY names no channel, so only a new connection is sure to be rid of it. */
+  link_drop(&messages->link, "it refused an unsubscribe");
 }
 
 static void retry_soon(subscriber *messages) {
@@ -64,6 +68,7 @@ static void on_change(server_link *link, connection *conn) {
     }
   } else if (messages->conn == NULL && conn->state == CONNECTION_READY) {
     messages->conn = conn;
+    messages->leaving_count = 0;
     send_unconfirmed(messages);
   }
 }
@@ -101,13 +106,15 @@ static void on_push(server_link *link, const redisReply *reply) {
   const redis_listener *listener = &link->net->listener;
   bytes_view type = reply_text(reply_at(reply, 0));
   bytes_view name = reply_text(reply_at(reply, 1));
+  subscriber *messages = subscriber_of(link);
+  if (view_contains(type, "unsubscribe") && messages->leaving_count > 0) messages->leaving_count--;
   if (view_equals(type, "message") || view_equals(type, "smessage")) {
     listener->on_message(listener->self, name, reply_text(reply_at(reply, 2)));
   } else if (view_equals(type, "subscribe") || view_equals(type, "ssubscribe") ||
              view_equals(type, "sunsubscribe")) {
-    on_state_reply(subscriber_of(link), type, name);
+    on_state_reply(messages, type, name);
   } else if (reply_is_error(reply)) {
-    on_error(subscriber_of(link), reply);
+    on_error(messages, reply);
   }
 }
 

@@ -12,6 +12,7 @@ typedef struct subscriber {
   server_link link;
   connection *conn; /* the one that has the subscriptions */
   list confirmed, unconfirmed;
+  size_t leaving_count; /* unsubscribes sent on `conn` and not confirmed */
   timer_watcher retry_timer;
 } subscriber;
 
