@@ -10,21 +10,30 @@
  * a host's real libevent. Opened with RTLD_LOCAL it shadows nothing, and a libev host shares it. */
 #define LIBEV_SONAME "libev.so.4"
 #define LIBEV_FUNCTIONS(X)                                                                         \
-  X(ev_loop_new)                                                                                   \
-  X(ev_loop_destroy)                                                                               \
-  X(ev_run) X(ev_now_update) X(ev_io_start) X(ev_io_stop) X(ev_timer_start) X(ev_timer_stop)       \
-      X(ev_prepare_start) X(ev_prepare_stop) X(ev_async_start) X(ev_async_stop) X(ev_async_send)
+  X(ev_loop_new);                                                                                  \
+  X(ev_loop_destroy);                                                                              \
+  X(ev_run);                                                                                       \
+  X(ev_now_update);                                                                                \
+  X(ev_io_start);                                                                                  \
+  X(ev_io_stop);                                                                                   \
+  X(ev_timer_start);                                                                               \
+  X(ev_timer_stop);                                                                                \
+  X(ev_prepare_start);                                                                             \
+  X(ev_prepare_stop);                                                                              \
+  X(ev_async_start);                                                                               \
+  X(ev_async_stop);                                                                                \
+  X(ev_async_send)
 
 static struct {
-#define DECLARE(name) __typeof__(name) *(name);
-  LIBEV_FUNCTIONS(DECLARE)
+#define DECLARE(name) __typeof__(name) *(name)
+  LIBEV_FUNCTIONS(DECLARE);
 } libev;
 
 static void load_libev(void) {
   void *library = dlopen(LIBEV_SONAME, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (library == NULL) return;
-#define LOAD(name) libev.name = (__typeof__(name) *)dlsym(library, #name);
-  LIBEV_FUNCTIONS(LOAD)
+#define LOAD(name) libev.name = (__typeof__(name) *)dlsym(library, #name)
+  LIBEV_FUNCTIONS(LOAD);
 }
 
 static void on_prepare(struct ev_loop *loop, ev_prepare *watcher, int ev_events) {
