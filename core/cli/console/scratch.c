@@ -1,7 +1,8 @@
 /* A private redis-server for --scratch. It listens only on a socket in a directory of its own, and
- * dies with this process however that ends. */
+ * both go with this process however that ends. */
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <hiredis/hiredis.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,6 +20,8 @@ enum { START_POLL_US = 5000, START_POLL_COUNT = 2000, EXIT_NOT_FOUND = 127 };
 static struct {
   char directory[32], socket[48], hidden_socket[48];
   volatile sig_atomic_t pid;
+  pid_t sweeper_pid;
+  int sweeper_fd; /* closing it starts the sweep */
 } scratch;
 
 static void heal_scratch(void) {
@@ -56,10 +59,11 @@ static void remove_sockets(void) {
 }
 
 void stop_scratch(void) {
-  if (scratch.directory[0] == '\0') return;
+  if (scratch.sweeper_pid <= 0) return;
   kill_server();
-  remove_sockets();
-  rmdir(scratch.directory);
+  close(scratch.sweeper_fd);
+  waitpid(scratch.sweeper_pid, NULL, 0);
+  scratch.sweeper_pid = 0;
 }
 
 __attribute__((noreturn)) static void become_server(pid_t parent) {
@@ -107,6 +111,37 @@ static const char *start_server(void) {
   return "redis-server did not open its socket";
 }
 
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place) {
+  (void)status, (void)type, (void)place;
+  remove(path);
+  return 0;
+}
+
+__attribute__((noreturn)) static void become_sweeper(int line_fd) {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, NULL);
+  setsid();
+  prctl(PR_SET_NAME, "scratch-sweeper");
+  char word = 0;
+  while (read(line_fd, &word, 1) > 0) continue;
+  _exit(nftw(scratch.directory, remove_entry, 1, FTW_DEPTH | FTW_PHYS) != 0);
+}
+
+/* A process of its own removes the directory, because this one may be killed outright. */
+static const char *start_sweeper(void) {
+  int line[2];
+  if (pipe2(line, O_CLOEXEC) != 0) return strerror(errno);
+  scratch.sweeper_fd = line[1];
+  scratch.sweeper_pid = fork();
+  if (scratch.sweeper_pid == 0) {
+    close(line[1]);
+    become_sweeper(line[0]);
+  }
+  close(line[0]);
+  return scratch.sweeper_pid < 0 ? strerror(errno) : NULL;
+}
+
 static const char *make_directory(void) {
   /* Not $TMPDIR: a socket's path must be short, and this one goes into a URL. */
   char directory[] = "/tmp/leasedog-XXXXXX";
@@ -114,7 +149,9 @@ static const char *make_directory(void) {
   snprintf(scratch.directory, sizeof scratch.directory, "%s", directory);
   snprintf(scratch.socket, sizeof scratch.socket, "%s/redis.sock", directory);
   snprintf(scratch.hidden_socket, sizeof scratch.hidden_socket, "%s/cut.sock", directory);
-  return NULL;
+  const char *failure = start_sweeper();
+  if (failure != NULL) rmdir(directory);
+  return failure;
 }
 
 /* Also the restart. */

@@ -6,18 +6,15 @@ describe("console --scratch", function()
 
   local function holding_door(lease)
     local console = support.spawn(ARGV, { stdin = true })
-    support.defer(function() -- a kill would leave its directory behind
-      console:close_stdin()
-      console:wait()
-    end)
     console:write(("policy set lease %s\nacquire door\n"):format(lease))
     console:expect "acquired door"
     return console
   end
 
   local function server_of(console)
-    local pid = support.read_file(("/proc/%d/task/%d/children"):format(console.pid, console.pid))
-    return tonumber(pid), assert(uv.fs_readlink(("/proc/%d/cwd"):format(tonumber(pid))))
+    local pids = support.read_file(("/proc/%d/task/%d/children"):format(console.pid, console.pid))
+    local youngest = tonumber(pids:match "(%d+)%s*$")
+    return youngest, assert(uv.fs_readlink(("/proc/%d/cwd"):format(youngest)))
   end
 
   it("shows at_risk and recovered for a short cut", function()
@@ -49,14 +46,14 @@ describe("console --scratch", function()
     assert.is_nil(uv.fs_stat(directory))
   end)
 
-  it("takes its server along when it is killed", function()
+  it("takes its server and its files along when it is killed", function()
     local console = holding_door "30s"
     local pid, directory = server_of(console)
+    support.write_file(directory .. "/dump.rdb", "as SAVE would leave")
     console:kill()
     support.wait_until(function()
-      return not support.is_alive(pid)
-    end, "the server to end")
-    assert(os.remove(directory .. "/redis.sock") and os.remove(directory))
+      return not support.is_alive(pid) and not uv.fs_stat(directory)
+    end, "the server and its directory to go")
   end)
 
   it("says so if there is no redis-server", function()
