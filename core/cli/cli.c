@@ -29,7 +29,7 @@ int report_failure(leasedog_outcome outcome) {
   return exit_status_of(outcome);
 }
 
-static void log_notice(leasedog_notice_type type, const char *message, void *data) {
+void log_notice(leasedog_notice_type type, const char *message, void *data) {
   (void)data;
   bool is_routine = type == LEASEDOG_NOTICE_CONNECTED || type == LEASEDOG_NOTICE_DISCONNECTED ||
                     type == LEASEDOG_NOTICE_POLICY_LOADED;

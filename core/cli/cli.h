@@ -31,7 +31,10 @@ __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
  * reached, it also says how to name one. */
 int report_failure(leasedog_outcome outcome);
 
-/* An engine's configuration for these options. It logs warnings to standard error. */
+/* Writes the notices that are not routine to standard error. */
+leasedog_log_fn log_notice;
+
+/* An engine's configuration for these options. It logs with log_notice(). */
 leasedog_config config_of(const shared_options *shared);
 
 enum { CONNECT_TIMEOUT_MS = 5000 };

@@ -1,5 +1,6 @@
 /* A client process of `leasedog bench`, whatever its workload. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <time.h>
@@ -13,8 +14,21 @@ enum { LONGEST_TURN_MS = 1000 };
 
 static void on_alarm(timer_watcher *alarm) { (void)alarm; }
 
+/* Figures that span an outage mean nothing, so the client does not wait one out. It leaves its keys
+ * to the parent, or to their leases. */
+static void on_notice(leasedog_notice_type type, const char *message, void *data) {
+  log_notice(type, message, NULL);
+  if (type != LEASEDOG_NOTICE_DISCONNECTED) return;
+  char cause[ERROR_MESSAGE_BYTES];
+  snprintf(cause, sizeof cause, "lost the connection to Redis: %s", message);
+  client_fail(data, LEASEDOG_UNAVAILABLE, cause);
+  _exit(EXIT_SUCCESS);
+}
+
 static leasedog_outcome open_engine(client *self) {
   leasedog_config config = config_of(&self->settings->shared);
+  config.log = on_notice;
+  config.data = self;
   if (self->settings->mode != MODE_LOOP) return connect_engine(&config, &self->engine);
   leasedog_outcome outcome = reactor_init(&self->events, NULL, NULL);
   if (outcome != LEASEDOG_OK) return outcome;

@@ -70,7 +70,7 @@ static server_usage meet_clients(server_probe *probe) {
   for (int i = 0; i < members->size; i++) {
     if (read(members->line_fds[i], &word, 1) != 1) members->is_stopping = true;
   }
-  server_usage usage = probe_usage(probe);
+  server_usage usage = members->is_stopping ? (server_usage){0} : probe_usage(probe);
   for (int i = 0; i < members->size; i++) send(members->line_fds[i], &word, 1, MSG_NOSIGNAL);
   return usage;
 }

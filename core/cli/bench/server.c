@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "runtime/engine.h"
 
-#define REPLY_TIMEOUT_US (5 * US_PER_S)
+#define REPLY_TIMEOUT_US (3 * US_PER_S)
 #define RECONNECT_PAUSE_US (100 * US_PER_MS)
 
 static void ignore_link_up(void *self, key_filter keys) { (void)self, (void)keys; }
