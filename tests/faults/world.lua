@@ -84,7 +84,8 @@ local function find_leftovers(self, is_closed)
       end
     end
     for _, channel in ipairs(redis:channels()) do
-      if is_closed or channel:find(self.family.name .. ":", 1, true) then
+      local is_ours = not channel:find "^__sentinel__"
+      if is_ours and (is_closed or channel:find(self.family.name .. ":", 1, true)) then
         table.insert(leftovers, "the channel " .. channel)
       end
     end
