@@ -71,6 +71,13 @@ leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name, siz
 static void on_removed(query *asking, const store_result *result, void *context) {
   (void)context;
   inspection *self = inspection_of(asking);
+  if (result->code == STORE_BUSY) {
+    query_finish(asking, LEASEDOG_UNAVAILABLE,
+                 "Redis's answer was lost, and what holds \"%s\" now may be a new hold, so it was "
+                 "left alone; look again",
+                 PRINTABLE(self->found->status.name, self->found->status.name_len));
+    return;
+  }
   if (result->code != STORE_OK && result->code != STORE_GONE) {
     query_fail(asking, result);
     return;
@@ -90,8 +97,8 @@ static void remove_holder(inspection *self, const char *id, uint64_t token) {
   ROW_ARGUMENT(&content, view_of_string(self->found->status.kind));
   ROW_ARGUMENT(&content, view_of_string(id));
   row_number(&content, token);
-  query_run_script(&self->reads.asking, &script_force, reading_key(self->found), &content,
-                   on_removed, NULL);
+  query_run_wary_script(&self->reads.asking, &script_force, reading_key(self->found), &content,
+                        on_removed);
 }
 
 /* Leaves only the holders of `token` in the status. False, with nothing changed, if there is none.

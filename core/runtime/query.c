@@ -11,7 +11,7 @@
 typedef struct question {
   query *owner; /* NULL once abandoned */
   list_node link;
-  bool is_submitted, may_have_run;
+  bool is_submitted, may_have_run, tells_of_repeat;
   void *context;
 
   query_result_fn *on_result; /* NULL for a plain command */
@@ -162,11 +162,13 @@ static void on_command_done(const redisReply *reply, const store_result *failure
 }
 
 static void write_row(const store_request *request, row *out) {
-  const row *content = &CONTAINER_OF(request, question, request)->content;
+  const question *asked = CONTAINER_OF(request, question, request);
+  const row *content = &asked->content;
   buffer_append(&out->keys, content->keys.bytes, content->keys.len);
   buffer_append(&out->arguments, content->arguments.bytes, content->arguments.len);
   out->key_count += content->key_count;
   out->argument_count += content->argument_count;
+  if (asked->tells_of_repeat) row_number(out, asked->may_have_run);
 }
 
 static void submit(query *self, question *asked) {
@@ -248,17 +250,17 @@ static question *add_question(query *self, const bytes_view *arguments, size_t c
   return asked;
 }
 
-void query_run_script(query *self, const redis_script *script, bytes_view key, row *content,
-                      query_result_fn *on_result, void *context) {
+/* NULL if the query is finished. */
+static question *add_script(query *self, const redis_script *script, bytes_view key, row *content,
+                            query_result_fn *on_result) {
   if (content->keys.failed || content->arguments.failed) query_fail_out_of_memory(self);
   question *asked = add_question(self, &key, 1);
   if (asked == NULL) {
     free_row(content);
-    return;
+    return NULL;
   }
   asked->content = *content;
   asked->on_result = on_result;
-  asked->context = context;
   asked->request = (store_request){.script = script,
                                    .key = asked->arguments[0].bytes,
                                    .key_len = key.len,
@@ -266,6 +268,22 @@ void query_run_script(query *self, const redis_script *script, bytes_view key, r
                                    .patience_us = self->patience_us,
                                    .write_row = write_row,
                                    .done = on_script_done};
+  return asked;
+}
+
+void query_run_script(query *self, const redis_script *script, bytes_view key, row *content,
+                      query_result_fn *on_result, void *context) {
+  question *asked = add_script(self, script, key, content, on_result);
+  if (asked == NULL) return;
+  asked->context = context;
+  submit(self, asked);
+}
+
+void query_run_wary_script(query *self, const redis_script *script, bytes_view key, row *content,
+                           query_result_fn *on_result) {
+  question *asked = add_script(self, script, key, content, on_result);
+  if (asked == NULL) return;
+  asked->tells_of_repeat = true;
   submit(self, asked);
 }
 

@@ -51,6 +51,11 @@ typedef void query_result_fn(query *self, const store_result *result, void *cont
 void query_run_script(query *self, const redis_script *script, bytes_view key, row *content,
                       query_result_fn *on_result, void *context);
 
+/* The same for a script that must know of a resend. It gets one more argument: 1 if an earlier try
+ * may have run, else 0. */
+void query_run_wary_script(query *self, const redis_script *script, bytes_view key, row *content,
+                           query_result_fn *on_result);
+
 /* `reply` may be an error, unless it is one that passes, such as LOADING. */
 typedef void query_reply_fn(query *self, const redisReply *reply, void *context);
 

@@ -1,7 +1,8 @@
--- Removes one holder that inspect.lua has shown, and nobody else, so a resend does no harm.
+-- Removes one holder that inspect.lua has shown, and nobody else.
 --
--- Arguments: the kind, the holder's id and its token, as they were shown.
--- Answer: OK, or GONE if that holder is no longer there.
+-- Arguments: the kind, the holder's id and its token, as they were shown; and 1 if an earlier try
+-- may have run. Answer: OK; GONE if that holder is no longer there; BUSY if it cannot be told from
+-- one that came after the earlier try.
 
 local batch = require("lib.batch")
 local holders = require("lib.holders")
@@ -80,8 +81,17 @@ end
 
 local removers = { read = remove_read_write, write = remove_read_write, permit = remove_permit }
 
-return inspection.each_row(3, function(row, keys, kind, id, token)
-  if not (removers[kind] or remove_exclusive)(keys, id, token) then
+---Java threads and cooldowns use one field again and again; our holds and all permits never do.
+local function may_be_new_hold(keys, kind, id)
+  local holder = holders.of_owner((id:gsub(":write$", "")))
+  local is_reused = kind ~= "permit" and not (holder and holder.client == "leasedog")
+  return is_reused and redis.pcall("HEXISTS", keys.lock, id) == 1
+end
+
+return inspection.each_row(4, function(row, keys, kind, id, token, is_repeat)
+  if is_repeat == "1" and may_be_new_hold(keys, kind, id) then
+    batch.answer(row, batch.BUSY)
+  elseif not (removers[kind] or remove_exclusive)(keys, id, token) then
     batch.answer(row, batch.GONE)
   end
 end)

@@ -1,3 +1,4 @@
+local engines = require "support.engines"
 local operator = require "support.operator"
 local support = require "support"
 
@@ -102,6 +103,28 @@ describe("unlock --force", function()
     end, "the resend")
     assert.same({ OTHER_JAVA }, redis:call("HKEYS", "job"))
   end)
+
+  for field, value in pairs { [JAVA] = 1, ["ld:cooldown"] = "t0" } do
+    it("spares a new hold with the field " .. field .. " when the answer was lost", function()
+      operator.store_hash(redis, "job", field, value)
+      local proxy = support.start_proxy(redis)
+      local through = operator.connect(proxy, { policy_source = 'return { command_timeout = "1m" }' })
+      proxy:on_request { match = "\r\n" .. field .. "\r\n", drop = "replies" }
+      local answer
+      through:force_release("job", nil, function(...)
+        answer = { ... }
+      end)
+      engines.await_free(redis, "job")
+      operator.store_hash(redis, "job", field, value)
+      proxy:cut()
+      engines.await(through, function()
+        return answer
+      end, "the outcome")
+      assert.same({ field }, redis:call("HKEYS", "job"))
+      assert.equal("unavailable", answer[2])
+      assert.matches("may be a new hold", answer[3])
+    end)
+  end
 
   it("frees Java's locks of each kind, with the message that Java expects", function()
     operator.store_hash(redis, "plain", JAVA, 3)
