@@ -73,6 +73,8 @@ static void on_host_turn(reactor *events) {
   size_t work = mailbox_take_input(engine, WORK_PER_TURN);
   for (size_t count; (count = dispatch_callbacks(engine, WORK_PER_TURN)) > 0;) {
     if (engine_close_if_asked(engine)) return;
+    /* The loop is about to sleep, and the host has yet to act on what its callbacks did. */
+    reactor_wake(events);
     work += count + mailbox_take_input(engine, WORK_PER_TURN);
     if (work >= WORK_PER_TURN) break;
   }

@@ -27,7 +27,7 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/programs/%.o $(BUILD)/lib
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $(filter %.o,$^) $(BUILD)/libleasedog-internal.a $(LIBRARY_LIBS) $(TEST_LIBS) -o $@
 
-$(BUILD)/tests/lock_host: TEST_LIBS = -lev
+$(BUILD)/tests/lock_host $(BUILD)/tests/query_host: TEST_LIBS = -lev
 
 # Never sanitized, since Redis loads it too.
 $(BUILD)/tests/shifted_clock.so: tests/support/shifted_clock.c | packages
