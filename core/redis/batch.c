@@ -28,6 +28,7 @@ static void answer(batch *sent, connection *conn, const redisReply *reply) {
     connection_close(conn, STORE_UNAVAILABLE, "its reply is not one that the script gives");
     return batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
   }
+  sent->server->member.is_cut_off = false;
   replicas_answer(sent, conn, results);
 }
 

@@ -62,16 +62,22 @@ static void on_slots(const redisReply *reply, const store_result *failure, void 
   redis_client *client = self->client;
   sender->member.is_asked_for_map = false;
   if (client->net.is_closing || sender->member.map_asked_us < self->map_asked_us) return;
-  if (failure == NULL && !reply_is_error(reply)) {
+  bool is_map = failure == NULL && !reply_is_error(reply);
+  if (is_map && reply_count(reply) > 0) {
     self->map_asked_us = sender->member.map_asked_us;
     slot_map_read(sender, reply);
   } else if (reply_is_forbidden(reply) && self->map_asked_us == 0) {
     do_without_map(sender, reply);
   } else if (!client->is_settled) {
     const char *cause = CAUSE("no slot map from %s: %s", sender->link.peer.text,
-                              failure != NULL ? failure->text : REPLY_ERROR_TEXT(reply));
+                              is_map            ? "it knows of no slots, so it is in no cluster"
+                              : failure != NULL ? failure->text
+                                                : REPLY_ERROR_TEXT(reply));
     link_drop(&sender->link, cause);
-    return node_report_failure(sender, STORE_UNAVAILABLE, cause);
+    return node_fail_attempt(sender, STORE_UNAVAILABLE, cause);
+  } else if (is_map) {
+    sender->member.is_cut_off = true;
+    doubt(&self->base);
   }
   if (!client->is_settled) settle(self);
 }
@@ -87,7 +93,7 @@ void cluster_on_node_up(node *server) {
 /* A primary that has lost its replicas may be cut off, and believe in a map that is gone. */
 static bool is_good_source(const node *server) {
   return server->member.is_primary && link_is_responsive(&server->link) &&
-         !server->replicas.did_wait_fail;
+         !server->member.is_cut_off && !server->replicas.did_wait_fail;
 }
 
 static node *least_lately_asked(const redis_client *client, bool only_good) {

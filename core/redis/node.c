@@ -100,10 +100,13 @@ static bool try_next_seed(redis_client *client) {
   return client->seed_index != 0;
 }
 
-static void on_attempt_failed(server_link *link, store_code code, const char *cause) {
-  node *server = node_of(link);
+void node_fail_attempt(node *server, store_code code, const char *cause) {
   if (server->client->map == NULL || server->member.is_primary) client_doubt(server->client);
   if (!try_next_seed(server->client)) node_report_failure(server, code, cause);
+}
+
+static void on_attempt_failed(server_link *link, store_code code, const char *cause) {
+  node_fail_attempt(node_of(link), code, cause);
 }
 
 static void on_change(server_link *link, connection *conn) {

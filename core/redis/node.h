@@ -12,6 +12,7 @@ typedef struct membership {
   char id[RUN_ID_BYTES];
   bool is_listed, is_primary; /* in the slot map */
   bool is_successor;          /* of a primary, and not yet announced */
+  bool is_cut_off;            /* by its own account, until it serves a call again */
   bool is_asked_for_map;
   int64_t map_asked_us;
   int64_t vote_asked_us; /* 0 unless a vote is awaited */
@@ -53,6 +54,9 @@ bool node_fail_waiting(node *server, store_code code, const char *cause);
 
 /* Reports that the node cannot be reached, and fails all that waits for it. */
 void node_report_failure(node *server, store_code code, const char *cause);
+
+/* The same, unless the URL has another host to try. */
+void node_fail_attempt(node *server, store_code code, const char *cause);
 
 static inline bool node_has_waiting(const node *server) {
   return server->requests.count > 0 || !list_is_empty(&server->commands);

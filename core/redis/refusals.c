@@ -134,6 +134,7 @@ void batch_handle_refusal(const batch *sent, connection *conn, const redisReply 
                      "this kind of lock has several keys, and the braces in its name put them in "
                      "different cluster slots; use no braces, or one whole {tag}");
   case REFUSAL_CLUSTERDOWN:
+    sent->server->member.is_cut_off = true;
     client_doubt(sent->server->client);
     return fail_with(&call, STORE_UNAVAILABLE, "");
   case REFUSAL_READONLY:
