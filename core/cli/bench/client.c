@@ -19,9 +19,7 @@ static void on_alarm(timer_watcher *alarm) { (void)alarm; }
 static void on_notice(leasedog_notice_type type, const char *message, void *data) {
   log_notice(type, message, NULL);
   if (type != LEASEDOG_NOTICE_DISCONNECTED) return;
-  char cause[ERROR_MESSAGE_BYTES];
-  snprintf(cause, sizeof cause, "lost the connection to Redis: %s", message);
-  client_fail(data, LEASEDOG_UNAVAILABLE, cause);
+  client_fail(data, LEASEDOG_UNAVAILABLE, message);
   _exit(EXIT_SUCCESS);
 }
 
