@@ -29,7 +29,21 @@ static const command commands[] = {
 
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
 
-static const command_syntax program_syntax = {.usage = "COMMAND [OPTION]... [ARGUMENT]..."};
+static const char how_to_lock[] =
+    "a lock needs a live holder: use `run`, or `acquire` in `console`";
+static const char how_to_unlock[] = "`unlock --force NAME` takes a lock from its holder";
+
+static const word_advice console_words[] = {
+    {"acquire", how_to_lock},
+    {"lock", how_to_lock},
+    {"try", how_to_lock},
+    {"release", how_to_unlock},
+    {"force", how_to_unlock},
+    {"stats", "each engine counts for itself; `top` shows the server's locks"},
+    {0}};
+
+static const command_syntax program_syntax = {.usage = "COMMAND [OPTION]... [ARGUMENT]...",
+                                              .foreign_words = console_words};
 
 static int print_overview(FILE *out) {
   fprintf(out, "usage: leasedog %s\n\n", program_syntax.usage);

@@ -12,6 +12,8 @@
 
 enum { OPERAND = 1, FIRST_LONG_OPTION = 256 };
 
+static const char *const NO_CHOICES[] = {NULL};
+
 typedef struct parser {
   const command_syntax *syntax;
   command_line line;
@@ -38,10 +40,19 @@ static void refuse_url(const command_syntax *syntax, const char *word) {
   if (strstr(word, "://")) usage_error(syntax, "a server's URL goes after --url");
 }
 
+static void refuse_foreign_word(const command_syntax *syntax, const char *noun, const char *dashes,
+                                const char *word) {
+  for (const word_advice *known = syntax->foreign_words; known && known->word; known++) {
+    if (strcmp(word, known->word) != 0) continue;
+    usage_error(syntax, "unknown %s \"%s%s\"; %s", noun, dashes, word, known->advice);
+  }
+}
+
 __attribute__((noreturn)) static void refuse_word(const command_syntax *syntax, const char *noun,
                                                   const char *dashes, const char *word,
                                                   const char *const *choices) {
   refuse_url(syntax, word);
+  refuse_foreign_word(syntax, noun, dashes, word);
   const char *shown = PRINTABLE(word, strlen(word));
   size_t choice_count = 0;
   while (choices[choice_count]) choice_count++;
@@ -119,7 +130,7 @@ __attribute__((noreturn)) static void refuse_option(const parser *state, char *w
     usage_error(state->syntax, "--%s needs a value: %s", option->name, option->value_name);
   }
   if (option) usage_error(state->syntax, "--%s takes no value", option->name);
-  if (optopt) usage_error(state->syntax, "unknown option \"-%s\"", PRINTABLE(&(char){optopt}, 1));
+  if (optopt) refuse_word(state->syntax, "option", "-", (char[]){(char)optopt, '\0'}, NO_CHOICES);
 
   const char *names[MAX_OPTIONS + 1] = {0};
   for (int i = 0; i < state->option_count; i++) names[i] = state->options[i].name;

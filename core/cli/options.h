@@ -24,6 +24,12 @@ typedef struct command_option {
   const char *help; /* NULL for another spelling, which --help leaves out */
 } command_option;
 
+/* A word that another tool takes, and what to write here instead. */
+typedef struct word_advice {
+  const char *word; /* without its dashes; NULL ends a table */
+  const char *advice;
+} word_advice;
+
 enum { MAX_OPERANDS = 4, MAX_OPTIONS = 32 };
 
 typedef struct command_syntax {
@@ -32,6 +38,7 @@ typedef struct command_syntax {
   const char *notes;                           /* lines below them; may be NULL */
   const command_option *options;               /* besides the shared ones; may be NULL */
   const char *required_operands[MAX_OPERANDS]; /* their names */
+  const word_advice *foreign_words;            /* may be NULL */
   int optional_operand_count;
   bool takes_command; /* the words after the operands are another program's */
   bool prints_data;   /* it takes --json */

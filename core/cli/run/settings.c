@@ -11,10 +11,24 @@ static const char description[] =
     "most 5 s later.";
 
 static const char notes[] =
-    "A DURATION is like 250ms, 1.5s or 2min; a bare number after -w is seconds.\n"
+    "A DURATION is like 250ms, 1.5s or 2min; a bare number is seconds after -w, and\n"
+    "milliseconds as a lease.\n"
     "Exits with COMMAND's status, or: 1 busy or timed out, 64 usage, 65 the key is not this kind\n"
     "of lock, 69 Redis unavailable, 75 lock lost, 77 denied, 78 bad policy, 126 and 127 as a "
     "shell.";
+
+static const char how_to_use_a_shell[] = "for a line of shell, write NAME -- sh -c 'LINE'";
+static const char how_to_share[] = "use --kind read, and --kind write for those that it keeps out";
+static const char how_to_exclude[] =
+    "a lock is exclusive by default; beside readers, use --kind write";
+
+static const word_advice flock_options[] = {{"c", how_to_use_a_shell},
+                                            {"command", how_to_use_a_shell},
+                                            {"s", how_to_share},
+                                            {"shared", how_to_share},
+                                            {"x", how_to_exclude},
+                                            {"exclusive", how_to_exclude},
+                                            {0}};
 
 static leasedog_outcome parse_no_wait(const char *text, void *target) {
   (void)text;
@@ -36,8 +50,10 @@ static leasedog_outcome parse_lease(const char *text, void *target) {
   leasedog_outcome outcome = leasedog_parse_duration(text, strlen(text), 1, lease_ms);
   if (outcome != LEASEDOG_OK) return outcome;
   if (*lease_ms >= LEASEDOG_MIN_LEASE_MS && *lease_ms <= LEASEDOG_MAX_LEASE_MS) return LEASEDOG_OK;
-  return fail(LEASEDOG_INVALID, "\"%s\" is not from 100ms to 30 days; write a unit, as in 30s",
-              PRINTABLE(text, strlen(text)));
+  bool is_bare = text[strspn(text, "0123456789.")] == '\0';
+  return fail(LEASEDOG_INVALID, "\"%s\" is not from 100ms to 30 days%s",
+              PRINTABLE(text, strlen(text)),
+              is_bare ? "; a bare number is milliseconds, so write a unit, as in 30s" : "");
 }
 
 /* Needs a unit: here a wrong guess between seconds and milliseconds would go unnoticed. */
@@ -68,7 +84,8 @@ static void check_lease_sources(const command_syntax *syntax, const run_settings
     usage_error(syntax, "give --lease, which is never renewed, or --watchdog, but not both");
   }
   if (run->shared.policy) {
-    usage_error(syntax, "--watchdog stands in for a policy; with one, set its `lease` instead");
+    usage_error(syntax, "--watchdog stands in for a policy, but --policy or LEASEDOG_POLICY names "
+                        "one; set its `lease` instead");
   }
 }
 
@@ -107,6 +124,7 @@ run_settings read_run_settings(int argc, char **argv) {
                                  .notes = notes,
                                  .options = options,
                                  .required_operands = {"NAME"},
+                                 .foreign_words = flock_options,
                                  .takes_command = true};
   command_line line = parse_command_line(&syntax, argc, argv);
   run.shared = line.shared;

@@ -30,7 +30,8 @@ static void note_lease_running_out(wrapper *run) {
   if (!leasedog_is_held(run->lock)) return; /* an event is about to say why */
   run->is_lost = true;
   bool is_fixed = run->settings.lock.lease_ms != LEASEDOG_WATCHDOG;
-  complain("ending the command: the lease of \"%s\" is running out%s", run->shown_name,
+  complain("ending the command: the %lld ms lease of \"%s\" is running out%s",
+           (long long)leasedog_lease_ms(run->lock), run->shown_name,
            is_fixed ? " (--lease is never renewed; --watchdog is)" : " unconfirmed");
 }
 
