@@ -58,10 +58,24 @@ bool advise_on_lookalike(buffer *out, const buffer *text, int line) {
   return false;
 }
 
+/* Lua reads `lease: 5` as the start of a method call, and complains of what follows. */
+static bool has_colon_for_equals(bytes_view code) {
+  size_t at = 0;
+  for (; at < code.len && code.bytes[at] != ':'; at++) {
+    if (code.bytes[at] == '=' || code.bytes[at] == '(') return false;
+  }
+  return at + 1 < code.len && code.bytes[at + 1] == ' ';
+}
+
 void advise_on_syntax(buffer *out, const buffer *text, const script_error *error) {
   if (advise_on_lookalike(out, text, error->line)) return;
   if (text->bytes[0] != LUA_SIGNATURE[0] && memchr(text->bytes, '\0', text->len) != NULL) {
     buffer_append_string(out, "; the file has NUL bytes: save it as UTF-8 text");
+    return;
+  }
+  if (error->line > 0 && has_colon_for_equals(code_of_line(text, error->line))) {
+    buffer_append_string(out,
+                         "; a policy is Lua, not JSON or YAML, and looks like " POLICY_EXAMPLE);
     return;
   }
   for (size_t i = 0; i < sizeof syntax_advice / sizeof *syntax_advice; i++) {
