@@ -1,6 +1,7 @@
 /* The module's functions, and an engine's life from open to close. */
 #include <stdlib.h>
 
+#include "base/spelling.h"
 #include "binding.h"
 
 /* The registry holds every open engine, so that only closing the Lua state finalizes one. */
@@ -146,6 +147,23 @@ static int parse_duration(lua_State *L) {
   return 1;
 }
 
+/* (typed, names, name_count): the name that `typed` is a slip for, or nil */
+static int nearest_spelling(lua_State *L) {
+  size_t typed_len;
+  const char *typed = luaL_checklstring(L, 1, &typed_len);
+  luaL_checktype(L, 2, LUA_TTABLE);
+  size_t name_count = (size_t)luaL_checkinteger(L, 3);
+  const char **names = lua_newuserdata(L, name_count * sizeof *names);
+  for (size_t i = 0; i < name_count; i++) {
+    lua_rawgeti(L, 2, (int)i + 1);
+    luaL_checktype(L, -1, LUA_TSTRING);
+    names[i] = lua_tostring(L, -1); /* the table keeps it alive */
+    lua_pop(L, 1);
+  }
+  lua_pushstring(L, spelling_nearest(typed, typed_len, names, name_count));
+  return 1;
+}
+
 static void set_name_tables(lua_State *L) {
 #define SET_TEXT(name, text) (lua_pushstring(L, text), lua_setfield(L, -2, name));
 #define SET_OUTCOME(constant, name, exit_status, text) SET_TEXT(name, text)
@@ -197,9 +215,13 @@ static void define_handle_type(lua_State *L) {
 
 int luaopen_leasedog_core(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"open", open_engine},          {"now_ms", now_ms},
-      {"can_yield", can_yield},       {"parse_duration", parse_duration},
-      {"check_policy", check_policy}, {NULL, NULL},
+      {"open", open_engine},
+      {"now_ms", now_ms},
+      {"can_yield", can_yield},
+      {"parse_duration", parse_duration},
+      {"check_policy", check_policy},
+      {"nearest_spelling", nearest_spelling},
+      {NULL, NULL},
   };
   define_handle_type(L);
   luaL_newlib(L, functions); /* under Lua 5.4 this also checks the interpreter's version */

@@ -32,7 +32,10 @@ local function check_names(name)
     return name
   end
   local names, count = {}, 0
-  for _ in pairs(name) do
+  for key in pairs(name) do
+    if type(key) == "string" then
+      check.misuse('a list of names has the key "%s"; the name comes first, then the options', key)
+    end
     count = count + 1
     check.type(name[count], "string", "each of a list of names")
     names[count] = name[count]

@@ -46,42 +46,8 @@ function check.optional(value, expected, what)
   end
 end
 
----@param a string
----@param b string
----@return integer
-local function edit_distance(a, b)
-  local row = {}
-  for j = 0, #b do
-    row[j] = j
-  end
-  for i = 1, #a do
-    local diagonal = row[0]
-    row[0] = i
-    for j = 1, #b do
-      local replaced = diagonal + (a:byte(i) == b:byte(j) and 0 or 1)
-      diagonal, row[j] = row[j], math.min(replaced, row[j] + 1, row[j - 1] + 1)
-    end
-  end
-  return row[#b]
-end
-
 -- What other lock libraries call our options.
 local SYNONYMS = { timeout = "wait", ttl = "lease", exptime = "lease", expiry = "lease" }
-
----@param key string
----@param names string[]
----@return string?
-function check.nearest(key, names)
-  local word = key:sub(1, 64):lower():gsub("_?ms$", "")
-  local best, best_distance = nil, 3
-  for _, name in ipairs(names) do
-    local distance = SYNONYMS[word] == name and 1 or edit_distance(word, name)
-    if distance < best_distance then
-      best, best_distance = name, distance
-    end
-  end
-  return best
-end
 
 ---@param key any
 ---@param schema table<string, string>
@@ -91,7 +57,9 @@ local function unknown_option(key, schema)
     names[#names + 1] = name
   end
   table.sort(names)
-  local suggestion = type(key) == "string" and check.nearest(key, names)
+  local word = tostring(key):lower():gsub("_?ms$", "")
+  local suggestion = schema[SYNONYMS[word]] and SYNONYMS[word]
+    or core.nearest_spelling(word, names, #names)
   local hint = suggestion and ('did you mean "%s"?'):format(suggestion)
     or "the options are " .. table.concat(names, ", ")
   check.misuse('unknown option "%s"; %s', tostring(key), hint)
@@ -151,6 +119,29 @@ check.CONNECT_OPTIONS = {
   on_lock_event = "function",
   host = "table",
 }
+
+local IN_URL = 'it is part of the url, as in "redis://HOST:PORT/DATABASE"'
+local IN_POLICY = [[it is part of the policy, as in policy_source = 'return { lease = "10s" }']]
+local MISPLACED = {
+  host = IN_URL,
+  port = IN_URL,
+  db = IN_URL,
+  database = IN_URL,
+  lease = IN_POLICY,
+  renew_ratio = IN_POLICY,
+}
+
+---As check.options, with a word for those who expect a Redis client's options, or a policy's.
+---@param options? leasedog.ConnectOptions
+---@return leasedog.ConnectOptions
+function check.connect_options(options)
+  for key, value in pairs(type(options) == "table" and options or NO_OPTIONS) do
+    if MISPLACED[key] and type(value) ~= check.CONNECT_OPTIONS[key] then
+      check.misuse('"%s" does not go here: %s', key, MISPLACED[key])
+    end
+  end
+  return check.options(options, check.CONNECT_OPTIONS)
+end
 
 local RANGES = {
   lease = "milliseconds from 100 ms to 30 days",

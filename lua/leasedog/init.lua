@@ -117,7 +117,7 @@ function leasedog.connect(options)
   if type(options) == "string" then
     options = { url = options }
   end
-  options = check.options(options, OPTIONS)
+  options = check.connect_options(options)
   local wait_ms, problem = check.wait(options.wait, DEFAULT_CONNECT_WAIT_MS)
   if not wait_ms then
     return nil, "invalid", problem

@@ -1,6 +1,6 @@
 -- Runs what was typed: a command, or else Lua.
-local check = require "leasedog.check"
 local commands = require "leasedog.console.commands"
+local core = require "leasedog.core"
 local leasedog = require "leasedog"
 local pretty = require "leasedog.console.pretty"
 local screen = require "leasedog.console.screen"
@@ -18,12 +18,21 @@ for _, command in ipairs(commands) do
   first_words[#first_words + 1] = command.name:match("%a+")
 end
 
+---What works in a shell works here: `leasedog list`, and `unlock --force NAME`.
+---@param line string
+---@return string
+local function from_shell(line)
+  line = line:match("^%s*leasedog%s+(%a.*)$") or line
+  local before, after = line:match("^%s*unlock%f[%s](.-)%s%-%-force%f[%s%z](.*)$")
+  return before and "force" .. before .. after or line
+end
+
 ---`list = {}` and `status.name` are Lua; `list [ab]*` is a command.
 ---@param line string
 ---@return leasedog.console.Command? command
 ---@return string? rest
 function interpret.find_command(line)
-  local first, rest = line:match("^%s*(%S+)%s*(.*)$")
+  local first, rest = from_shell(line):match("^%s*(%S+)%s*(.*)$")
   if not first or rest:find("^=") then
     return nil
   end
@@ -105,7 +114,7 @@ local function mistyped(source)
   end
   -- A short word is near to too many, and more likely a variable.
   local nearest = word:lower() == "lock" and rest ~= "" and "acquire"
-    or #word > 3 and word ~= "lock" and check.nearest(word:lower(), first_words)
+    or #word > 3 and word ~= "lock" and core.nearest_spelling(word, first_words, #first_words)
   if nearest then
     return ("unknown command %s; did you mean `%s`?"):format(text.quoted(word), nearest)
   end

@@ -33,6 +33,7 @@ local function read_terms(options)
     end
   end
   terms.permits = options.permits and (tonumber(options.permits) or 0)
+  terms.kind = terms.kind or terms.permits and "permit"
   return terms
 end
 
@@ -43,7 +44,7 @@ local function show_names(names)
   for index, name in ipairs(names) do
     shown[index] = text.name(name)
   end
-  return table.concat(shown, " ")
+  return table.concat(shown, " + ")
 end
 
 ---@param lock leasedog.Lock

@@ -171,7 +171,7 @@ function worker.configure(options)
   if engine then
     error("leasedog: configure comes too late; call it in init_by_lua or init_worker_by_lua", 2)
   end
-  settings = check.options(options, check.CONNECT_OPTIONS)
+  settings = check.connect_options(options)
 end
 
 ---@return leasedog.Engine? engine

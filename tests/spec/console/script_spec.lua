@@ -80,6 +80,25 @@ status = 2^53
     )
   end)
 
+  it("takes commands and options as the shell does", function()
+    local result = run [[
+acquire gpu --permits 2
+leasedog status gpu
+acquire door
+unlock --force door
+acquire window
+leasedog unlock window --force
+]]
+    assert.same({ 0, "" }, { result.status, result.stderr })
+    assert.matches("kind +permit.*took door from .*took window from ", result.stdout)
+    redis:call("DEL", "gpu")
+  end)
+
+  it("shows several names differently from one with a space", function()
+    local result = run 'try my door\ntry "my door"'
+    assert.matches('^acquired my %+ door,.*acquired "my door",', result.stdout)
+  end)
+
   it("explains mistakes", function()
     local explanations = {
       ["aquire door"] = "did you mean `acquire`",

@@ -22,7 +22,14 @@ describe("arguments from Lua", function()
       assert.matches("arguments_spec.lua:%d+: leasedog: unknown option", message)
       assert.matches('did you mean "' .. meant .. '"', message)
     end
-    assert.matches("the options are .*url", raised(leasedog.connect, { database = 1 }))
+    assert.matches("the options are .*url", raised(leasedog.connect, { colour = 1 }))
+  end)
+
+  it("say where a misplaced setting goes", function()
+    assert.matches("part of the url", raised(leasedog.connect, { url = redis.url, port = 1 }))
+    assert.matches("part of the url", raised(leasedog.connect, { url = redis.url, host = "db" }))
+    assert.matches("part of the policy", raised(leasedog.connect, { url = redis.url, lease = 500 }))
+    assert.matches("then the options", raised(engine.acquire, engine, { "door", wait = 5 }))
   end)
 
   it("raise for a wrong type, or a dot in place of a colon", function()
