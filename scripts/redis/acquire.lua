@@ -13,8 +13,7 @@ local function take_token()
   for at = 7, #ARGV, 5 do
     spare_count = math.max(spare_count, ARGV[at] + 0)
   end
-  reply[1], reply[2] = tokens.take(spare_count)
-  token_text = string.format("t%.0f", reply[1])
+  reply[1], reply[2], token_text = tokens.take(spare_count)
 end
 
 ---@param row integer
@@ -30,7 +29,7 @@ local function acquire(row, at)
   if not token_text then
     take_token()
   end
-  hash_lock.grant(key, field, token_text .. ARGV[at + 2], lease_ms)
+  hash_lock.grant(key, field, "t" .. token_text .. ARGV[at + 2], lease_ms)
   return true
 end
 

@@ -6,18 +6,7 @@ local hash_lock = require("lib.hash_lock")
 local wake = require("lib.wake")
 
 local KEYS, try = KEYS, redis.pcall
-
----@param row integer
----@param channel string
-local function announce(row, channel)
-  if audience.is_known and not audience.channels[channel] then
-    return
-  end
-  local listener_count = wake(channel, "0")
-  if listener_count > 0 then
-    batch.answer(row, batch.OK, listener_count)
-  end
-end
+local may_be_heard = not audience or next(audience) ~= nil
 
 return batch.each_run(4, function(first_row, last_row, at)
   local field, cooldown_ms, channel_start, channel_end = unpack(ARGV, at, at + 3)
@@ -30,8 +19,10 @@ return batch.each_run(4, function(first_row, last_row, at)
       if cooldown_ms ~= "0" then
         hash_lock.grant(key, "ld:cooldown", "t0", cooldown_ms)
       end
-      if not audience.is_empty then
-        announce(row, channel_start .. key .. channel_end)
+      local channel = may_be_heard and channel_start .. key .. channel_end
+      local listener_count = channel and (not audience or audience[channel]) and wake(channel, "0")
+      if listener_count and listener_count > 0 then
+        batch.answer(row, batch.OK, listener_count)
       end
     end
   end

@@ -1,11 +1,13 @@
--- Who would hear a wake-up. A publish costs as much as a release, even to nobody, so a large call
--- asks once. It can only know on a lone server: listeners on other nodes are invisible from here.
+-- Who would hear a wake-up: a set of channels, or nil if that is not known. A publish costs as much
+-- as a release, even to nobody, so a large call asks once. It can only know on a lone server:
+-- listeners on other nodes are invisible from here.
 
 local LEAST_KEY_COUNT = 32
 
-local audience = { is_known = false, is_empty = false, channels = {} }
+---@type table<string, boolean>?
+local audience
 
-local function survey()
+if #KEYS >= LEAST_KEY_COUNT and ARGV[1] == "classic" then
   local info = redis.pcall("INFO", "stats", "replication", "cluster")
   local channel_count = type(info) == "string"
     and string.find(info, "\npubsub_patterns:0\r", 1, true)
@@ -14,19 +16,15 @@ local function survey()
     and string.find(info, "\ncluster_enabled:0\r", 1, true)
     and string.match(info, "\npubsub_channels:(%d+)")
   -- Listing them must be cheaper than publishing.
-  if not channel_count or channel_count + 0 > 2 * #KEYS then
-    return
+  local channels = channel_count
+    and channel_count + 0 <= 2 * #KEYS
+    and redis.pcall("PUBSUB", "CHANNELS", "redisson_*")
+  if channels and not channels.err then
+    audience = {}
+    for _, channel in ipairs(channels) do
+      audience[channel] = true
+    end
   end
-  local channels = redis.pcall("PUBSUB", "CHANNELS", "redisson_*")
-  audience.is_known = not channels.err
-  audience.is_empty = audience.is_known and #channels == 0
-  for _, channel in ipairs(channels) do
-    audience.channels[channel] = true
-  end
-end
-
-if #KEYS >= LEAST_KEY_COUNT and ARGV[1] == "classic" then
-  survey()
 end
 
 return audience

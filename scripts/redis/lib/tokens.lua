@@ -1,5 +1,6 @@
 -- Fencing tokens, from the counter at KEYS[1]. It never falls behind the clock in microseconds, so
 -- tokens keep rising even if Redis loses it.
+local clock = require("lib.clock")
 
 local tokens = {}
 
@@ -7,14 +8,18 @@ local tokens = {}
 ---@param spare_count number
 ---@return number token
 ---@return number spare_count how many were reserved
+---@return string token_text
 function tokens.take(spare_count)
-  local time = redis.pcall("TIME")
-  local now_us = time.err and ARGV[2] + 0 or time[1] * 1000000 + time[2]
-  local token = math.max((redis.call("GET", KEYS[1]) or 0) + 1, now_us)
+  local now_us = clock.now_us()
+  local now_text = string.format("%.0f", now_us)
+  -- Mostly the counter is behind the clock, and this one command is all.
+  local token = math.max((redis.call("SET", KEYS[1], now_text, "GET") or 0) + 1, now_us)
   -- A counter far ahead of the clock would hand out old tokens after a restart.
   spare_count = math.max(0, math.min(spare_count, now_us + 999 - token))
-  redis.call("SET", KEYS[1], string.format("%.0f", token + spare_count))
-  return token, spare_count
+  if token + spare_count ~= now_us then
+    redis.call("SET", KEYS[1], string.format("%.0f", token + spare_count))
+  end
+  return token, spare_count, token == now_us and now_text or string.format("%.0f", token)
 end
 
 return tokens

@@ -129,7 +129,12 @@ static void store_string(command_call *call, bytes_view value) {
 
 static const char *set(command_call *call) {
   int64_t expires_ms = NEVER_MS;
-  if (call->count > 2) {
+  bool gives_old_value = call->count == 3 && is_word(call->words[2], "GET");
+  if (gives_old_value) {
+    if (call->key != NULL && call->key->type != TYPE_STRING)
+      return "WRONGTYPE Operation against a key holding the wrong kind of value";
+    get(call);
+  } else if (call->count > 2) {
     if (call->count != 4 || !is_word(call->words[2], "PX")) return SYNTAX_ERROR;
     if (!read_integer(call->words[3], &expires_ms)) return NOT_AN_INTEGER;
     if (expires_ms <= 0) return "ERR invalid expire time in 'set' command";
@@ -137,7 +142,7 @@ static const char *set(command_call *call) {
   }
   store_string(call, call->words[1]);
   call->key->expires_ms = expires_ms;
-  return push_status(call, "OK");
+  return gives_old_value ? NULL : push_status(call, "OK");
 }
 
 static const char *incrby(command_call *call) {

@@ -69,6 +69,7 @@ local FORMS = {
   { "RENAME", key, key },
   { "RPUSH", key, member },
   { "SET", key, value },
+  { "SET", key, value, "GET" },
   { "SET", key, value, "PX", ttl },
   { "STRLEN", key },
   { "TIME" },
