@@ -57,12 +57,18 @@ function fair_queue.wake(keys, owner)
   )
 end
 
+---Our own dead make the queue longer than the heartbeats too, but leave no later deadline.
+local function may_have_java_waiters(keys)
+  waiters.drop_dead(keys.heartbeats)
+  return redis.call("LLEN", keys.queue) ~= redis.call("ZCARD", keys.heartbeats)
+    and (waiters.left_ms(keys.deadlines) or 0) > (waiters.left_ms(keys.heartbeats) or 0)
+end
+
 ---What the Java waiters ahead of each of ours will subtract from its deadline as they leave.
 ---Without that margin Java would evict ours every time, just before their turn.
 local function find_margins(keys)
   local margins, margin_ms = {}, 0
-  waiters.drop_dead(keys.heartbeats)
-  if redis.call("LLEN", keys.queue) ~= redis.call("ZCARD", keys.heartbeats) then
+  if may_have_java_waiters(keys) then
     for _, owner in ipairs(redis.call("LRANGE", keys.queue, 0, -1)) do
       if not is_ours(owner) then
         local left_ms = (redis.call("ZSCORE", keys.deadlines, owner) or 0) - clock.now_ms()
