@@ -5,6 +5,7 @@
 #include "inspect/reading.h"
 #include "lock/wire.h"
 #include "policy/glob.h"
+#include "redis/handshake.h"
 #include "redis/reply.h"
 
 /* A lock is a hash. A semaphore's key is a plain counter, so it is found by its set of permits. */
@@ -24,6 +25,7 @@ typedef struct listing {
   size_t primary;
   scan_pass pass;
   char cursor[DECIMAL_MAX_BYTES + 1];
+  char run_id[RUN_ID_BYTES]; /* of the server that gave the cursor */
   bool is_complete;
   unsigned empty_scan_count;
 
@@ -93,7 +95,15 @@ static void read_semaphores(listing *self, bytes_view permits) {
   if (is_wrapped && wire_tag_for(inside).open.len > 0) read_key(self, inside, "string");
 }
 
+/* A cursor means nothing to a server that took over from the one that gave it. */
 static void advance(listing *self, const char *cursor) {
+  const char *run_id = redis_client_run_id(self->reads.asking.engine->redis, self->primary);
+  bool starts_over = strcmp(self->cursor, "0") != 0 && strcmp(self->run_id, run_id) != 0;
+  copy_run_id(self->run_id, view_of_string(run_id));
+  if (starts_over) {
+    memcpy(self->cursor, "0", sizeof "0");
+    return;
+  }
   memcpy(self->cursor, cursor, strlen(cursor) + 1);
   if (strcmp(cursor, "0") != 0) return;
   if (++self->primary < redis_client_primary_count(self->reads.asking.engine->redis)) return;

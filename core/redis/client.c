@@ -88,11 +88,18 @@ size_t redis_client_primary_count(const redis_client *client) {
                                                    : client->is_settled;
 }
 
+static node *primary_at(const redis_client *client, size_t primary) {
+  bool is_mapped = client->map != NULL && primary < client->map->primary_count;
+  return is_mapped ? client->map->primaries[primary] : client->home;
+}
+
+const char *redis_client_run_id(const redis_client *client, size_t primary) {
+  return primary_at(client, primary)->link.run_id;
+}
+
 bool redis_client_command(redis_client *client, size_t primary, const bytes_view *arguments,
                           size_t argument_count, redis_reply_fn *done, void *data) {
-  bool is_mapped = client->map != NULL && primary < client->map->primary_count;
-  return node_command(is_mapped ? client->map->primaries[primary] : client->home, arguments,
-                      argument_count, done, data);
+  return node_command(primary_at(client, primary), arguments, argument_count, done, data);
 }
 
 static leasedog_outcome open_parts(redis_client *client, const leasedog_config *config) {

@@ -50,6 +50,9 @@ const char *redis_client_address(const redis_client *client);
 
 /* ---- Plain commands, for listing and diagnosis ---- */
 
+/* Changes when another server process becomes that primary. Empty if Redis hides it. */
+const char *redis_client_run_id(const redis_client *client, size_t primary);
+
 /* How many primaries are known; 0 before the first connection. */
 size_t redis_client_primary_count(const redis_client *client);
 

@@ -49,6 +49,25 @@ describe("list", function()
     assert.equal(0, redis:calls "keys")
   end)
 
+  it("misses nothing when another server takes over midway", function()
+    store_many(8000, 0)
+    local former, proxy = redis, support.start_proxy(redis)
+    redis = support.start_redis() -- which has its keys in another order
+    store_many(8000, 0)
+    proxy:delay(30)
+    local listing = support.spawn { support.paths.leasedog, "--url", proxy.url, "list" }
+    support.wait_until(function()
+      return former:calls "scan" >= 3
+    end, "some pages")
+    proxy:retarget(redis)
+    proxy:cut()
+    local names, count = {}, 0
+    for name in listing:succeed():gmatch "lock:%d+" do
+      count, names[name] = count + (names[name] and 0 or 1), true
+    end
+    assert.equal(8000, count)
+  end)
+
   it("takes a prefix literally", function()
     for _, key in ipairs { "a[1]*:x", "a1:x", "a[1]b:y" } do
       operator.store_hash(redis, key, JAVA, 1)

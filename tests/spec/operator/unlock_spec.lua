@@ -108,7 +108,7 @@ describe("unlock --force", function()
     it("spares a new hold with the field " .. field .. " when the answer was lost", function()
       operator.store_hash(redis, "job", field, value)
       local proxy = support.start_proxy(redis)
-      local through = operator.connect(proxy, { policy_source = 'return { command_timeout = "1m" }' })
+      local through = engines.connect(proxy, 'command_timeout = "1m"')
       proxy:on_request { match = "\r\n" .. field .. "\r\n", drop = "replies" }
       local answer
       through:force_release("job", nil, function(...)
