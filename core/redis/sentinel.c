@@ -8,6 +8,7 @@
 #include "redis/state.h"
 #include "redis/text.h"
 
+#define GONE_REPLICA_SILENCE_MS 3000
 #define CALM_ROUND_US US_PER_S
 #define DOUBTFUL_ROUND_US (500 * US_PER_MS)
 #define URGENT_ROUND_US (200 * US_PER_MS)
@@ -139,10 +140,18 @@ static void on_address(const redisReply *reply, const store_result *failure, voi
   asked->service->failure = STORE_OK;
 }
 
+/* A promotion kills the sentinels' own connections to the replica, so for a moment the new primary
+ * is "disconnected" too. They reconnect, and ping, once a second. */
+static bool is_down(const redisReply *replica) {
+  bytes_view flags = reply_text(reply_field(replica, "flags"));
+  int64_t silent_ms = reply_number(reply_field(replica, "last-ok-ping-reply"));
+  return view_contains(flags, "s_down") ||
+         (view_contains(flags, "disconnected") && silent_ms >= GONE_REPLICA_SILENCE_MS);
+}
+
 static bool are_all_down(const redisReply *replicas) {
   for (size_t i = 0; i < reply_count(replicas); i++) {
-    bytes_view flags = reply_text(reply_field(reply_at(replicas, i), "flags"));
-    if (!view_contains(flags, "s_down") && !view_contains(flags, "disconnected")) return false;
+    if (!is_down(reply_at(replicas, i))) return false;
   }
   return replicas->type == REDIS_REPLY_ARRAY;
 }
