@@ -105,14 +105,20 @@ static void take_piece(connection *conn, const char *bytes, size_t len) {
   if (conn->is_silent && conn->state == CONNECTION_READY) liveness_end_silence(conn);
 }
 
+static void close_as_broken(connection *conn) {
+  bool may_want_tls =
+      conn->state == CONNECTION_GREETING && conn->wire.tls == NULL && conn->peer.port != 0;
+  connection_close(
+      conn, conn->wire.failure,
+      CAUSE("%s%s", conn->wire.cause, may_want_tls ? "; if it speaks TLS, use rediss://" : ""));
+}
+
 static void read_input(connection *conn) {
   char piece[READER_PIECE_BYTES];
   for (int i = 0; i < MOST_PIECES_PER_TURN && conn->state != CONNECTION_CLOSED; i++) {
     ssize_t len = stream_read(&conn->wire, piece, sizeof piece);
     if (len > 0) take_piece(conn, piece, (size_t)len);
-    if (len <= 0 && conn->wire.failure != STORE_OK) {
-      connection_close(conn, conn->wire.failure, conn->wire.cause);
-    }
+    if (len <= 0 && conn->wire.failure != STORE_OK) close_as_broken(conn);
     if (len < (ssize_t)sizeof piece) return;
   }
 }

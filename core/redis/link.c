@@ -125,6 +125,8 @@ static void adopt(server_link *link, connection *conn) {
   if (strcmp(link->run_id, conn->facts.run_id) != 0) {
     discard_all(link, is_any, "another server has taken its place");
     go_down(link, CAUSE("another server now answers at %s", link->peer.text));
+    if (link->run_id[0] != '\0' && link->handler->on_other_server != NULL)
+      link->handler->on_other_server(link);
   }
   selection silent = those_that(link, is_silent);
   if (silent.count >= MOST_READY - 1) discard(link, silent.oldest, "it stayed silent");

@@ -12,6 +12,7 @@ typedef struct link_handler {
   /* Sees each connection after its handshake and after each ping, and may close it. */
   void (*on_facts)(server_link *link, connection *conn);
   void (*on_up)(server_link *link);
+  void (*on_other_server)(server_link *link); /* than before, at the same address */
   void (*on_down)(server_link *link, const char *cause);
   /* An attempt failed while the link was down. */
   void (*on_attempt_failed)(server_link *link, store_code code, const char *cause);

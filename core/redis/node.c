@@ -80,6 +80,10 @@ static void on_up(server_link *link) {
   listener->on_link_up(listener->self, node_keys(server));
 }
 
+static void on_other_server(server_link *link) {
+  link_drop(&node_of(link)->messages.link, "the locks are on another server now");
+}
+
 static void on_down(server_link *link, const char *cause) {
   const redis_listener *listener = &link->net->listener;
   node *server = node_of(link);
@@ -102,6 +106,8 @@ static bool try_next_seed(redis_client *client) {
 
 void node_fail_attempt(node *server, store_code code, const char *cause) {
   if (server->client->map == NULL || server->member.is_primary) client_doubt(server->client);
+  /* Where a good server has been, one may be again. */
+  if (code == STORE_UNSUPPORTED && server->client->is_settled) code = STORE_UNAVAILABLE;
   if (!try_next_seed(server->client)) node_report_failure(server, code, cause);
 }
 
@@ -119,6 +125,7 @@ static void on_change(server_link *link, connection *conn) {
 node *node_open(redis_client *client, const address *peer) {
   static const link_handler handler = {.on_facts = on_facts,
                                        .on_up = on_up,
+                                       .on_other_server = on_other_server,
                                        .on_down = on_down,
                                        .on_attempt_failed = on_attempt_failed,
                                        .on_change = on_change};

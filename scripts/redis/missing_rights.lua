@@ -1,5 +1,5 @@
--- Names the commands that this user may not run on the key ARGV[1]: those that holding a lock takes,
--- and, if there is an ARGV[2], the others too. A plain call, not a batch.
+-- Names the commands that this user may not run on the key ARGV[1]: those that holding a lock
+-- takes, and, if there is an ARGV[2], the others too. A plain call, not a batch.
 local rights = require("lib.rights")
 
 local missing = rights.denied(rights.NEEDED, ARGV[1])

@@ -2,9 +2,11 @@
 local cleanup = require "support.cleanup"
 local scenarios = require "failovers.scenarios"
 
-local SETTINGS = { lock_count = 10000, settle_ms = 30000, detect_ms = 5000, moved_slot_count = 2000 }
-local ALL =
-  { "sentinel_failover", "cluster_failover", "resharding", "sentinel_partition", "cluster_partition" }
+local SETTINGS =
+  { lock_count = 10000, settle_ms = 30000, detect_ms = 5000, moved_slot_count = 2000 }
+local ALL = {
+  "sentinel_failover", "cluster_failover", "resharding", "sentinel_partition", "cluster_partition",
+}
 
 io.stdout:setvbuf "line"
 local has_failed = false

@@ -1,5 +1,6 @@
--- Held locks through failovers and a resharding. Each scenario takes { lock_count, policy, settle_ms,
--- detect_ms, moved_slot_count }, raises if a guarantee breaks, and returns a line about what it saw.
+-- Held locks through failovers, a resharding and partitions. Each scenario takes { lock_count,
+-- policy, settle_ms, detect_ms, moved_slot_count }, raises if a guarantee breaks, and returns a
+-- line about what it saw.
 local support = require "support"
 local deployments = require "support.deployments"
 local engines = require "support.engines"
@@ -26,7 +27,8 @@ function Crowd.start(deployment, settings)
   self.waiting = engines.connect(deployment, engines.NO_POLLING)
   self.at_risk_count, self.refusal_count, self.grant_count, self.trying_count = 0, 0, 0, 0
   self.next_try, self.longest_risk_ms, self.deployment = 0, 0, deployment
-  self.locks = by_name(engines.hold_many(self.holder, "held:", settings.lock_count, self:watchers()))
+  local locks = engines.hold_many(self.holder, "held:", settings.lock_count, self:watchers())
+  self.locks = by_name(locks)
   self.doors = engines.hold_many(self.holder, "door:", WAITER_COUNT, { lease = LONG_MS })
   self.waiters = {}
   for i = 1, WAITER_COUNT do
@@ -128,7 +130,8 @@ end
 function Crowd:finish()
   local until_ms, earlier_count = support.now_ms() + self.settings.settle_ms, self.grant_count
   self:run_until(function()
-    return support.now_ms() > until_ms and self.at_risk_count == 0 and self.grant_count > earlier_count
+    local has_recovered = self.at_risk_count == 0 and self.grant_count > earlier_count
+    return has_recovered and support.now_ms() > until_ms
   end, "a lease to pass and every lock to recover")
   self.is_over = true
   self:run_until(function()
@@ -215,8 +218,11 @@ local function sentinel_partition(settings)
 end
 
 local function cluster_partition(settings)
-  local options = { has_replicas = true, can_partition = true, node_timeout_ms = settings.detect_ms }
-  local cluster = deployments.start_cluster(options)
+  local cluster = deployments.start_cluster {
+    has_replicas = true,
+    can_partition = true,
+    node_timeout_ms = settings.detect_ms,
+  }
   local deposed = cluster:owner_of "{door}"
   local holder_url = deposed.url:gsub("//", "//holder:holder@")
   return partition(cluster, holder_url, "{door}", settings, function()

@@ -20,7 +20,7 @@ local function start_single(options)
   }
 end
 
--- Longer than any pause that faults.lua makes, so that only the faults meant to cause a failover do.
+-- Longer than any pause that faults.lua makes, so that failovers happen only on purpose.
 local DETECT_MS = 2500
 
 local function without_proxies(group)

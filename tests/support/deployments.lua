@@ -166,7 +166,8 @@ local function is_ready_to_fail_over(sentinel, replica_count)
   local healthy_count = 0
   for _, reply in ipairs(sentinel:call("SENTINEL", "REPLICAS", "locks")) do
     local replica = fields_of(reply)
-    local is_linked = replica["master-link-status"] == "ok" and replica["master-port"] == master.port
+    local is_linked = replica["master-link-status"] == "ok"
+      and replica["master-port"] == master.port
     healthy_count = healthy_count + (is_linked and replica.flags == "slave" and 1 or 0)
   end
   return master.flags == "master"
@@ -328,7 +329,7 @@ function Cluster:name_on(primary, stem)
   end
 end
 
--- Begins to move a key's slot to another primary. The result has from, to, move_keys() and finish().
+-- Begins to move a key's slot elsewhere. The result has from, to, move_keys() and finish().
 function Cluster:begin_migration(key)
   local slot, from, primaries = self:slot_of(key), self:owner_of(key), self:primaries()
   local to = primaries[1] == from and primaries[2] or primaries[1]

@@ -22,7 +22,8 @@ local function connect(target, policy)
 end
 
 local function pass_a_lock(target, policy)
-  local holder, engine = connect(target, "lease = 20000, renew_ratio = 0.05"), connect(target, policy)
+  local holder = connect(target, "lease = 20000, renew_ratio = 0.05")
+  local engine = connect(target, policy)
   local lock = assert(holder:acquire("door", { wait = "20s" }))
   local waiter = engines.start_waiting(engine, "door")
   support.wait_until(function()

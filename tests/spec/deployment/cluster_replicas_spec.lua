@@ -1,4 +1,3 @@
-local support = require "support"
 local deployments = require "support.deployments"
 local engines = require "support.engines"
 

@@ -35,7 +35,8 @@ describe("a cluster", function()
   local function listener_count(name)
     return total(function(primary)
       local channels = table.concat(primary:channels(), "\n")
-      return (channels:find("channel:{" .. name, 1, true) or channels:find("channel:" .. name, 1, true)) and 1 or 0
+      local tagged = name:find "{" and name or "{" .. name .. "}"
+      return channels:find("channel:" .. tagged, 1, true) and 1 or 0
     end)
   end
 
@@ -53,7 +54,7 @@ describe("a cluster", function()
 
   it("is recognised from any node, and sends each lock straight to its own", function()
     local moved_count = errors "MOVED"
-    local url = ("redis://127.0.0.1:%d,127.0.0.1:%d"):format(support.free_port(), cluster.servers[3].port)
+    local url = cluster.servers[3].url:gsub("//", "//127.0.0.1:" .. support.free_port() .. ",")
     local engine = engines.connect { url = url }
     engines.hold_many(engine, "door", 3000)
     assert.equal(3000, #assert(engine:list "door*"))
@@ -110,7 +111,8 @@ describe("a cluster", function()
 
   it("delays no other node's locks for one that hangs", function()
     local engine, hung = engines.connect(cluster, 'command_timeout = "1h"'), cluster.servers[1]
-    local stuck_name, name = cluster:name_on(hung, "stuck"), cluster:name_on(cluster.servers[2], "free")
+    local stuck_name = cluster:name_on(hung, "stuck")
+    local name = cluster:name_on(cluster.servers[2], "free")
     assert(engine:acquire(stuck_name):release { wait = true })
     hung:pause()
     finally(function()
@@ -122,7 +124,7 @@ describe("a cluster", function()
     assert(engine:acquire(name, { wait = "20s" }):release { wait = true })
   end)
 
-  it("renews and releases by ASK, waits out TRYAGAIN, and moves the counter with the slot", function()
+  it("renews and releases by ASK, waits out TRYAGAIN, and keeps the slot's counter", function()
     local engine = engines.connect(cluster, "lease = 20000, renew_ratio = 0.05")
     local first = assert(engine:try "{moving}0")
     local source = cluster:owner_of "{moving}"
@@ -139,7 +141,8 @@ describe("a cluster", function()
     local refused_count, started_ms = errors "TRYAGAIN" + errors "ASK", support.now_ms()
     local waiter = engines.start_waiting(engine, "{moving}0")
     support.sleep(300)
-    assert.is_true(errors "TRYAGAIN" + errors "ASK" - refused_count < (support.now_ms() - started_ms) / 5)
+    refused_count = errors "TRYAGAIN" + errors "ASK" - refused_count
+    assert.is_true(refused_count < (support.now_ms() - started_ms) / 5)
     migration.finish()
     assert.is_true(assert(waiter.answer()):token_number() > 8e15)
     for _, lock in ipairs(locks) do

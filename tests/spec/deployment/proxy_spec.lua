@@ -12,7 +12,8 @@ describe("one cluster node with every slot", function()
   end
 
   it("that looks like a lone server gets one slot a call after its first CROSSSLOT", function()
-    local node = deployments.start_cluster({ primary_count = 1, config = 'rename-command HELLO ""' }).servers[1]
+    local options = { primary_count = 1, config = 'rename-command HELLO ""' }
+    local node = deployments.start_cluster(options).servers[1]
     node:call("ACL", "SETUSER", "ann", "on", ">ann", "~*", "&*", "+@all", "-info", "-cluster")
     node.url = node.url:gsub("//", "//ann:ann@")
     keep_locks_on(node)

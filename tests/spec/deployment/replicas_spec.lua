@@ -53,11 +53,13 @@ describe("a primary with a replica", function()
     local engine = engines.connect(proxy, QUICK)
     engines.warm_up(engine)
     replica:pause()
+    proxy:refuse()
     proxy:on_request { match = "door", cut = "replies" }
-    local waiter = engines.start_waiting(engine, "door", { wait = 1500, lease = "1m" })
+    local waiter = engines.start_waiting(engine, "door", { wait = 2500, lease = "1m" })
     support.wait_until(function()
       return primary:call("PEXPIRE", "door", 600000) == 1 -- so that the resend has nothing to add
     end, "the first attempt")
+    proxy:heal()
     assert.equal("unavailable", outcome(waiter.answer()))
   end)
 

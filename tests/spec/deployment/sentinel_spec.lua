@@ -47,7 +47,7 @@ describe("finding a primary through sentinels", function()
   it("keeps to the primary that it knows while every sentinel is down", function()
     local redis = support.start_redis()
     local sentinel = start_sentinel(monitor("locks", redis))
-    local engine = engines.connect { url = "redis+sentinel://127.0.0.1:" .. sentinel.port .. "/locks" }
+    local engine = engines.connect { url = sentinel.url:gsub(":", "+sentinel:", 1) .. "/locks" }
     local _, events = engines.hold(engine, "door")
     sentinel:pause()
     redis:call("CLIENT", "KILL", "TYPE", "normal")

@@ -45,9 +45,16 @@ describe("TLS", function()
     local unknown = url("localhost"):gsub("%?.*", "")
     assert.matches("^denied.*not trusted.*tls_ca", refusal_of(unknown))
     assert.matches("^denied.*IP address mismatch", refusal_of(url "127.0.0.1"))
-    assert.matches("^denied.*hostname mismatch", refusal_of(url("localhost", "tls_server_name=other")))
+    local misnamed = url("localhost", "tls_server_name=other")
+    assert.matches("^denied.*hostname mismatch", refusal_of(misnamed))
     assert(engines.connect({ url = url("127.0.0.1", "tls_server_name=localhost") }):try "named")
     assert(engines.connect({ url = unknown .. "?tls_verify=false" }):try "unverified")
+  end)
+
+  it("is suggested when a plain URL leads to a TLS port", function()
+    local _, url = start(by_address)
+    local plain = url("127.0.0.1"):gsub("^rediss", "redis"):gsub("%?.*", "")
+    assert.matches("^unavailable.*rediss://", refusal_of(plain))
   end)
 
   it("sends the host's name in SNI", function()
@@ -63,7 +70,8 @@ describe("TLS", function()
     local own = certificates.new_authority():issue "DNS:stranger"
     local query = ("tls_cert=%s&tls_key=%s"):format(own.cert, own.key)
     assert.matches("^denied.*client certificate", refusal_of(url("127.0.0.1", query)))
-    local engine = engines.connect({ url = url("127.0.0.1", query) }, "backoff = 20", { wait = false })
+    local target = { url = url("127.0.0.1", query) }
+    local engine = engines.connect(target, "backoff = 20", { wait = false })
     support.write_file(own.cert, support.read_file(by_name.cert))
     support.write_file(own.key, support.read_file(by_name.key))
     support.wait_until(function()
@@ -92,7 +100,7 @@ describe("TLS", function()
     child:succeed()
   end)
 
-  it("reaches a cluster's nodes, which go by IP address, with a certificate for its name", function()
+  it("reaches cluster nodes by IP address, with a certificate for the URL's name", function()
     local port
     local cluster = deployments.start_cluster {
       node_args = function()
@@ -111,9 +119,10 @@ describe("TLS", function()
   it("reaches a sentinel and the primary that it names", function()
     local args, port = authority:server_args(by_address)
     local primary = support.start_redis { args = args }
-    local sentinel_args, sentinel_port = authority:server_args(by_address, "--tls-replication", "yes")
+    local own_args, sentinel_port = authority:server_args(by_address, "--tls-replication", "yes")
     local config = ("sentinel monitor locks 127.0.0.1 %d 1\n"):format(port)
-    local sentinel = support.start_redis { config = config, args = { "--sentinel", unpack(sentinel_args) } }
+    table.insert(own_args, 1, "--sentinel")
+    local sentinel = support.start_redis { config = config, args = own_args }
     local url = "rediss+sentinel://127.0.0.1:%d/locks?tls_ca=" .. authority.cert
     assert(engines.connect({ url = url:format(sentinel_port) }):try "both")
     assert(engines.connect({ url = url:format(sentinel.port) .. "&sentinel_tls=false" }):try "data")

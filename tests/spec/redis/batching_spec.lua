@@ -3,11 +3,13 @@ local engines = require "support.engines"
 
 local outcome = engines.outcome
 
--- The calls of one script, or of all that mention `key`, as their first words.
+-- The commands that a client sent and that mention `key`.
 local function calls_naming(commands, key)
   local found = {}
   for _, command in ipairs(commands) do
-    found[#found + 1] = not command.from_script and command.line:find(key, 1, true) and command or nil
+    if not command.from_script and command.line:find(key, 1, true) then
+      table.insert(found, command)
+    end
   end
   return found
 end
@@ -46,14 +48,15 @@ describe("script calls", function()
 
   it("let a renewal overtake a burst of acquires", function()
     local proxy = support.start_proxy(redis)
-    local engine = engines.connect(proxy, 'lease = "1m", rules = { { match = "kept", lease = "20s", renew_ratio = 0.05 } }')
+    local policy = [[lease = "1h", command_timeout = "1m",
+      rules = { { match = "kept", lease = "20s", renew_ratio = 0.05 } }]]
+    local engine = engines.connect(proxy, policy, { close_timeout = 1 })
     engines.hold(engine, "kept")
-    proxy:delay(200, "replies")
-    local queued_ms
+    proxy:delay(1000, "replies")
     for i = 1, 100000 do
       engine:acquire_async("door" .. i, function() end)
     end
-    queued_ms = support.now_ms()
+    local queued_ms = support.now_ms()
     support.wait_until(function()
       return redis:call("PTTL", "kept") + support.now_ms() - queued_ms > 20300
     end, "a renewal")

@@ -69,7 +69,8 @@ describe("the link to Redis", function()
   end)
 
   it("waits as long as a rule's command timeout allows", function()
-    local engine = connect 'command_timeout = 500, rules = { { match = "slow", command_timeout = "1m" } }'
+    local engine = connect [[command_timeout = 500,
+      rules = { { match = "slow", command_timeout = "1m" } }]]
     proxy:on_request { match = "slow", delay = "replies", ms = 1500, times = 100 }
     assert(engine:try "slow")
     assert.equal(1, proxy:hits())
@@ -88,7 +89,8 @@ describe("the link to Redis", function()
   end)
 
   it("keeps only a few silent connections", function()
-    local engine = connect 'command_timeout = "1h", backoff = 10, rules = { { match = "door", command_timeout = 60 } }'
+    local engine = connect [[command_timeout = "1h", backoff = 10,
+      rules = { { match = "door", command_timeout = 60 } }]]
     proxy:on_request { match = "door", drop = "requests", times = 10 }
     assert(engine:acquire("door", { wait = "30s" }))
     support.wait_until(function()
@@ -146,6 +148,36 @@ describe("the link to Redis", function()
     child:resume()
     child:succeed()
     assert.not_matches("disconnected", child:stdout())
+  end)
+
+  it("takes the subscriber along when it finds another server at the address", function()
+    local engine, successor = connect(engines.NO_POLLING), support.start_redis()
+    local door = assert(engines.connect(successor):acquire("door", { lease = "1h" }))
+    proxy:retarget(successor)
+    redis:call("CLIENT", "KILL", "TYPE", "normal")
+    local waiter = engines.start_waiting(engine, "door")
+    engines.await_subscribers(successor, "door", 1)
+    assert(door:release())
+    assert(waiter.answer())
+  end)
+
+  it("keeps an endless wait going through garbage in a later handshake", function()
+    local engine = connect "backoff = 10"
+    proxy:on_request { match = "HELLO", answer = "garbage\r\n", times = 3 }
+    proxy:cut()
+    assert(engine:acquire("door", { wait = "20s" }))
+    assert.equal(3, proxy:hits())
+  end)
+
+  it("keeps working, on the same connections, while it is slow", function()
+    local engine = connect "lease = 6000, renew_ratio = 0.05"
+    local _, events = engines.hold(engine, "door")
+    local connection_count = proxy:connections()
+    proxy:delay(150)
+    engines.await_calls(redis, "hexists", 4)
+    engine:dispatch()
+    assert.same({}, events)
+    assert.equal(connection_count, proxy:connections())
   end)
 
   it("is dropped on READONLY, in either of its forms", function()

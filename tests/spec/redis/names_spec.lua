@@ -73,7 +73,8 @@ describe("a host name", function()
 
   it("that does not resolve is named", function()
     resolve_to ""
-    local result = support.run_lua('print(require("leasedog").connect "redis://redis.test")', { env = env })
+    local program = 'print(require("leasedog").connect "redis://redis.test")'
+    local result = support.run_lua(program, { env = env })
     assert.matches("unavailable.*redis.test:6379: cannot resolve", result.stdout)
   end)
 end)
