@@ -122,7 +122,9 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
     check_written(call, name, old, now, fresh.count);
     if (old == NULL) check_issued(name, now);
     now->was_granted = old != NULL && old->was_granted;
-    note_written(call, name, now);
+    /* Only the answer to an acquire tells an engine that it has something to undo. */
+    bool is_renewal = old != NULL && find_row(call, name, &now->field, STEP_ACQUIRE) == NULL;
+    note_written(is_renewal ? old->writer : call, name, now);
   }
   replace_claims(name, &fresh);
 }

@@ -31,7 +31,7 @@ typedef struct claim {
   field_id field;
   uint64_t token;
   int64_t ends_us;
-  const sim_call *writer; /* the call that last made or prolonged it */
+  const sim_call *writer; /* the call that made it, or the latest acquire that prolonged it */
   int64_t wanted_us;      /* when a request last stood behind it */
   bool was_granted, is_reader;
 } claim;
