@@ -53,8 +53,8 @@ static int64_t wall_clock_us(void) {
   return now.tv_sec * US_PER_S + now.tv_nsec / 1000;
 }
 
-static bool encode(redis_client *client, batch *call, connection *conn) {
-  const store_request *first = call->requests[0];
+static bool encode(redis_client *client, batch *call, const store_request *first,
+                   connection *conn) {
   uint64_t script_bit = UINT64_C(1) << first->script->index;
   /* A call that is refused loads nothing, so the calls of a second try each bring the source. */
   call_header header = {.send_source = !(conn->traffic.loaded_scripts & script_bit) ||
@@ -111,7 +111,7 @@ static void send_call(node *server, connection *conn, store_request *const *requ
                     .count = count};
     fill(call, requests);
   }
-  if (call == NULL || !encode(server->client, call, conn)) {
+  if (call == NULL || !encode(server->client, call, requests[0], conn)) {
     free(call);
     return fail_all(requests, count, failure_of(STORE_UNAVAILABLE, "out of memory", false));
   }

@@ -106,7 +106,7 @@ static void fail_as_denied(const refused *call) {
   const store_request *first = call->sent->requests[0];
   const char *counter = call->sent->server->client->counters.base;
   bool may_be_counter =
-      first->script->uses_tokens && view_contains(reply_text(call->error), "one of the keys");
+      first->script->uses_tokens && view_contains(reply_text(call->error), " key");
   fail_with(call, STORE_DENIED,
             may_be_counter ? CAUSE("the ACL must allow the lock's keys and the token counter, ~%s*",
                                    PRINTABLE(counter, strlen(counter)))
