@@ -12,6 +12,7 @@ local Loop = require "leasedog.loop"
 local check = require "leasedog.check"
 local waiting = require "leasedog.waiting"
 require "leasedog.acquiring"
+require "leasedog.leaders"
 require "leasedog.queries"
 require "leasedog.watching"
 

@@ -1,9 +1,11 @@
 -- The console's commands: one table for running, help and completion.
 local locking = require "leasedog.console.locking"
 local operator = require "leasedog.console.operator"
+local outages = require "leasedog.console.outages"
 local screen = require "leasedog.console.screen"
 local top = require "leasedog.console.top"
 local tuning = require "leasedog.console.tuning"
+local watches = require "leasedog.console.watches"
 
 ---Takes the session, operands and options; gives true, or nil with an outcome and a sentence.
 ---@alias leasedog.console.Run
@@ -88,7 +90,7 @@ return {
     name = "watch",
     operands = "[NAME...]",
     summary = "report changes of holder above the prompt",
-    run = locking.watch,
+    run = watches.watch,
     completes = "lock",
     notes = "It looks ten times a second. Alone, it shows what is being watched.",
     examples = { "watch report" },
@@ -97,7 +99,7 @@ return {
     name = "unwatch",
     operands = "[NAME]",
     summary = "stop watching one name, or all",
-    run = locking.unwatch,
+    run = watches.unwatch,
     completes = "watched",
   },
   {
@@ -173,14 +175,14 @@ return {
     name = "sleep",
     operands = "DURATION",
     summary = "let time pass, in a script",
-    run = locking.sleep,
+    run = watches.sleep,
     examples = { "sleep 1.5s" },
   },
   {
     name = "pause",
     operands = "[DURATION]",
     summary = "freeze the scratch Redis",
-    run = tuning.pause,
+    run = outages.pause,
     needs_scratch = true,
     notes = "A held lock goes at_risk; then it is recovered, or lost if its lease runs out first.",
     examples = { "pause 3s", "pause 10s" },
@@ -189,7 +191,7 @@ return {
     name = "cut",
     operands = "[DURATION]",
     summary = "drop and refuse its connections",
-    run = tuning.cut,
+    run = outages.cut,
     needs_scratch = true,
     examples = { "cut 1s" },
   },
@@ -197,14 +199,14 @@ return {
     name = "resume",
     operands = "",
     summary = "end a pause or a cut",
-    run = tuning.resume,
+    run = outages.resume,
     needs_scratch = true,
   },
   {
     name = "restart",
     operands = "",
     summary = "crash it and start it again, empty",
-    run = tuning.restart,
+    run = outages.restart,
     needs_scratch = true,
   },
   {

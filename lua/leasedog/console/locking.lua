@@ -1,4 +1,4 @@
--- The console's commands that take, hold and watch locks.
+-- The console's commands that take and release locks.
 local describe = require "leasedog.console.describe"
 local leasedog = require "leasedog"
 local screen = require "leasedog.console.screen"
@@ -6,7 +6,7 @@ local text = require "leasedog.console.text"
 
 local locking = {}
 
-local ANSWER_WAIT_MS, QUIET_WAIT_MS, WATCH_PERIOD_MS = 3000, 300, 100
+local ANSWER_WAIT_MS, QUIET_WAIT_MS = 3000, 300
 
 ---As on the command line, a bare number is seconds.
 ---@param duration string
@@ -175,80 +175,6 @@ function locking.held(session)
   for index, row in ipairs(rows[2] and rows or { { "nothing is held" } }) do
     screen.say("%s", screen.paint(index == 1 and rows[2] and "bold" or nil, text.row(row, widths)))
   end
-  return true
-end
-
----Looks rather than subscribes: a subscriber would count as a waiter, and hear of no grant.
----@param session leasedog.console.Session
----@param name string
----@param watch { seen: string, due_ms: number }
-local function look(session, name, watch)
-  watch.due_ms = math.huge
-  session.engine:inspect(name, function(status)
-    watch.due_ms = leasedog.now_ms() + WATCH_PERIOD_MS
-    local line = status and describe.line(status) or watch.seen
-    if line ~= watch.seen and session.watches[name] == watch then
-      screen.event("cyan", "watch", text.name(name) .. " is " .. line)
-    end
-    watch.seen = line
-  end)
-end
-
----@param session leasedog.console.Session
----@return number due_ms when to call again
-function locking.run_watches(session)
-  local due_ms = math.huge
-  for name, watch in pairs(session.watches) do
-    if leasedog.now_ms() >= watch.due_ms then
-      look(session, name, watch)
-    end
-    due_ms = math.min(due_ms, watch.due_ms)
-  end
-  return due_ms
-end
-
----@type leasedog.console.Run
-function locking.watch(session, names)
-  for _, name in ipairs(names) do
-    local status, outcome, detail = session.engine:inspect(name)
-    if not status then
-      return nil, outcome, detail
-    end
-    session.watches[name] = { seen = describe.line(status), due_ms = 0 }
-    screen.say("watching %s, which is %s", text.name(name), describe.line(status))
-  end
-  for name, watch in pairs(names[1] and {} or session.watches) do
-    screen.say("%s is %s", text.name(name), watch.seen)
-  end
-  if not next(session.watches) then
-    screen.say("nothing is watched; try `watch NAME`")
-  end
-  return true
-end
-
----@type leasedog.console.Run
-function locking.unwatch(session, names)
-  if not names[1] then
-    session.watches = {}
-  elseif not session.watches[names[1]] then
-    return nil, "invalid", text.name(names[1]) .. " is not being watched"
-  else
-    session.watches[names[1]] = nil
-  end
-  return true
-end
-
----@type leasedog.console.Run
-function locking.sleep(session, operands)
-  local duration_ms, outcome, detail = locking.read_duration(table.concat(operands, " "))
-  if not duration_ms then
-    return nil, outcome, detail
-  end
-  local end_ms = leasedog.now_ms() + duration_ms
-  repeat
-    locking.run_watches(session)
-    local left_ms = math.max(0, end_ms - leasedog.now_ms())
-  until not session.engine:sleep(math.min(left_ms, WATCH_PERIOD_MS / 2)) or left_ms == 0
   return true
 end
 

@@ -7,6 +7,7 @@ local locking = require "leasedog.console.locking"
 local pretty = require "leasedog.console.pretty"
 local screen = require "leasedog.console.screen"
 local text = require "leasedog.console.text"
+local watches = require "leasedog.console.watches"
 
 local PROMPT, MORE_PROMPT = "leasedog> ", "     ...> "
 local INTERRUPTED_STATUS, LONGEST_SLEEP_MS, MAX_NAMED_RELEASES = 130, 60000, 5
@@ -27,7 +28,7 @@ end
 local function run_due(session)
   local engine = session.engine
   host.interruptible(engine.dispatch, engine)
-  local due_ms = math.min(locking.run_watches(session), session.events:sum_up())
+  local due_ms = math.min(watches.run_watches(session), session.events:sum_up())
   local timeout_ms = math.min(engine:timeout_ms() or math.huge, due_ms - leasedog.now_ms())
   return timeout_ms < math.huge and math.ceil(math.max(0, math.min(timeout_ms, LONGEST_SLEEP_MS)))
     or nil

@@ -1,8 +1,5 @@
--- The console's commands for the policy, the metrics and the scratch server.
-local host = require "leasedog.console.host"
-local locking = require "leasedog.console.locking"
+-- The console's commands for tuning: the policy, and the metrics that show its effect.
 local screen = require "leasedog.console.screen"
-local text = require "leasedog.console.text"
 
 local tuning = {}
 
@@ -52,47 +49,6 @@ function tuning.stats(session, _, options)
       options.json and "json" or options.prometheus and "prometheus" or "table"
     )
   )
-end
-
----@param fault fun(duration_ms?: number)
----@param what string
----@return leasedog.console.Run
-local function scratch_fault(fault, what)
-  return function(_, operands)
-    local duration_ms, outcome, detail
-    if operands[1] then
-      duration_ms, outcome, detail = locking.read_duration(table.concat(operands, " "))
-    end
-    if outcome then
-      return nil, outcome, detail
-    end
-    fault(duration_ms and math.max(1, duration_ms))
-    screen.say(
-      "%s %s",
-      what,
-      duration_ms and "for " .. text.duration(duration_ms) or "until `resume`"
-    )
-    return true
-  end
-end
-
-tuning.pause = scratch_fault(host.pause_scratch, "Redis is frozen")
-tuning.cut = scratch_fault(host.cut_scratch, "connections to Redis are cut")
-
----@type leasedog.console.Run
-function tuning.resume()
-  host.heal_scratch()
-  screen.say("Redis is running and reachable")
-  return true
-end
-
----@type leasedog.console.Run
-function tuning.restart()
-  local url, problem = host.start_scratch()
-  if url then
-    screen.say("Redis crashed and came back empty")
-  end
-  return url and true, "unavailable", problem
 end
 
 return tuning
