@@ -61,6 +61,10 @@ void holding_lose(locks *all, hold *held, leasedog_reason reason) {
       announce_loss(all, sibling, reason);
       finish(all, sibling);
     }
+    /* The notice may have been about an unanswered attempt, whose retry then made the field anew.
+     */
+    if (reason == LEASEDOG_REASON_FORCED && !reentry_is_shared(all, held, held->serial))
+      requests_undo(all, held, held->serial);
     finish(all, held);
   } else {
     /* An unconfirmed renewal may have prolonged the field. Removing it no sooner than it would have

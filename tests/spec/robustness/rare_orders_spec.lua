@@ -36,6 +36,19 @@ describe("a rare order of events", function()
     assert.is_true(assert(reentry.answer()):token_number() > rival_token)
   end)
 
+  it("frees a field that outlived the notice of its forced release", function()
+    local redis = support.start_redis()
+    local engine = engines.connect(redis)
+    local lock, events = engines.hold(engine, "door", { lease = "1h" })
+    local id, serial = redis:call("HKEYS", "door")[1]:match "^ld:(%x+):(%x+):"
+    support.wait_until(function()
+      return redis:call("PUBLISH", "leasedog:engine:" .. id, serial .. ":door") == 1
+    end, "the engine to listen")
+    engines.await_event(engine, events, "lost forced")
+    fixture.await_reply(redis, 0, "EXISTS", "door")
+    lock:release()
+  end)
+
   it("keeps a semaphore's total when an acquire and its cooldown both arrive again", function()
     local redis = support.start_redis()
     local engine = engines.connect(redis)
