@@ -138,8 +138,10 @@ static void on_lost(sim_request *request, leasedog_reason reason) {
 static bool is_release_outcome_due(const sim_request *request, const hold_event *event) {
   if (request->was_lost) return event->outcome == LEASEDOG_LOST;
   if (request->granted_us == 0 || !takes_name(request)) return event->outcome == LEASEDOG_NOT_HELD;
+  /* A group reports when its last member is done, which may be long after another gave up. */
+  int64_t failed_us = request->is_group ? request->given_back_us : true_now_us;
   if (event->outcome == LEASEDOG_UNAVAILABLE)
-    return was_troubled_since(request, true_now_us - SETTLE_US);
+    return was_troubled_since(request, failed_us - SETTLE_US);
   if (event->outcome != LEASEDOG_LOST) return event->outcome == LEASEDOG_OK;
   return event->reason == LEASEDOG_REASON_EXPIRED
              ? process_clock_us(request->process) >= request->deadline_us
