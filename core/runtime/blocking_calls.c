@@ -37,7 +37,7 @@ leasedog_outcome leasedog_await_connection(leasedog_engine *engine, int64_t time
   mailbox_lock(mail);
   if (!await(engine, has_tried_connecting, NULL, timeout_ms)) {
     outcome = fail(LEASEDOG_UNAVAILABLE, "Redis at %s did not answer within %lld ms",
-                   redis_client_address(engine->redis), (long long)timeout_ms);
+                   engine->first_address, (long long)timeout_ms);
   } else if (mail->phase != PHASE_OPEN) {
     outcome = fail_closed();
   } else if (mail->connection != LEASEDOG_OK) {

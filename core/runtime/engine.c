@@ -2,6 +2,7 @@
 #include "runtime/engine.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -151,6 +152,8 @@ static leasedog_outcome open_parts(leasedog_engine *engine, const leasedog_confi
   redis_listener for_redis = listeners_for_redis(engine);
   outcome = redis_client_open(config, &engine->events, &for_redis, &engine->redis);
   if (outcome != LEASEDOG_OK) return outcome;
+  snprintf(engine->first_address, sizeof engine->first_address, "%s",
+           redis_client_address(engine->redis));
   policy_listener for_policy = listeners_for_policy(engine);
   outcome =
       policy_keeper_open(config, &engine->events, random.policy_seed, &for_policy, &engine->policy);

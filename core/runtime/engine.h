@@ -27,6 +27,7 @@ struct leasedog_engine {
 
   /* Constant, so either side may read them. */
   bytes_view prefix;
+  char first_address[ERROR_MESSAGE_BYTES / 2]; /* a failover changes the client's own */
   unsigned fork_count;
   int64_t close_timeout_ms;
   leasedog_log_fn *log;

@@ -199,8 +199,7 @@ void check_at_rest(const sim_process *process) {
   }
   const locks *all = &process->locks;
   EXPECT(locks_is_idle(all) &&
-             all->lone_holds.count + all->names.count + all->lone_holds.count + all->owners.count +
-                     all->channels.count ==
+             all->lone_holds.count + all->names.count + all->owners.count + all->channels.count ==
                  0 &&
              pubsub_count(process) == all->hears_forced_releases,
          "G7", "%s keeps a hold, a name or a subscription that nothing needs", process->label);
