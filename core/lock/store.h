@@ -31,6 +31,7 @@ typedef enum store_code {
   STORE_INVALID,     /* this one row cannot run there: its keys span cluster slots */
 } store_code;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): only ever on the stack, or short-lived
 typedef struct store_result {
   store_code code;
   int64_t number, extra; /* as the script defines them */

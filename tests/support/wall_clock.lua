@@ -2,6 +2,7 @@
 local ffi = require "ffi"
 local files = require "support.files"
 local paths = require "support.paths"
+local wait = require "support.wait"
 
 local wall_clock = {}
 local Clock = {}
@@ -23,6 +24,7 @@ function Clock:step(seconds)
   local file = assert(io.open(self.env.SHIFTED_CLOCK, "r+b"))
   assert(file:write(encode(self.shift_s)))
   assert(file:close())
+  wait.sleep(2) -- Valkey extrapolates the wall clock, and reads it afresh only now and then.
 end
 
 return wall_clock
