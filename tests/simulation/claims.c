@@ -79,10 +79,8 @@ static void check_issued(const sim_name *name, const claim *added) {
          added->token, name->issued_token);
 }
 
-static void note_written(const sim_call *call, sim_name *name, claim *now) {
+static void note_written(sim_name *name, const claim *now) {
   TRACE("redis", CLAIM_FORMAT " lasts until %.3f", CLAIM_WORDS(now, name), trace_ms(now->ends_us));
-  now->writer = call;
-  now->wanted_us = true_now_us;
   claim *robbed = claim_find(&name->robbed, now->field);
   if (robbed != NULL) robbed->ends_us = max_i64(robbed->ends_us, now->ends_us);
 }
@@ -124,7 +122,9 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
     now->was_granted = old != NULL && old->was_granted;
     /* Only the answer to an acquire tells an engine that it has something to undo. */
     bool is_renewal = old != NULL && find_row(call, name, &now->field, STEP_ACQUIRE) == NULL;
-    note_written(is_renewal ? old->writer : call, name, now);
+    now->writer = is_renewal ? old->writer : call;
+    now->wanted_us = is_renewal ? old->wanted_us : true_now_us;
+    note_written(name, now);
   }
   replace_claims(name, &fresh);
 }
