@@ -43,6 +43,9 @@ describe("looking at Redis from Lua", function()
         reason = why
       end,
     }))
+    support.wait_until(function()
+      return #redis:channels() > 0
+    end, "the engine's own channel")
     local _, why, _, current = engine:force_release("door", { token = lock:token_number() - 1 })
     assert.same({ "busy", lock:token() }, { why, current.holders[1].token })
     assert.equal("door", engine:force_release("door", { token = lock:token() }).name)
