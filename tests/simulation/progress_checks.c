@@ -40,13 +40,17 @@ static void check_released_in_time(const sim_request *request) {
          "G7", "the release of %s has no outcome, though Redis can be reached", request->label);
 }
 
+static bool has_places(const sim_name *name) {
+  return name->family == FAMILY_FAIR || name->family == FAMILY_READ_WRITE;
+}
+
 /* When `process` has had every chance to know that `name` has been free since `free_us`. */
 static int64_t knows_us(const sim_process *process, const sim_name *name, int64_t free_us) {
   int64_t unheard_us = max_i64(min_i64(process->deaf_until_us, free_us), name->silent_change_us);
   if (name->is_mixed)
     unheard_us = max_i64(unheard_us, free_us); /* the kinds have their own channels */
-  /* A fair waiter hears nothing until it is first, so it may not know of the holder that lapsed. */
-  if (name->family == FAMILY_FAIR)
+  /* A waiter that was refused for another's place may never have seen the holder that lapsed. */
+  if (has_places(name))
     unheard_us =
         max_i64(unheard_us, min_i64(max_i64(name->lapsed_us, claims_end_us(name)), free_us));
   /* A stale refusal that a fault held up starts a whole retry interval. */
@@ -69,8 +73,7 @@ static int64_t could_have_us(const sim_request *request, const sim_name *name) {
                         ? max_i64(name->written_us, claims_end_for_reader_us(name))
                         : max_i64(name->taken_us, claims_end_us(name));
   free_us = min_i64(max_i64(free_us, request->started_us), NEVER_US / 2);
-  bool has_places = name->family == FAMILY_FAIR || name->family == FAMILY_READ_WRITE;
-  return has_places ? all_know_us(name, free_us) : knows_us(request->process, name, free_us);
+  return has_places(name) ? all_know_us(name, free_us) : knows_us(request->process, name, free_us);
 }
 
 /* A group gives the restart of a fixed lease a quarter of that lease. */
