@@ -86,6 +86,6 @@ describe("the operator commands, for each kind of lock", function()
       "acquire a b\ntry gpu kind=permit permits=3\nstatus gpu\nrelease b\nheld"
     )
     assert.same({ 0, "" }, { result.status, result.stderr })
-    assert.matches("free +2 permits.*released a b\n.*\ngpu +permit +held", result.stdout)
+    assert.matches("free +2 permits.*released a %+ b\n.*\ngpu +permit +held", result.stdout)
   end)
 end)
