@@ -27,9 +27,9 @@ typedef struct sandbox {
   char *reserve; /* only while the state is being set up */
   size_t reserve_used_bytes;
   bool is_capped, has_only_small_blocks;
-  bool has_run_short; /* the process, not the policy, was out of memory */
-  stopwatch *watch;                                  /* of the code that is running */
-  const policy_situation *situation;                 /* of the function that is running */
+  bool has_run_short;                /* the process, not the policy, was out of memory */
+  stopwatch *watch;                  /* of the code that is running */
+  const policy_situation *situation; /* of the function that is running */
   const char *situation_keys[SITUATION_FIELD_COUNT]; /* interned, so compared by address */
   int lock_ref, keep_ref;
   buffer printed;          /* lines from print(), each ending in NUL, for the owner to take */

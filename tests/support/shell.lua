@@ -5,5 +5,6 @@ local BUILD_TIMEOUT_MS = 600000
 
 -- Runs `script`, which must succeed, and returns its output. Options: those of spawn.
 return function(script, options)
-  return process.spawn({ "bash", "-eo", "pipefail", "-c", script }, options):succeed(BUILD_TIMEOUT_MS)
+  local shell = process.spawn({ "bash", "-eo", "pipefail", "-c", script }, options)
+  return shell:succeed(BUILD_TIMEOUT_MS)
 end

@@ -32,7 +32,7 @@ end
 
 ---@param row integer
 function hash_lock.refuse_data(row)
-  batch.answer(row, batch.CONFLICT, 0, 0, "the key exists and never expires, so it is not this lock")
+  batch.answer(row, batch.CONFLICT, 0, 0, "the key never expires, so it is not this kind of lock")
 end
 
 ---Answers an acquire whose key exists, with `left_ms` of its TTL left.
