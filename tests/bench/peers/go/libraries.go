@@ -17,8 +17,8 @@ import (
 )
 
 // A library prepares a lock once. Calling that waits for the grant, and returns the call that
-// releases it and waits for Redis's answer.
-type library func(name string) (lock func() (unlock func()))
+// releases it and waits for Redis's answer; or nil, if `patience` ended first.
+type library func(patience context.Context, name string) (lock func() (unlock func()))
 
 // A lease of 0 is the library's default.
 func connect(variant, address string, lease time.Duration) library {
@@ -49,9 +49,12 @@ func newRueidislock(options rueidis.ClientOption, lease time.Duration, noLoop bo
 		TryNextAfter: time.Minute,
 	})
 	must(err)
-	return func(name string) func() func() {
+	return func(patience context.Context, name string) func() func() {
 		return func() func() {
-			_, unlock, err := locker.WithContext(context.Background(), name)
+			_, unlock, err := locker.WithContext(patience, name)
+			if err != nil && patience.Err() != nil {
+				return nil
+			}
 			must(err)
 			return unlock
 		}
@@ -60,7 +63,7 @@ func newRueidislock(options rueidis.ClientOption, lease time.Duration, noLoop bo
 
 func newRedsync(pool pools.Pool) library {
 	locks := redsync.New(pool)
-	return func(name string) func() func() {
+	return func(_ context.Context, name string) func() func() {
 		mutex := locks.NewMutex(name, redsync.WithTries(math.MaxInt))
 		unlock := func() {
 			_, err := mutex.Unlock()

@@ -59,15 +59,23 @@ func inLanes(count int, body func(lane int)) {
 	lanes.Wait()
 }
 
+// Across processes, a rueidislock waiter has been seen to sleep on after the last release.
+const lastWait = 6 * time.Second
+
 func makePairs(o order, locks library) any {
 	var ops, opsInTime atomic.Int64
 	samples := make([][]time.Duration, o.lanes)
 	cpuBefore := cpuMicros()
 	end := time.Now().Add(o.duration())
 	inLanes(o.lanes, func(lane int) {
-		lock := locks(o.name(lane))
+		patience, giveUp := context.WithDeadline(context.Background(), end.Add(lastWait))
+		defer giveUp()
+		lock := locks(patience, o.name(lane))
 		for asked := time.Now(); asked.Before(end); {
 			unlock := lock()
+			if unlock == nil {
+				return
+			}
 			latency := time.Since(asked)
 			unlock()
 			done := time.Now()
@@ -103,7 +111,7 @@ func takeAll(o order, locks library) any {
 		defer endBurst()
 		inLanes(o.lanes, func(lane int) {
 			for number := lane; number < o.names && burst.Err() == nil; number += o.lanes {
-				locks(o.name(number))()
+				locks(context.Background(), o.name(number))()
 				taken.Add(1)
 			}
 		})
