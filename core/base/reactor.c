@@ -25,7 +25,7 @@
   X(ev_async_send)
 
 static struct {
-#define DECLARE(name) __typeof__(&(name))(name)
+#define DECLARE(name) __typeof__ (&(name))(name)
   LIBEV_FUNCTIONS(DECLARE);
 } libev;
 
