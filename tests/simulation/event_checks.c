@@ -112,6 +112,7 @@ static void on_refused(sim_request *request, leasedog_outcome outcome) {
   EXPECT(is_refusal_due(request, outcome), "G10", "nothing explains why %s was refused as %s",
          request->label, leasedog_outcome_name(outcome));
   request->stage = STAGE_OVER;
+  request->refused_us = true_now_us;
   seen.refusals[outcome]++;
 }
 

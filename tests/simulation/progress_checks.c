@@ -68,10 +68,23 @@ static int64_t all_know_us(const sim_name *name, int64_t free_us) {
   return known_us;
 }
 
+/* In a fair queue, a request's turn comes only when those ahead of it have left. */
+static int64_t earlier_waiters_left_us(const sim_request *request, const sim_name *name) {
+  int64_t left_us = 0;
+  FOR_EACH_REQUEST(other) {
+    FOR_EACH_PART(part, other) {
+      if (other < request && part->name == name) left_us = max_i64(left_us, other->refused_us);
+    }
+  }
+  return left_us;
+}
+
 static int64_t could_have_us(const sim_request *request, const sim_name *name) {
   int64_t free_us = request->order.kind == LEASEDOG_KIND_READ
                         ? max_i64(name->written_us, claims_end_for_reader_us(name))
                         : max_i64(name->taken_us, claims_end_us(name));
+  if (name->family == FAMILY_FAIR)
+    free_us = max_i64(free_us, earlier_waiters_left_us(request, name));
   free_us = min_i64(max_i64(free_us, request->started_us), NEVER_US / 2);
   return has_places(name) ? all_know_us(name, free_us) : knows_us(request->process, name, free_us);
 }

@@ -111,8 +111,8 @@ typedef struct sim_request {
   size_t part_count;
   request_stage stage;
   bool is_group, is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
-  int64_t started_us, joined_us, granted_us, given_back_us; /* 0 until then */
-  int64_t deadline_us;                                      /* the last one that was read */
+  int64_t started_us, joined_us, granted_us, refused_us, given_back_us; /* 0 until then */
+  int64_t deadline_us; /* the last one that was read */
 } sim_request;
 
 typedef struct sim_world {
