@@ -74,6 +74,7 @@ static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t
                               .priority = priorities[step],
                               .needs_replica = step != STEP_RELEASE && kind->form != FORM_NONE,
                               .patience_us = patience_us,
+                              .pressing_us = all->now_us + patience_us - patience_us / 4,
                               .write_row = write_row,
                               .done = on_done},
                      .locks = all,

@@ -40,7 +40,7 @@ typedef struct store_result {
   bool may_have_run; /* false only if Redis certainly changed nothing for this row */
 } store_result;
 
-/* On a saturated link, the lower goes first. */
+/* On a saturated link, renewals have a share of their own, and of the rest the lower goes first. */
 typedef enum store_priority {
   STORE_PRIORITY_RENEW,
   STORE_PRIORITY_RELEASE,
@@ -59,6 +59,7 @@ typedef struct store_request {
   /* After this long without a reply the submitter tries again, so by then the store should be
    * offering a fresh connection. The late reply is still wanted. */
   int64_t patience_us;
+  int64_t pressing_us; /* a renewal that is still unsent by then keeps acquires back */
   /* Called when the row is about to be sent, and again if it is redirected. */
   void (*write_row)(const struct store_request *request, row *out);
   /* Exactly once unless withdrawn, and never inside a call of the `store` table. It may submit and

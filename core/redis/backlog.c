@@ -41,6 +41,15 @@ unsigned backlog_next_lane(backlog *waiting, store_priority priority) {
   return LANE_COUNT;
 }
 
+bool backlog_is_pressing(const backlog *waiting, int64_t now_us) {
+  for (unsigned index = 0; index < LANE_COUNT; index++) {
+    list_node *first = waiting->lanes[STORE_PRIORITY_RENEW][index].requests.first;
+    if (first != NULL && CONTAINER_OF(first, store_request, link)->pressing_us <= now_us)
+      return true;
+  }
+  return false;
+}
+
 store_request *backlog_take(backlog *waiting, store_priority priority, unsigned lane_index) {
   list_node *first = waiting->lanes[priority][lane_index].requests.first;
   if (first == NULL) return NULL;

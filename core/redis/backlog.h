@@ -30,6 +30,9 @@ bool backlog_remove(store_request *request);
 /* The next lane of this priority that has requests, or LANE_COUNT. */
 unsigned backlog_next_lane(backlog *waiting, store_priority priority);
 
+/* Whether a renewal has waited as long as it safely can. */
+bool backlog_is_pressing(const backlog *waiting, int64_t now_us);
+
 /* Removes the first request of a lane; NULL if there is none. */
 store_request *backlog_take(backlog *waiting, store_priority priority, unsigned lane_index);
 

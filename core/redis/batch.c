@@ -36,6 +36,10 @@ static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
   batch *sent = CONTAINER_OF(call, batch, call);
   conn->traffic.rows -= sent->count;
   conn->traffic.bytes -= sent->encoded_len;
+  if (sent->requests[0]->priority == STORE_PRIORITY_RENEW) {
+    conn->traffic.renewal_rows -= sent->count;
+    conn->traffic.renewal_bytes -= sent->encoded_len;
+  }
   node_mark_busy(sent->server);
   if (reply == NULL) {
     batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
@@ -118,6 +122,10 @@ static void send_call(node *server, connection *conn, store_request *const *requ
   replicas_note_sent(call, conn);
   conn->traffic.rows += count;
   conn->traffic.bytes += call->encoded_len;
+  if (requests[0]->priority == STORE_PRIORITY_RENEW) {
+    conn->traffic.renewal_rows += count;
+    conn->traffic.renewal_bytes += call->encoded_len;
+  }
   connection_await(conn, &call->call);
 }
 
@@ -159,14 +167,24 @@ static void send_from_lane(node *server, connection *conn, store_priority priori
 }
 
 static bool has_room(const traffic *sent, store_priority priority) {
-  size_t windows = priority == STORE_PRIORITY_RENEW ? 2 : 1;
-  return sent->rows < windows * WINDOW_ROWS && sent->bytes < windows * WINDOW_BYTES;
+  if (priority == STORE_PRIORITY_RENEW) {
+    return sent->renewal_rows < WINDOW_ROWS && sent->renewal_bytes < WINDOW_BYTES;
+  }
+  return sent->rows - sent->renewal_rows < WINDOW_ROWS &&
+         sent->bytes - sent->renewal_bytes < WINDOW_BYTES;
 }
 
+/* Renewals can fill a link by themselves, for ever. So they share it with releases, which lighten
+ * their load, and with acquires for as long as they keep up. */
 void batches_send(node *server, connection *conn) {
+  backlog *waiting = &server->requests;
   for (store_priority priority = 0; priority < STORE_PRIORITY_COUNT; priority++) {
+    if (priority == STORE_PRIORITY_ACQUIRE && !has_room(&conn->traffic, STORE_PRIORITY_RENEW) &&
+        backlog_is_pressing(waiting, leasedog_now_us())) {
+      return;
+    }
     while (has_room(&conn->traffic, priority)) {
-      unsigned lane_index = backlog_next_lane(&server->requests, priority);
+      unsigned lane_index = backlog_next_lane(waiting, priority);
       if (lane_index == LANE_COUNT) break;
       send_from_lane(server, conn, priority, lane_index);
     }

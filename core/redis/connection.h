@@ -40,10 +40,11 @@ typedef struct connection_handler {
 
 /* What a node has under way on a connection. */
 typedef struct traffic {
-  uint64_t loaded_scripts;  /* by index */
-  size_t rows, bytes;       /* sent and not answered */
-  list unconfirmed;         /* answers that are withheld until a WAIT returns */
-  int64_t wait_patience_us; /* the most of the rows that are owed a WAIT; 0 if none is */
+  uint64_t loaded_scripts;            /* by index */
+  size_t rows, bytes;                 /* sent and not answered */
+  size_t renewal_rows, renewal_bytes; /* of those */
+  list unconfirmed;                   /* answers that are withheld until a WAIT returns */
+  int64_t wait_patience_us;           /* the most of the rows that are owed a WAIT; 0 if none is */
   bool is_in_wait, has_waited;
   uint64_t raised_counters[SLOT_COUNT / 64]; /* see token_floor.h */
 } traffic;

@@ -8,6 +8,9 @@
 #include "base/clock.h"
 #include "cli/bench/bench.h"
 
+/* Once renewals fill the link, the rest of a burst would wait for ever. */
+#define BURST_LIMIT_US (40 * US_PER_S)
+
 typedef struct hoard hoard;
 
 typedef struct holding {
@@ -20,6 +23,7 @@ struct hoard {
   client *self;
   holding *holdings;
   int64_t asked, answered, given_back, released;
+  bool is_burst_over;
   name_space space;
 };
 
@@ -30,7 +34,7 @@ static void ask_for_more(hoard *all) {
   leasedog_options options = self->settings->lock;
   options.on_event = on_holding_event;
   while (all->asked < min_i64(self->quota, all->answered + self->settings->in_flight) &&
-         !*self->is_stopping) {
+         !*self->is_stopping && !all->is_burst_over) {
     holding *one = options.data = &all->holdings[all->asked];
     one->asked_at_us = leasedog_now_us();
     bytes_view name = client_name(self, all->asked, &all->space);
@@ -53,10 +57,13 @@ static void on_holding_event(const leasedog_event *event) {
   holding *one = event->data;
   hoard *all = one->shared;
   tally *result = all->self->result;
-  if (event->type == LEASEDOG_EVENT_REFUSED) client_fail(all->self, event->outcome, event->detail);
+  if (event->type == LEASEDOG_EVENT_REFUSED && event->outcome != LEASEDOG_CANCELLED) {
+    client_fail(all->self, event->outcome, event->detail);
+  }
   if (event->type == LEASEDOG_EVENT_ACQUIRED || event->type == LEASEDOG_EVENT_REFUSED) {
     latencies_add(&result->waits, leasedog_now_us() - one->asked_at_us);
-    result->ops = ++all->answered;
+    all->answered++;
+    result->ops += event->outcome == LEASEDOG_OK;
     ask_for_more(all);
   } else if (event->type == LEASEDOG_EVENT_RELEASED) {
     if (event->outcome == LEASEDOG_UNAVAILABLE) {
@@ -87,6 +94,13 @@ static void take_all(hoard *all) {
   int64_t cpu_before_us = process_cpu_us();
   int64_t start_us = leasedog_now_us();
   ask_for_more(all);
+  int64_t end_us = start_us + BURST_LIMIT_US;
+  while (all->answered < all->asked && leasedog_now_us() < end_us && !*all->self->is_stopping) {
+    client_turn(all->self, end_us);
+  }
+  all->is_burst_over = true;
+  for (int64_t i = 0; i < all->asked && all->answered < all->asked; i++)
+    leasedog_cancel(all->holdings[i].lock);
   while (all->answered < all->asked) client_turn(all->self, NEVER_US);
   result->elapsed_us = leasedog_now_us() - start_us;
   result->cpu_us = process_cpu_us() - cpu_before_us;

@@ -63,6 +63,17 @@ describe("script calls", function()
     assert.equal(0, redis:call("EXISTS", "door100000"))
   end)
 
+  it("let a release and an acquire through while renewals fill the link", function()
+    local proxy = support.start_proxy(redis)
+    local policy = 'lease = "10min", renew_ratio = 0.001, command_timeout = "1m"'
+    local engine = engines.connect(proxy, policy, { close_timeout = 1 })
+    local locks = engines.hold_many(engine, "door", 30000)
+    proxy:delay(300, "replies")
+    engines.await_calls(redis, "hexists", 60000)
+    assert(locks[1]:release { wait = "15s" })
+    assert(engine:acquire("one more", { wait = "15s" }))
+  end)
+
   it("are split so that one forbidden key fails alone", function()
     redis:call("ACL", "SETUSER", "ann", "on", ">ann", "~door*", "~leasedog:*", "&*", "+@all")
     local engine = engines.connect(redis, nil, { username = "ann", password = "ann" })
