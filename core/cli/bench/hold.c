@@ -33,6 +33,7 @@ static void ask_for_more(hoard *all) {
   client *self = all->self;
   leasedog_options options = self->settings->lock;
   options.on_event = on_holding_event;
+  options.wait_ms = LEASEDOG_FOREVER; /* the end of the burst cancels it */
   while (all->asked < min_i64(self->quota, all->answered + self->settings->in_flight) &&
          !*self->is_stopping && !all->is_burst_over) {
     holding *one = options.data = &all->holdings[all->asked];
