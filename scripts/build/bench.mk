@@ -44,3 +44,9 @@ $(REDISSON_DRIVER): $(wildcard tests/bench/peers/redisson/*)
 $(GO_DRIVER): $(wildcard tests/bench/peers/go/*)
 	$(call needs,$(GO),Go,rueidislock and redsync)
 	cd tests/bench/peers/go && $(GO) build -o $(abspath $@) .
+
+# The engine's share of a game's tick.
+.PHONY: bench-tick
+PACKAGES_bench-tick := $(PACKAGES_bench)
+bench-tick: $(BUILD)/tests/tick_bench
+	$(RUN_BENCH)/tick.lua
