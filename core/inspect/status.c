@@ -1,9 +1,15 @@
 /* leasedog_inspect() and leasedog_force_release(), which is an inspection and then a removal. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "inspect/reading.h"
+#include "lock/wire.h"
 #include "redis_scripts.h"
+
+/* An engine subscribes while it takes its first lock, so a very early notice can pass it by. */
+#define SECOND_NOTICE_US (50 * US_PER_MS)
 
 typedef struct inspection {
   reader reads;
@@ -13,7 +19,8 @@ typedef struct inspection {
 
   uint64_t token;  /* whom to force; 0 for everyone */
   bool has_missed; /* whoever was to be forced had left, and this is a second look */
-  bool has_removed;
+  bool has_removed, is_telling_again;
+  char unheard[OWNER_HEAD_BYTES + 16]; /* "<engine>:<serial>" of a holder that was not listening */
 } inspection;
 
 static inspection *inspection_of(query *asking) {
@@ -32,6 +39,8 @@ static void start(query *asking) {
 
 static void deliver(query *asking) {
   inspection *self = inspection_of(asking);
+  /* The lock is gone, whatever became of the second notice. */
+  if (self->is_telling_again) asking->outcome = LEASEDOG_OK;
   bool has_status = asking->outcome == LEASEDOG_OK || asking->outcome == LEASEDOG_BUSY;
   if (self->done) {
     self->done(asking->outcome, asking->detail, has_status ? &self->found->status : NULL,
@@ -40,8 +49,33 @@ static void deliver(query *asking) {
   free_inspection(self);
 }
 
+static void on_told_again(query *asking, const redisReply *reply, void *context) {
+  (void)reply, (void)context;
+  query_succeed(asking);
+}
+
+static void tell_again(query *asking) {
+  inspection *self = inspection_of(asking);
+  int engine_len = (int)strcspn(self->unheard, ":");
+  bytes_view key = reading_key(self->found);
+  char channel[sizeof WIRE_ENGINE_CHANNEL + sizeof self->unheard];
+  snprintf(channel, sizeof channel, WIRE_ENGINE_CHANNEL "%.*s", engine_len, self->unheard);
+  buffer notice = {0};
+  buffer_printf(&notice, "%s:", self->unheard + engine_len + 1);
+  buffer_append(&notice, key.bytes, key.len);
+  if (notice.failed) {
+    query_succeed(asking);
+  } else {
+    query_run_command(
+        asking, 0,
+        VIEWS(VIEW_OF("PUBLISH"), view_of_string(channel), (bytes_view){notice.bytes, notice.len}),
+        on_told_again, NULL);
+  }
+  buffer_destroy(&notice);
+}
+
 static leasedog_outcome post(leasedog_engine *engine, bytes_view name, const inspection *wanted) {
-  static const query_type type = {.start = start, .deliver = deliver};
+  static const query_type type = {.start = start, .deliver = deliver, .on_alarm = tell_again};
   leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
   if (outcome != LEASEDOG_OK) return outcome;
   inspection *self = malloc(sizeof *self);
@@ -83,7 +117,15 @@ static void on_removed(query *asking, const store_result *result, void *context)
     return;
   }
   self->has_removed |= result->code == STORE_OK || result->may_have_run;
+  if (strchr(result->text, ':') != NULL && result->text_len < sizeof self->unheard) {
+    memcpy(self->unheard, result->text, result->text_len + 1);
+  }
   if (query_has_open_questions(asking)) return;
+  if (self->unheard[0] != '\0') {
+    self->is_telling_again = true;
+    query_set_alarm(asking, leasedog_now_us() + SECOND_NOTICE_US);
+    return;
+  }
   if (self->has_removed) {
     query_succeed(asking);
     return;

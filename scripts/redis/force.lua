@@ -2,7 +2,8 @@
 --
 -- Arguments: the kind, the holder's id and its token, as they were shown; and 1 if an earlier try
 -- may have run. Answer: OK; GONE if that holder is no longer there; BUSY if it cannot be told from
--- one that came after the earlier try.
+-- one that came after the earlier try. If nobody heard the notice, OK has the text
+-- "<engine>:<serial>".
 
 local batch = require("lib.batch")
 local holders = require("lib.holders")
@@ -11,11 +12,15 @@ local wake = require("lib.wake")
 
 local MAX_HOLD_KEYS = 100
 
+local unheard
+
 ---@param key string
 ---@param holder? StoredHolder
 local function tell(key, holder)
   if holder and holder.engine then
-    redis.pcall("PUBLISH", "leasedog:engine:" .. holder.engine, holder.serial .. ":" .. key)
+    local channel = "leasedog:engine:" .. holder.engine
+    local listener_count = redis.pcall("PUBLISH", channel, holder.serial .. ":" .. key)
+    unheard = listener_count == 0 and holder.engine .. ":" .. holder.serial
   end
 end
 
@@ -89,9 +94,12 @@ local function may_be_new_hold(keys, kind, id)
 end
 
 return inspection.each_row(4, function(row, keys, kind, id, token, is_repeat)
+  unheard = nil
   if is_repeat == "1" and may_be_new_hold(keys, kind, id) then
     batch.answer(row, batch.BUSY)
   elseif not (removers[kind] or remove_exclusive)(keys, id, token) then
     batch.answer(row, batch.GONE)
+  elseif unheard then
+    batch.answer(row, batch.OK, 0, 0, unheard)
   end
 end)
