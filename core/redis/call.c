@@ -12,8 +12,8 @@ void call_encoder_destroy(call_encoder *encoder) {
   buffer_destroy(&encoder->runs);
 }
 
-static bool same_bytes(const buffer *a, const buffer *b) {
-  return a->len == b->len && (a->len == 0 || memcmp(a->bytes, b->bytes, a->len) == 0);
+static bytes_view view_of_buffer(const buffer *filled) {
+  return (bytes_view){filled->bytes, filled->len};
 }
 
 static void end_run(call_encoder *encoder, size_t row_count) {
@@ -35,7 +35,8 @@ static size_t write_rows(call_encoder *encoder, store_request *const *requests, 
     current->argument_count = 0;
     requests[i]->write_row(requests[i], current);
     if (current->arguments.failed) return 0;
-    if (i > 0 && same_bytes(&current->arguments, &encoder->shared)) {
+    if (i > 0 &&
+        views_are_equal(view_of_buffer(&current->arguments), view_of_buffer(&encoder->shared))) {
       run_length++;
       continue;
     }
