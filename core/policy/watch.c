@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +13,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/thread.h"
 
 /* It compares contents, not times or inodes, so every way of replacing a file looks the same. */
 enum {
@@ -184,14 +183,9 @@ static bool start_thread(file_watch *watch) {
   watch->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   watch->stop_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (watch->ready_fd < 0 || watch->stop_fd < 0) return false;
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
   atomic_store(&watch->owner_count, 2);
-  watch->has_thread = pthread_create(&watch->thread, NULL, follow_file, watch) == 0;
+  watch->has_thread = thread_start(&watch->thread, "leasedog-policy", follow_file, watch) == 0;
   if (!watch->has_thread) atomic_store(&watch->owner_count, 1);
-  pthread_sigmask(SIG_SETMASK, &previous, NULL);
   return watch->has_thread;
 }
 

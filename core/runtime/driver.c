@@ -1,8 +1,7 @@
 #include "runtime/driver.h"
 
-#include <signal.h>
-
 #include "base/clock.h"
+#include "base/thread.h"
 #include "runtime/engine.h"
 
 /* How long the thread leaves the reactor to a caller who may come back. What is posted meanwhile
@@ -117,15 +116,8 @@ leasedog_outcome driver_start(leasedog_engine *engine) {
   *self = (driver){.has_thread = true,
                    .thread_signal = PTHREAD_COND_INITIALIZER,
                    .borrower_timeout.on_due = on_borrower_timeout};
-  /* The host's signals are for the host's threads. */
-  sigset_t all_signals;
-  sigset_t host_signals;
-  sigfillset(&all_signals);
-  pthread_sigmask(SIG_SETMASK, &all_signals, &host_signals);
-  int error = pthread_create(&self->thread, NULL, run_thread, engine);
-  pthread_sigmask(SIG_SETMASK, &host_signals, NULL);
+  int error = thread_start(&self->thread, "leasedog", run_thread, engine);
   if (error != 0) return fail(LEASEDOG_EXHAUSTED, "cannot start a thread: %s", strerror(error));
-  pthread_setname_np(self->thread, "leasedog");
   return LEASEDOG_OK;
 }
 
