@@ -111,14 +111,15 @@ static leasedog_outcome check_config(const leasedog_config *config) {
   return LEASEDOG_OK;
 }
 
+static const char *environment_or(const char *variable, const char *fallback) {
+  const char *value = getenv(variable);
+  return value != NULL && value[0] != '\0' ? value : fallback;
+}
+
 leasedog_config config_with_defaults(const leasedog_config *given) {
   leasedog_config config = given != NULL ? *given : (leasedog_config){0};
-  const char *environment_url = getenv("LEASEDOG_URL");
-  if (config.url == NULL) {
-    config.url =
-        environment_url != NULL && environment_url[0] != '\0' ? environment_url : DEFAULT_URL;
-  }
-  if (config.prefix == NULL) config.prefix = "";
+  if (config.url == NULL) config.url = environment_or("LEASEDOG_URL", DEFAULT_URL);
+  if (config.prefix == NULL) config.prefix = environment_or("LEASEDOG_PREFIX", "");
   if (config.max_locks == 0) config.max_locks = LEASEDOG_DEFAULT_MAX_LOCKS;
   if (config.close_timeout_ms == 0) config.close_timeout_ms = DEFAULT_CLOSE_TIMEOUT_MS;
   return config;
