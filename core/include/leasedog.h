@@ -69,7 +69,7 @@ typedef enum leasedog_outcome {
   X(DELETED, "deleted", "the key is gone from Redis")                                              \
   X(TAKEN, "taken", "the key now belongs to someone else")                                         \
   X(FORCED, "forced", "the lock was released by force")                                            \
-  X(MAX_HOLD, "max_hold", "renewal stopped at the policy's max_hold")                              \
+  X(MAX_HOLD, "max_hold", "it was held for as long as max_hold or release_after allows")           \
   X(STALLED, "stalled", "renewal stopped: no progress within the policy's stall_limit")            \
   X(CLOSED, "closed", "the engine was closed")
 
@@ -151,7 +151,7 @@ typedef struct leasedog_credentials {
  * engine, and may still be running for a moment after leasedog_close(). */
 typedef bool leasedog_credentials_fn(leasedog_credentials *credentials, void *data);
 
-/* Start from all zeroes: every zero or NULL means the default. */
+/* Start from LEASEDOG_CONFIG_INIT, or from all zeroes: every zero or NULL means the default. */
 typedef struct leasedog_config {
   /* redis://, rediss://, unix:// or redis+sentinel://. TLS files, min_replicas and the pub/sub
    * family are query parameters: see docs/deployment.md.
@@ -161,7 +161,7 @@ typedef struct leasedog_config {
   const char *policy;
   const char *policy_source; /* Lua text, in place of `policy` */
   bool no_policy_watch;      /* do not reload `policy` when its file changes */
-  const char *prefix;        /* put before every name to make its key */
+  const char *prefix;        /* goes before every name; default: $LEASEDOG_PREFIX, else none */
   /* The libev loop to run on, which the engine keeps alive until it is closed. Open and close it on
    * that loop's thread. Default: a thread of the engine's own, with every signal blocked. */
   struct ev_loop *loop;
@@ -170,7 +170,14 @@ typedef struct leasedog_config {
   leasedog_log_fn *log;
   leasedog_credentials_fn *credentials; /* in place of the URL's */
   void *data;                           /* given to `log` and `credentials` */
+  /* How large this struct was when the program was compiled. Later versions add their fields after
+   * this one, and give a program that was compiled without them their defaults. 0 stands for a
+   * struct that ends here. */
+  size_t size;
 } leasedog_config;
+
+#define LEASEDOG_CONFIG_INIT                                                                       \
+  { NULL, NULL, NULL, false, NULL, NULL, 0, 0, NULL, NULL, NULL, sizeof(leasedog_config) }
 
 /* Creates an engine, which connects in the background and reconnects for ever. Requests may be made
  * at once. `config` may be NULL. OK, INVALID, BAD_POLICY or EXHAUSTED. */
@@ -181,6 +188,10 @@ LEASEDOG_API leasedog_outcome leasedog_open(const leasedog_config *config,
  * the time is up (UNAVAILABLE). Like every blocking call, INVALID for an engine on an ev_loop. */
 LEASEDOG_API leasedog_outcome leasedog_await_connection(leasedog_engine *engine,
                                                         int64_t timeout_ms);
+
+/* Whether the engine is connected at this moment: OK, or else UNAVAILABLE, DENIED or CLOSED with
+ * the cause in leasedog_last_error(). Never blocks. */
+LEASEDOG_API leasedog_outcome leasedog_link_state(leasedog_engine *engine);
 
 /* Ends waits with CLOSED, releases what is held (holders get LOST with the reason CLOSED), blocks
  * for at most close_timeout_ms until Redis confirms, runs the remaining callbacks and frees the
@@ -251,10 +262,17 @@ typedef struct leasedog_options {
   const char *label;           /* shown to anyone who inspects the lock; a leader's value */
   leasedog_event_fn *on_event; /* may be NULL */
   void *data;
+  /* The engine itself releases the lock this long after the grant, and reports it LOST with the
+   * reason MAX_HOLD. 0: never. LEASEDOG_FOREVER: never, unless leasedog_release_after() says so. */
+  int64_t release_after_ms;
+  size_t size; /* as in leasedog_config */
 } leasedog_options;
 
 #define LEASEDOG_OPTIONS_INIT                                                                      \
-  { LEASEDOG_FOREVER, LEASEDOG_WATCHDOG, LEASEDOG_KIND_EXCLUSIVE, 0, NULL, NULL, NULL, NULL }
+  {                                                                                                \
+    LEASEDOG_FOREVER, LEASEDOG_WATCHDOG, LEASEDOG_KIND_EXCLUSIVE, 0, NULL, NULL, NULL, NULL, 0,    \
+        sizeof(leasedog_options)                                                                   \
+  }
 
 /* Starts acquiring `name`, which is any bytes. Never blocks. `options` may be NULL. On OK, `*lock`
  * is the caller's, and exactly one outcome follows: a grant, or BUSY (a try), TIMEOUT, UNAVAILABLE,
@@ -304,6 +322,40 @@ LEASEDOG_API leasedog_outcome leasedog_release_with_cooldown(leasedog_lock *lock
 /* As leasedog_release(), then blocks for Redis's answer: OK, LOST, NOT_HELD, DENIED, or UNAVAILABLE
  * if there is none in time. The handle is given back whatever the result. */
 LEASEDOG_API leasedog_outcome leasedog_release_blocking(leasedog_lock *lock, int64_t timeout_ms);
+
+/* Moves the moment at which the engine releases the lock to `duration_ms` from now, which may be
+ * LEASEDOG_FOREVER. Never blocks. OK; NOT_HELD if the hold has not begun or has ended; or INVALID,
+ * also for a lock that was requested without a release_after_ms. */
+LEASEDOG_API leasedog_outcome leasedog_release_after(leasedog_lock *lock, int64_t duration_ms);
+
+/* Constant, name. */
+#define LEASEDOG_STATES(X)                                                                         \
+  X(WAITING, "waiting")                                                                            \
+  X(REFUSED, "refused")                                                                            \
+  X(HELD, "held")                                                                                  \
+  X(AT_RISK, "at_risk") /* still held, but not being renewed */                                    \
+  X(LOST, "lost")                                                                                  \
+  X(RELEASED,                                                                                      \
+    "released") /* seen from a callback, once the handle is given back; a watch that is over */
+
+typedef enum leasedog_state {
+#define LEASEDOG_STATE_CONSTANT(constant, name) LEASEDOG_STATE_##constant,
+  LEASEDOG_STATES(LEASEDOG_STATE_CONSTANT)
+#undef LEASEDOG_STATE_CONSTANT
+} leasedog_state;
+
+/* A static string. */
+LEASEDOG_API const char *leasedog_state_name(leasedog_state state);
+
+/* Where the request stands at this instant, whether or not its callback has heard of that yet. */
+LEASEDOG_API leasedog_state leasedog_lock_state(leasedog_lock *lock);
+
+/* Why the lock is at risk or was lost; LEASEDOG_REASON_NONE if it is neither. */
+LEASEDOG_API leasedog_reason leasedog_lock_reason(leasedog_lock *lock);
+
+/* Whether the request had to wait for another holder before its grant. Time that went on connecting
+ * or on this engine's own release of the name does not count. False before the grant. */
+LEASEDOG_API bool leasedog_has_waited(leasedog_lock *lock);
 
 /* Whether the lock is held at this instant. No I/O and no locking; it reads the clock, so it is
  * right after any stall. False for NULL. */

@@ -43,6 +43,7 @@ void gathering_start(locks *all, group *self) {
 void gathering_on_member_event(const locks *all, group *self, group_slot *slot,
                                const hold_event *event) {
   bool may_wait = !self->whole->is_try;
+  self->whole->has_waited |= slot->member->has_waited;
   if (event->type == LEASEDOG_EVENT_REFUSED) {
     bool has_time = all->now_us < self->whole->wait_until_us;
     bool may_pass =

@@ -158,6 +158,8 @@ void group_grant(locks *all, group *self) {
   whole->lease_ms = earliest->lease_ms;
   whole->token = find_slot(self, name_of(all, whole))->token;
   whole->deadline_us = earliest->deadline_us;
+  start_limit(all, whole);
+  set_due(all, whole, min_i64(schedule_due_us(&all->schedule, whole), limit_due_us(whole)));
   notify(all, whole, (hold_event){.type = LEASEDOG_EVENT_ACQUIRED});
   FOR_EACH_SLOT(slot, self) {
     hold_event risk = {LEASEDOG_EVENT_AT_RISK, LEASEDOG_OK, slot->member->reason,
@@ -225,8 +227,12 @@ void group_on_due(locks *all, hold *whole) {
     group_abandon(all, whole);
   } else if (self->phase == GROUP_GATHERING) {
     gathering_on_due(all, self);
-  } else if (self->phase == GROUP_HELD) {
-    follow_members(all, self);
+  } else if (reach_limit(all, whole)) {
+    if (self->phase == GROUP_HELD) lose(all, self, LEASEDOG_REASON_MAX_HOLD, NULL);
+    disband(all, self);
+  } else {
+    set_due(all, whole, limit_due_us(whole));
+    if (self->phase == GROUP_HELD) follow_members(all, self);
   }
 }
 

@@ -48,12 +48,24 @@ hold *hold_create(const hold_order *order, size_t header_bytes) {
   memcpy(held->key + order->prefix.len, order->name.bytes, order->name.len);
   held->key[key_len] = '\0';
 
-  bool needs_terms = order->owner != NULL || order->label != NULL || order->parameter != 0;
+  bool needs_terms = order->owner != NULL || order->label != NULL || order->parameter != 0 ||
+                     order->release_after_ms != 0;
   if (needs_terms && !add_terms(held, order->owner, order->label, order->parameter)) {
     free(memory);
     return NULL;
   }
+  if (needs_terms) atomic_init(&held->terms->limit_ms, order->release_after_ms);
   return held;
+}
+
+bool hold_move_limit(hold *held, int64_t now_us, int64_t limit_ms) {
+  int64_t ends_us = held->terms->limit_ends_us;
+  do {
+    if (ends_us <= now_us || hold_live_deadline_us(held, now_us) == 0) return false;
+  } while (!atomic_compare_exchange_weak(&held->terms->limit_ends_us, &ends_us,
+                                         after_ms(now_us, limit_ms)));
+  held->terms->limit_ms = limit_ms;
+  return true;
 }
 
 void hold_destroy(hold *held, size_t header_bytes) {

@@ -38,6 +38,9 @@ typedef struct hold_terms {
   unsigned wakes_to_skip;
   uint8_t channel_hint; /* from its latest refusal */
   struct group *group;  /* if it stands for several names */
+  /* Other threads move these two: how long it may be held (0 if it has no such limit), and when
+   * that time ends (0 before the grant, and once it has ended). */
+  _Atomic int64_t limit_ms, limit_ends_us;
 } hold_terms;
 
 struct hold {
@@ -78,6 +81,7 @@ struct hold {
   bool may_be_released : 1;  /* a release with an unknown result may have removed its field */
   bool is_member : 1;        /* of a group, which hears its events in place of the host */
   bool is_failing_alone : 1; /* its name's is_failing, while it has none */
+  bool has_waited : 1;       /* for another holder */
   bool was_lost : 1;
   bool is_given_back : 1;
   bool owes_release_event : 1;
@@ -88,7 +92,7 @@ struct hold {
 typedef struct hold_order {
   bytes_view prefix, name;
   unsigned kind;
-  int64_t now_us, wait_ms, lease_ms;
+  int64_t now_us, wait_ms, lease_ms, release_after_ms;
   const char *owner, *label;
   uint64_t parameter;
 } hold_order;
@@ -112,6 +116,10 @@ static inline bytes_view hold_label(const hold *held) {
 static inline bool hold_has_owner(const hold *held) {
   return held->terms != NULL && held->terms->owner.bytes != NULL;
 }
+
+/* Restarts the time limit of a hold that has one. Any thread; locks_on_limit_moved() must follow.
+ * False if the hold has not begun or has ended. */
+bool hold_move_limit(hold *held, int64_t now_us, int64_t limit_ms);
 
 /* The deadline if it is after `now_us`, else 0. Any thread. Whoever finds it passed clears it, so
  * that a renewal in progress on another thread cannot bring back a lock that was seen to end. */

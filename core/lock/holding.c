@@ -12,6 +12,10 @@ enum {
 };
 #define MIN_RETRY_US (2 * US_PER_MS)
 
+static void set_holder_due(locks *all, hold *held, int64_t due_us) {
+  set_due(all, held, min_i64(due_us, limit_due_us(held)));
+}
+
 static void set_reason(locks *all, hold *held, leasedog_reason reason) {
   all->stats.at_risk_count +=
       (reason != LEASEDOG_REASON_NONE) - (held->reason != LEASEDOG_REASON_NONE);
@@ -91,7 +95,7 @@ static void plan_renewal(locks *all, hold *held, int64_t lease_start_us, int64_t
   int64_t interval_us = kind_of(held)->check_interval_us;
   int64_t check_us = interval_us > 0 ? all->now_us + interval_us : NEVER_US;
   if (held->has_fixed_lease) {
-    set_due(all, held, min_i64(deadline_us, check_us));
+    set_holder_due(all, held, min_i64(deadline_us, check_us));
     return;
   }
   advice given;
@@ -103,7 +107,7 @@ static void plan_renewal(locks *all, hold *held, int64_t lease_start_us, int64_t
   due_us = min_i64(due_us, check_us);
   if (due_us > 0 && all->stats.held_count >= GRID_HOLD_COUNT)
     due_us = on_grid_us(held, due_us, period_us);
-  set_due(all, held, max_i64(due_us, all->now_us + 1));
+  set_holder_due(all, held, max_i64(due_us, all->now_us + 1));
 }
 
 grant holding_grant_of(hold *held, int64_t deadline_us) {
@@ -129,6 +133,7 @@ void holding_start(locks *all, hold *held, const grant *given) {
   atomic_store_explicit(&held->lease_ms, given->lease_ms, memory_order_relaxed);
   atomic_store_explicit(&held->deadline_us, given->deadline_us, memory_order_release);
   if (kind_of(held)->is_exclusive) names_set_role(held, ROLE_HOLDING);
+  start_limit(all, held);
   plan_renewal(all, held, given->lease_start_us, given->deadline_us);
   notify(all, held, (hold_event){.type = LEASEDOG_EVENT_ACQUIRED});
   if (hold_has_owner(held)) reentry_admit_waiters(all, held);
@@ -143,7 +148,7 @@ static void on_failure(locks *all, hold *held, int64_t deadline_us) {
   all->stats.renewals_failed++;
   holding_mark_at_risk(all, held, LEASEDOG_REASON_UNREACHABLE);
   int64_t pause_us = min_i64(back_off_us(all, held), retry_cap_us(all, deadline_us));
-  set_due(all, held, min_i64(all->now_us + pause_us, deadline_us));
+  set_holder_due(all, held, min_i64(all->now_us + pause_us, deadline_us));
 }
 
 static void on_confirmed(locks *all, const lock_request *request, int64_t old_deadline_us) {
@@ -219,7 +224,7 @@ static int64_t renew(locks *all, hold *held, int64_t cap_us) {
 void holding_restart_lease(locks *all, hold *held, int64_t patience_us) {
   if (held->request != NULL) return;
   int64_t due_us = requests_send(all, held, STEP_RENEW, held->lease_ms, patience_us, on_result);
-  set_due(all, held, min_i64(due_us, held->deadline_us));
+  set_holder_due(all, held, min_i64(due_us, held->deadline_us));
 }
 
 void holding_on_due(locks *all, hold *held) {
@@ -227,6 +232,11 @@ void holding_on_due(locks *all, hold *held) {
   if (deadline_us == 0) return;
   if (all->is_closing) {
     holding_lose(all, held, LEASEDOG_REASON_CLOSED);
+    return;
+  }
+  if (reach_limit(all, held)) {
+    announce_loss(all, held, LEASEDOG_REASON_MAX_HOLD);
+    releasing_clean_up(all, held, all->now_us);
     return;
   }
   int64_t cap_us = retry_cap_us(all, deadline_us);
@@ -246,5 +256,5 @@ void holding_on_due(locks *all, hold *held) {
     on_failure(all, held, deadline_us);
     return;
   }
-  set_due(all, held, min_i64(due_us, deadline_us));
+  set_holder_due(all, held, min_i64(due_us, deadline_us));
 }

@@ -46,9 +46,33 @@ static inline int64_t advised_us(const advice *given, policy_field field) {
   return duration_us < (double)(NEVER_US / 2) ? (int64_t)duration_us : NEVER_US / 2;
 }
 
-/* The fixed lease, or else the advised one. */
+/* The fixed lease, or else the advised one. A hold with a time limit takes no longer a lease than
+ * that, so that a crash does not keep the name far past it. */
 static inline uint32_t lease_to_ask_ms(const hold *held, const advice *given) {
-  return held->has_fixed_lease ? held->lease_ms : (uint32_t)given->values[POLICY_LEASE];
+  enum { MIN_LIMITED_LEASE_MS = 1000 }; /* a shorter one would be lost to any hiccup */
+  if (held->has_fixed_lease) return held->lease_ms;
+  int64_t lease_ms = (int64_t)given->values[POLICY_LEASE];
+  int64_t limit_ms = held->terms != NULL ? held->terms->limit_ms : 0;
+  return (uint32_t)(limit_ms == 0 ? lease_ms
+                                  : min_i64(lease_ms, max_i64(limit_ms, MIN_LIMITED_LEASE_MS)));
+}
+
+/* Starts the hold's time limit, if it has one. */
+static inline void start_limit(const locks *all, hold *held) {
+  if (held->terms != NULL && held->terms->limit_ms != 0)
+    held->terms->limit_ends_us = after_ms(all->now_us, held->terms->limit_ms);
+}
+
+static inline int64_t limit_due_us(const hold *held) {
+  int64_t ends_us = held->terms != NULL ? held->terms->limit_ends_us : 0;
+  return ends_us != 0 ? ends_us : NEVER_US;
+}
+
+/* True if the time limit has passed, after which no other thread can move it. */
+static inline bool reach_limit(const locks *all, hold *held) {
+  int64_t ends_us = limit_due_us(held);
+  return ends_us <= all->now_us &&
+         atomic_compare_exchange_strong(&held->terms->limit_ends_us, &ends_us, 0);
 }
 
 /* Counts a failed attempt, and returns the pause before the next. */

@@ -79,6 +79,11 @@ void locks_release(locks *all, hold *held, int64_t cooldown_ms) {
   retire_if_unused(all, held);
 }
 
+void locks_on_limit_moved(locks *all, hold *held) {
+  if (held->state == HOLD_HELD || held->state == HOLD_GROUP)
+    set_due(all, held, min_i64(schedule_due_us(&all->schedule, held), limit_due_us(held)));
+}
+
 static int64_t first_due_us(const locks *all) {
   return all->schedule.count > 0 ? all->schedule.entries[0].due_us : NEVER_US;
 }

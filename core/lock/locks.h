@@ -74,6 +74,9 @@ void locks_cancel(locks *all, hold *held);
 /* Gives a hold back, once, in any state. RELEASED follows, then on_retired. */
 void locks_release(locks *all, hold *held, int64_t cooldown_ms);
 
+/* Follows hold_move_limit(). */
+void locks_on_limit_moved(locks *all, hold *held);
+
 /* Handles what is due, up to a bound that keeps a turn short. */
 void locks_run_due(locks *all);
 

@@ -63,6 +63,7 @@ static int64_t pause_after_refusal_us(locks *all, const lock_request *request,
 static void on_busy(locks *all, const lock_request *request, const store_result *result) {
   hold *held = request->hold;
   names_set_free_count(held, 0);
+  held->has_waited = true;
   if (held->is_backing_off) held->attempt = 0;
   if (held->attempt == 0) stats_record_contention(&all->stats, name_of(all, held));
   if (held->is_try) {
@@ -127,6 +128,8 @@ static void queue_or_ask(locks *all, hold *held) {
     waiting_ask(all, held);
   } else {
     stats_record_contention(&all->stats, name_of(all, held));
+    held->has_waited |=
+        name->queued_count + name_count(name, ROLE_ASKING) + name_count(name, ROLE_HOLDING) > 0;
     names_enqueue(held);
     held->state = HOLD_QUEUED;
     set_due(all, held, held->wait_until_us);

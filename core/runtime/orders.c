@@ -21,6 +21,23 @@ leasedog_outcome engine_check_name(const char *name, size_t name_len) {
   return LEASEDOG_OK;
 }
 
+leasedog_outcome check_size(const char *type_name, const void *given, size_t given_size,
+                            size_t known_size) {
+  if (given_size != 0 && given_size < known_size) {
+    return fail(LEASEDOG_INVALID, "the size of the %s is %zu; leave it as its initializer sets it",
+                type_name, given_size);
+  }
+  for (size_t at = known_size; at < given_size; at++) {
+    if (((const char *)given)[at] != 0) {
+      return fail(LEASEDOG_INVALID,
+                  "the %s sets a field that this version of the library, " LEASEDOG_VERSION
+                  ", does not have",
+                  type_name);
+    }
+  }
+  return LEASEDOG_OK;
+}
+
 static leasedog_outcome check_text(const char *what, const char *text, size_t max_len) {
   if (text == NULL || strnlen(text, max_len + 1) <= max_len) return LEASEDOG_OK;
   return fail(LEASEDOG_INVALID, "the %s \"%s\" is too long; at most %zu bytes are accepted", what,
@@ -39,6 +56,10 @@ static leasedog_outcome check_terms(const leasedog_options *options) {
   if (options->permits != 0 && options->kind != LEASEDOG_KIND_PERMIT) {
     return fail(LEASEDOG_INVALID, "permits is %u, but only the kind \"permit\" has permits",
                 options->permits);
+  }
+  if (options->release_after_ms < 0) {
+    return fail(LEASEDOG_INVALID, "release_after is %lld ms; it cannot be negative, and 0 is never",
+                (long long)options->release_after_ms);
   }
   if (options->permits > INT32_MAX) {
     return fail(LEASEDOG_INVALID, "permits is %u; a semaphore has at most %d", options->permits,
@@ -77,7 +98,9 @@ leasedog_outcome order_check_kind(leasedog_kind kind) {
 leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsigned kind,
                             const leasedog_options *options, hold_order *order) {
   if (engine_is_inherited(engine)) return fail_after_fork();
-  leasedog_outcome outcome = order_check_name(engine, name, kind);
+  leasedog_outcome outcome =
+      check_size("leasedog_options", options, options->size, sizeof *options);
+  if (outcome == LEASEDOG_OK) outcome = order_check_name(engine, name, kind);
   if (outcome != LEASEDOG_OK) return outcome;
   if (options->wait_ms < 0) {
     return fail(LEASEDOG_INVALID, "the wait is %lld ms; it cannot be negative, and 0 tries once",
@@ -91,6 +114,7 @@ leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsi
                         .lease_ms = LEASEDOG_WATCHDOG};
   if (kind >= LEASEDOG_KIND_COUNT) return LEASEDOG_OK;
   order->lease_ms = options->lease_ms;
+  order->release_after_ms = options->release_after_ms;
   order->owner = options->owner;
   order->label = options->label;
   order->parameter = options->permits;

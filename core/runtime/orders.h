@@ -3,6 +3,11 @@
 
 #include "runtime/engine.h"
 
+/* Checks the `size` of a public struct. One from a later header will do, if the fields that this
+ * library does not know are zero. OK or INVALID. */
+leasedog_outcome check_size(const char *type_name, const void *given, size_t given_size,
+                            size_t known_size);
+
 /* OK or INVALID. */
 leasedog_outcome order_check_kind(leasedog_kind kind);
 leasedog_outcome order_check_name(const leasedog_engine *engine, bytes_view name, unsigned kind);
