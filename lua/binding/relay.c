@@ -2,8 +2,6 @@
  * nginx: a thread that sends a byte down a Unix socket whenever events become due. It shares
  * nothing with the engine, and ends when the host closes the socket. */
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +10,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "binding.h"
 
 /* A byte also goes out this often, so that the host can look around without a read timeout. */
@@ -70,14 +69,8 @@ static bool watch_engine(relay *self, leasedog_engine *engine) {
 }
 
 static bool start_thread(relay *self) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  int error = pthread_create(&thread, NULL, relay_run, self);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  errno = error;
-  return error == 0 && pthread_detach(thread) == 0;
+  errno = thread_start(NULL, "leasedog-relay", relay_run, self);
+  return errno == 0;
 }
 
 /* (directory) Returns the path of a socket that takes one connection. */
