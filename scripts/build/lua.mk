@@ -25,12 +25,12 @@ $(BUILD)/obj/5.4/%.o: %.c | packages
 	@mkdir -p $(@D)
 	$(COMPILE) -c $< -o $@
 
-# Where this fails, only the nginx specs do.
+# Where this fails, only the specs for nginx and luajit2 do.
 .PHONY: nginx
 test-programs: nginx
 nginx: $(BUILD)/nginx/usr/sbin/nginx
 $(BUILD)/nginx/usr/sbin/nginx: scripts/build/unpack-nginx.sh | packages
-	@$< $(abspath $(BUILD))/nginx && touch $@ || echo "The nginx specs need apt and Debian's packages."
+	@$< $(abspath $(BUILD))/nginx && touch $@ || echo "The specs for nginx and luajit2 need apt and Debian's packages."
 
 .PHONY: bench-lua
 PACKAGES_bench-lua := build demo test
