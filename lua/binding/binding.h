@@ -76,6 +76,11 @@ bool login_set(struct login *self, const char *username, const char *password);
 void *login_key(const struct login *self);
 leasedog_credentials_fn login_read;
 
+/* ---- tables.c ---- */
+
+/* Adds them to the module, which is on top of the stack. */
+void set_table_functions(lua_State *L);
+
 /* ---- Methods of a handle ---- */
 
 extern const luaL_Reg request_methods[], policy_methods[], relay_methods[];

@@ -1,6 +1,7 @@
 -- The engine's methods that take locks.
 local Lock = require "leasedog.lock"
 local check = require "leasedog.check"
+local core = require "leasedog.core"
 local holdings = require "leasedog.holdings"
 local waiting = require "leasedog.waiting"
 
@@ -32,7 +33,7 @@ local function check_names(name)
     return name
   end
   local names, count = {}, 0
-  for key in pairs(name) do
+  for key in core.entries(name) do
     if type(key) == "string" then
       check.misuse('a list of names has the key "%s"; the name comes first, then the options', key)
     end
@@ -49,18 +50,17 @@ end
 ---@param loop leasedog.Loop
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
----@param default_wait_ms number
+---@param wait_ms number
 ---@param held_by? leasedog.Holdings
 ---@param receipt? leasedog.Receipt
+---@param private_owner? string
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function start(loop, name, options, default_wait_ms, held_by, receipt)
-  name = check_names(name)
+local function start(loop, name, options, wait_ms, held_by, receipt, private_owner)
   local kind, permits, owner, label = options.kind, options.permits, options.owner, options.label
-  local lease_ms
-  local wait_ms, problem = check.wait(options.wait, default_wait_ms)
-  if wait_ms and options.lease then
+  local lease_ms, problem
+  if options.lease then
     lease_ms, problem = check.duration(options.lease, "lease")
   end
   problem = problem
@@ -68,16 +68,16 @@ local function start(loop, name, options, default_wait_ms, held_by, receipt)
     or check.no_nul(kind, "kind")
     or check.no_nul(owner, "owner")
     or check.no_nul(label, "label")
-    or held_by and wait_ms > 0 and holdings.deadlock(held_by, name, options, wait_ms or 0)
+    or held_by and wait_ms > 0 and holdings.deadlock(held_by, name, options, wait_ms)
     or nil
   if problem then
     return nil, "invalid", problem
   end
-  owner = owner or (options --[[@as leasedog.ReadOptions]]).private_owner
-  local lock = Lock._new(loop, name, options, held_by)
+  local lock = Lock._new(loop, name, options, held_by, private_owner)
   if receipt then
     receipt.lock = lock
   end
+  owner = owner or private_owner
   local started, outcome, detail =
     loop:start(lock, "acquire", name, wait_ms, lease_ms, kind, permits, owner, label)
   return started and lock, outcome, detail
@@ -86,14 +86,15 @@ end
 ---@param loop leasedog.Loop
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
----@param default_wait_ms number
+---@param wait_ms number
 ---@param receipt? leasedog.Receipt
+---@param private_owner? string
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function await_lock(loop, name, options, default_wait_ms, receipt)
+local function await_lock(loop, name, options, wait_ms, receipt, private_owner)
   local held_by = waiting.holdings(loop)
-  local lock, outcome, detail = start(loop, name, options, default_wait_ms, held_by, receipt)
+  local lock, outcome, detail = start(loop, name, options, wait_ms, held_by, receipt, private_owner)
   if lock then
     lock, outcome, detail = waiting.await(lock, math.huge)
   end
@@ -103,9 +104,6 @@ local function await_lock(loop, name, options, default_wait_ms, receipt)
   return nil, outcome, detail
 end
 
----@class leasedog.ReadOptions: leasedog.AcquireOptions
----@field private_owner? string lets a later read of the same caller re-enter this one
-
 local read_count = 0
 
 ---A waiting writer keeps new readers out. If it waits for the caller's own read lock, the two would
@@ -113,28 +111,20 @@ local read_count = 0
 ---@param loop leasedog.Loop
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
----@param default_wait_ms number
+---@param wait_ms number
 ---@param receipt? leasedog.Receipt
 ---@return leasedog.Lock? lock
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
-local function await_read(loop, name, options, default_wait_ms, receipt)
+local function await_read(loop, name, options, wait_ms, receipt)
   read_count = read_count + 1
-  ---@type table<string, any>
-  local terms = { private_owner = ("\1reader %d"):format(read_count) }
-  for key, option in pairs(options) do
-    terms[key] = option
-  end
+  local private_owner = ("\1reader %d"):format(read_count)
   local reader = holdings.reader(waiting.holdings(loop), name)
-  if reader and check.wait(options.wait, 0) then
-    terms.wait = 0
-    local lock = await_lock(loop, name, terms, 0, receipt)
-    if lock then
-      return lock
-    end
-    terms.wait, terms.private_owner = options.wait, reader
+  local lock = reader and await_lock(loop, name, options, 0, receipt, private_owner)
+  if lock then
+    return lock
   end
-  return await_lock(loop, name, terms, default_wait_ms, receipt)
+  return await_lock(loop, name, options, wait_ms, receipt, reader or private_owner)
 end
 
 ---@param engine leasedog.Engine
@@ -149,8 +139,13 @@ local function acquire(engine, name, options, default_wait_ms, receipt)
   local loop = Engine._loop_of(engine)
   options = check.options(options, OPTIONS)
   waiting.check(loop)
+  name = check_names(name)
+  local wait_ms, problem = check.wait(options.wait, default_wait_ms)
+  if not wait_ms then
+    return nil, "invalid", problem
+  end
   local is_lone_read = options.kind == "read" and not options.owner
-  return (is_lone_read and await_read or await_lock)(loop, name, options, default_wait_ms, receipt)
+  return (is_lone_read and await_read or await_lock)(loop, name, options, wait_ms, receipt)
 end
 
 ---Waits for a lock, or for all of a list of names.
@@ -187,7 +182,12 @@ function Engine:acquire_async(name, options, callback)
   local loop = Engine._loop_of(self)
   options, callback = check.options_and_function(options, callback, OPTIONS)
   check.type(callback, "function", "the callback")
-  local lock, outcome, detail = start(loop, name, options, math.huge)
+  name = check_names(name)
+  local wait_ms, problem = check.wait(options.wait, math.huge)
+  if not wait_ms then
+    return nil, "invalid", problem
+  end
+  local lock, outcome, detail = start(loop, name, options, wait_ms)
   if not lock then
     return nil, outcome, detail
   end
@@ -226,15 +226,16 @@ end
 
 ---@param receipt leasedog.Receipt
 ---@param succeeded boolean
----@param ... any the results, or the error
+---@param first any the first result, or the error
+---@param ... any the other results
 ---@return any ...
-local function release_on_error(receipt, succeeded, ...)
+local function release_on_error(receipt, succeeded, first, ...)
   if succeeded then
-    return ...
+    return first, ...
   elseif receipt.lock and receipt.lock._number then
     receipt.lock:release()
   end
-  error((...), 0)
+  error(first, 0)
 end
 
 ---Runs `body` under the lock, and releases it even on error. Returns the body's results (true if it
@@ -254,9 +255,12 @@ end
 ---Every lock that this engine holds, whichever task took it, by name and then by token.
 ---@return leasedog.Lock[]
 function Engine:held()
-  local locks = {}
-  for _, request in pairs(Engine._loop_of(self).requests) do
-    locks[#locks + 1] = getmetatable(request) == Lock and request:is_held() and request or nil
+  local loop, locks = Engine._loop_of(self), {}
+  for number = 1, loop.highest_number do
+    local request = loop.requests[number]
+    if getmetatable(request) == Lock and request:is_held() then
+      table.insert(locks, request)
+    end
   end
   table.sort(locks, function(a, b)
     return a:name() < b:name() or a:name() == b:name() and a._token < b._token
@@ -274,12 +278,10 @@ end
 function Engine:campaign(name, value, options)
   Engine._loop_of(self)
   check.type(value, "string", "a leader's value")
-  local terms = { kind = "leader", label = value }
-  for key, option in pairs(check.options(options, OPTIONS)) do
-    if terms[key] then
-      check.misuse('campaign sets the option "%s" itself', key)
-    end
-    terms[key] = option
+  options = check.options(options, OPTIONS)
+  if options.kind or options.label then
+    check.misuse('campaign sets the option "%s" itself', options.kind and "kind" or "label")
   end
+  local terms = setmetatable({ kind = "leader", label = value }, { __index = options })
   return acquire(self, name, terms, math.huge)
 end

@@ -53,7 +53,7 @@ local SYNONYMS = { timeout = "wait", ttl = "lease", exptime = "lease", expiry = 
 ---@param schema table<string, string>
 local function unknown_option(key, schema)
   local names = {}
-  for name in pairs(schema) do
+  for name in core.entries(schema) do
     names[#names + 1] = name
   end
   table.sort(names)
@@ -76,13 +76,11 @@ function check.options(options, schema)
     return NO_OPTIONS
   end
   check.type(options, "table", "the options")
-  for key, value in pairs(options) do
-    local expected = schema[key]
-    if not expected then
-      unknown_option(key, schema)
-    elseif not expected:find(type(value), 1, true) then
-      check.misuse('option "%s" must be a %s, not %s', key, expected, type(value))
-    end
+  local key = core.find_misfit(options, schema)
+  if schema[key] then
+    check.misuse('option "%s" must be a %s, not %s', key, schema[key], type(options[key]))
+  elseif key ~= nil then
+    unknown_option(key, schema)
   end
   return options
 end
@@ -135,7 +133,7 @@ local MISPLACED = {
 ---@param options? leasedog.ConnectOptions
 ---@return leasedog.ConnectOptions
 function check.connect_options(options)
-  for key, value in pairs(type(options) == "table" and options or NO_OPTIONS) do
+  for key, value in core.entries(type(options) == "table" and options or NO_OPTIONS) do
     if MISPLACED[key] and type(value) ~= check.CONNECT_OPTIONS[key] then
       check.misuse('"%s" does not go here: %s', key, MISPLACED[key])
     end

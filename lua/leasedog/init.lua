@@ -55,7 +55,7 @@ local function find_problem(options)
   if options.username and not options.password then
     return "the option username needs the option password"
   end
-  for key, value in pairs(options) do
+  for key, value in core.entries(options) do
     local problem = OPTIONS[key] == "string" and check.no_nul(value, key)
     if problem then
       return problem

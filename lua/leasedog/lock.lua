@@ -15,6 +15,10 @@ local waiting = require "leasedog.waiting"
 ---@field on_at_risk? fun(lock: leasedog.Lock, reason: string, detail: string)
 ---@field on_recovered? fun(lock: leasedog.Lock)
 
+---The options that matter after the request is sent.
+---@class leasedog.Terms: leasedog.AcquireOptions
+---@field private_owner? string lets a later read of the same caller re-enter this one
+
 ---@class leasedog.ReleaseOptions
 ---@field wait? leasedog.Wait how long to wait for Redis's answer; default: not at all
 ---@field cooldown? leasedog.Duration how much longer the name stays taken
@@ -25,7 +29,7 @@ local waiting = require "leasedog.waiting"
 ---@field _name string|string[]
 ---@field _state leasedog.LockState
 ---@field _token number
----@field _terms leasedog.AcquireOptions the options that matter after the request is sent
+---@field _terms leasedog.Terms
 ---@field _held_by? leasedog.Holdings
 ---@field _loss? string the detail of its loss
 ---@field _had_lapsed? boolean whether it was already lost when it was released
@@ -37,31 +41,37 @@ local RELEASE_OPTIONS = { wait = check.WAIT, cooldown = check.DURATION }
 
 ---Copies, because the caller may reuse its table.
 ---@param options leasedog.AcquireOptions
----@return leasedog.AcquireOptions
-local function terms_of(options)
+---@param private_owner? string
+---@return leasedog.Terms
+local function terms_of(options, private_owner)
   local has_callback = options.on_lost or options.on_at_risk or options.on_recovered
   if not (has_callback or options.kind or options.owner) then
     return NO_TERMS
   end
-  local terms = {}
-  for key, value in pairs(options) do
-    terms[key] = value
-  end
-  return terms
+  return {
+    kind = options.kind,
+    permits = options.permits,
+    owner = options.owner,
+    private_owner = private_owner,
+    on_lost = options.on_lost,
+    on_at_risk = options.on_at_risk,
+    on_recovered = options.on_recovered,
+  }
 end
 
 ---@param loop leasedog.Loop
 ---@param name string|string[]
 ---@param options leasedog.AcquireOptions
 ---@param held_by? leasedog.Holdings
+---@param private_owner? string
 ---@return leasedog.Lock
-function Lock._new(loop, name, options, held_by)
+function Lock._new(loop, name, options, held_by, private_owner)
   return setmetatable({
     _loop = loop,
     _name = name,
     _state = "waiting",
     _token = 0,
-    _terms = terms_of(options),
+    _terms = terms_of(options, private_owner),
     _held_by = held_by,
     _number = nil,
     _sleeper = nil,
@@ -76,9 +86,10 @@ end
 
 ---@param self leasedog.Lock
 local function disown(self)
-  if self._held_by then
-    holdings.remove(self._held_by, self)
-    self._held_by = nil
+  local held_by = self._held_by
+  self._held_by = nil
+  if held_by and self._token ~= 0 then
+    holdings.remove(held_by, self)
   end
 end
 
