@@ -25,6 +25,15 @@ typedef enum hold_state {
 
 typedef struct hold hold;
 
+/* How a hold stands to the field that its owner has, or hopes to get. */
+typedef enum owner_standing {
+  STANDING_NONE,
+  STANDING_STRANGER,   /* waits for a field of its own */
+  STANDING_REENTERING, /* asks Redis to prolong the field */
+  STANDING_HOLDER,
+  STANDING_LEAVING, /* its hold is over, and it may have to remove the field */
+} owner_standing;
+
 /* What most holds do without, kept apart so that a million of them stay small. */
 typedef struct hold_terms {
   hold *hold;
@@ -32,10 +41,13 @@ typedef struct hold_terms {
   uint64_t parameter;      /* the kind's: a total of permits, a known token */
   uint64_t via_serial;     /* of the same owner's hold that lets this one in; else 0 */
   int64_t shared_until_us; /* re-entering: the deadline that the holder had */
-  table_node by_owner;
+  list_node ring;      /* of the same owner's holds that have the same standing: see reentry.c */
+  table_node by_owner; /* only if it is the oldest of its ring */
   struct channel *channel; /* where it listens for wake-ups */
   list_node listening;
   unsigned wakes_to_skip;
+  uint8_t standing; /* an owner_standing */
+  bool is_oldest;
   uint8_t channel_hint; /* from its latest refusal */
   struct group *group;  /* if it stands for several names */
   /* Other threads move these two: how long it may be held (0 if it has no such limit), and when

@@ -40,6 +40,7 @@ void holding_end(locks *all, hold *held) {
   set_reason(all, held, LEASEDOG_REASON_NONE);
   requests_abandon(all, held);
   held->state = HOLD_RELEASING;
+  reentry_set_standing(all, held, STANDING_LEAVING);
   held->attempt = 0;
   held->is_backing_off = false;
   all->stats.held_count--;
@@ -126,6 +127,7 @@ void holding_start(locks *all, hold *held, const grant *given) {
   all->stats.grants++;
   all->stats.held_count++;
   held->state = HOLD_HELD;
+  reentry_set_standing(all, held, STANDING_HOLDER);
   held->since_us = all->now_us;
   held->confirmed_us = given->confirmed_us;
   held->spare_tokens = given->spare_tokens;

@@ -60,7 +60,7 @@ void retire_if_unused(locks *all, hold *held) {
 void finish(locks *all, hold *held) {
   requests_abandon(all, held);
   channels_stop_listening(all, held);
-  reentry_unregister(all, held);
+  reentry_set_standing(all, held, STANDING_NONE);
   schedule_remove(&all->schedule, held);
   lock_name *name = names_leave(all, held);
   held->state = HOLD_DONE;

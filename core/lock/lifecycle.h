@@ -144,17 +144,21 @@ void releasing_give_up(locks *all, hold *held, leasedog_outcome outcome);
 
 /* ---- reentry.c ---- */
 
-void reentry_register(locks *all, hold *held);
-void reentry_unregister(locks *all, hold *held);
+/* Files a hold that has an owner under its present field. Every change of serial needs this. */
+void reentry_set_standing(locks *all, hold *held, owner_standing standing);
 
 /* Deals with a waiter whose owner already holds the name. False if it has no such owner. */
 bool reentry_try(locks *all, hold *held);
 
-/* Lets in the waiters of a new holder's owner. */
+/* Lets in the waiters of a new holder's owner, and refuses those that would wait for it. */
 void reentry_admit_waiters(locks *all, hold *holder);
 
-/* Whether another hold depends on the field `serial`, which must then stay in Redis. */
-bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial);
+/* Another hold that depends on the field `serial`, which must then stay in Redis; or NULL. */
+hold *reentry_find_sharer(const locks *all, const hold *held, uint64_t serial);
+
+static inline bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial) {
+  return reentry_find_sharer(all, held, serial) != NULL;
+}
 
 /* A release of `serial` is on its way, so the other holds of that field may find it gone. */
 void reentry_note_release(const locks *all, const hold *held, uint64_t serial);

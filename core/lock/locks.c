@@ -44,7 +44,7 @@ void locks_acquire(locks *all, hold *held) {
       return;
     }
     if (names_join(all, held)) {
-      reentry_register(all, held);
+      reentry_set_standing(all, held, STANDING_STRANGER);
       waiting_start(all, held);
       return;
     }
@@ -70,7 +70,7 @@ void locks_release(locks *all, hold *held, int64_t cooldown_ms) {
   bool is_held = held->state == HOLD_HELD && holding_check_deadline(all, held) != 0;
   held->is_given_back = true;
   if (is_held) {
-    held->cooldown_ms = (uint32_t)cooldown_ms;
+    held->cooldown_ms = (uint32_t)max_i64(held->cooldown_ms, cooldown_ms);
     releasing_start(all, held);
     return;
   }

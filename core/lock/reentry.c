@@ -1,5 +1,8 @@
 /* Requests that name the same owner. They share one field in Redis, which goes when the last of
- * them does; each keeps its own lease and watchdog, so none can cut another short. */
+ * them does; each keeps its own lease and watchdog, so none can cut another short.
+ *
+ * The holds of one key and owner form rings: one for each standing and field. Only one hold of each
+ * ring is in the engine's table, so no question here takes longer when the owner has more holds. */
 #include "lock/lifecycle.h"
 
 static uint32_t owner_hash(const locks *all, const hold *held) {
@@ -8,14 +11,18 @@ static uint32_t owner_hash(const locks *all, const hold *held) {
          table_hash(&all->owners, owner.bytes, owner.len);
 }
 
-/* The next other hold of the same key and owner after `previous`, or the first if that is NULL. */
-static hold *next_relative(const locks *all, const hold *held, const hold *previous) {
+static hold *hold_in_ring(list_node *node) { return CONTAINER_OF(node, hold_terms, ring)->hold; }
+
+/* The oldest hold of the next ring that has this key, owner and standing. It starts after the ring
+ * of `previous`, or at the first if that is NULL. */
+static hold *next_ring(const locks *all, const hold *held, owner_standing standing,
+                       const hold *previous) {
   if (!hold_has_owner(held)) return NULL;
   table_node *node = previous != NULL ? table_find_next(&previous->terms->by_owner)
                                       : table_find(&all->owners, owner_hash(all, held));
   for (; node != NULL; node = table_find_next(node)) {
     hold *other = CONTAINER_OF(node, hold_terms, by_owner)->hold;
-    if (other != held && views_are_equal(hold_key(other), hold_key(held)) &&
+    if (other->terms->standing == standing && views_are_equal(hold_key(other), hold_key(held)) &&
         views_are_equal(other->terms->owner, held->terms->owner)) {
       return other;
     }
@@ -23,43 +30,71 @@ static hold *next_relative(const locks *all, const hold *held, const hold *previ
   return NULL;
 }
 
-#define FOR_EACH_RELATIVE(other, all, held)                                                        \
-  for (hold * (other) = NULL; ((other) = next_relative((all), (held), (other))) != NULL;)
-
-void reentry_register(locks *all, hold *held) {
-  if (hold_has_owner(held))
-    table_insert(&all->owners, &held->terms->by_owner, owner_hash(all, held));
+/* Strangers have a field each, and still make one ring. */
+static hold *find_ring(const locks *all, const hold *held, owner_standing standing,
+                       uint64_t serial) {
+  hold *oldest = next_ring(all, held, standing, NULL);
+  while (oldest != NULL && standing != STANDING_STRANGER && oldest->serial != serial)
+    oldest = next_ring(all, held, standing, oldest);
+  return oldest;
 }
 
-void reentry_unregister(locks *all, hold *held) {
-  if (hold_has_owner(held)) table_remove(&all->owners, &held->terms->by_owner);
+/* Any hold of that ring but `held` itself. */
+static hold *find_other(const locks *all, const hold *held, owner_standing standing,
+                        uint64_t serial) {
+  hold *other = find_ring(all, held, standing, serial);
+  if (other == held) other = hold_in_ring(held->terms->ring.next);
+  return other != held ? other : NULL;
 }
 
-bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial) {
-  FOR_EACH_RELATIVE(other, all, held) {
-    if (other->serial == serial && (other->state == HOLD_HELD || other->is_reentering)) return true;
+static void leave_ring(locks *all, hold_terms *terms) {
+  if (terms->standing == STANDING_NONE) return;
+  if (terms->is_oldest) table_remove(&all->owners, &terms->by_owner);
+  hold_terms *next = hold_in_ring(terms->ring.next)->terms;
+  if (terms->is_oldest && next != terms) {
+    next->is_oldest = true;
+    table_insert(&all->owners, &next->by_owner, terms->by_owner.hash);
   }
-  return false;
+  list_remove(&(list){&terms->ring}, &terms->ring);
 }
 
-void reentry_note_release(const locks *all, const hold *held, uint64_t serial) {
-  FOR_EACH_RELATIVE(other, all, held) {
-    if (other->serial == serial) other->may_be_released = true;
-  }
+void reentry_set_standing(locks *all, hold *held, owner_standing standing) {
+  if (!hold_has_owner(held)) return;
+  hold_terms *terms = held->terms;
+  leave_ring(all, terms);
+  terms->standing = (uint8_t)standing;
+  if (standing == STANDING_NONE) return;
+  hold *oldest = find_ring(all, held, standing, held->serial);
+  list_append(&(list){oldest != NULL ? &oldest->terms->ring : NULL}, &terms->ring);
+  terms->is_oldest = oldest == NULL;
+  if (terms->is_oldest) table_insert(&all->owners, &terms->by_owner, owner_hash(all, held));
 }
 
 hold *reentry_find_sibling(const locks *all, const hold *held) {
-  FOR_EACH_RELATIVE(other, all, held) {
-    if (other->serial == held->serial && other->state == HOLD_HELD) return other;
+  return find_other(all, held, STANDING_HOLDER, held->serial);
+}
+
+hold *reentry_find_sharer(const locks *all, const hold *held, uint64_t serial) {
+  hold *holder = find_other(all, held, STANDING_HOLDER, serial);
+  return holder != NULL ? holder : find_other(all, held, STANDING_REENTERING, serial);
+}
+
+void reentry_note_release(const locks *all, const hold *held, uint64_t serial) {
+  hold *oldest = find_ring(all, held, STANDING_LEAVING, serial);
+  list leaving = {oldest != NULL ? &oldest->terms->ring : NULL};
+  LIST_FOR_EACH(node, &leaving) {
+    if (hold_in_ring(node) != held) hold_in_ring(node)->may_be_released = true;
   }
-  return NULL;
 }
 
 bool reentry_may_have_lapsed(const locks *all, const hold *held) {
-  FOR_EACH_RELATIVE(other, all, held) {
-    if (other->serial == held->serial && other->deadline_us > all->now_us) return false;
+  if (all->now_us < held->terms->shared_until_us) return false;
+  hold *oldest = find_ring(all, held, STANDING_HOLDER, held->serial);
+  list holders = {oldest != NULL ? &oldest->terms->ring : NULL};
+  LIST_FOR_EACH(node, &holders) {
+    if (hold_in_ring(node)->deadline_us > all->now_us) return false;
   }
-  return all->now_us >= held->terms->shared_until_us;
+  return true;
 }
 
 /* Drops a wait that is under way, and whatever it may have put in Redis under its own field. */
@@ -87,23 +122,34 @@ static void share_field(locks *all, hold *held, hold *holder, int64_t deadline_u
   held->token = shared.token;
   held->terms->shared_until_us = deadline_us;
   held->is_reentering = held->may_be_in_redis = true;
+  reentry_set_standing(all, held, STANDING_REENTERING);
   waiting_ask(all, held);
 }
 
-bool reentry_try(locks *all, hold *held) {
+/* A live hold of the same owner, of the same kind if there is one. Those that have run out are
+ * reported as they are met, so that the next request does not have to pass them again. */
+static hold *find_holder(locks *all, const hold *held) {
   hold *other_kind = NULL;
-  FOR_EACH_RELATIVE(other, all, held) {
-    int64_t deadline_us = hold_live_deadline_us(other, all->now_us);
-    if (deadline_us == 0) continue;
-    if (other->kind == held->kind) {
-      share_field(all, held, other, deadline_us);
-      return true;
+  for (hold *oldest = NULL; (oldest = next_ring(all, held, STANDING_HOLDER, oldest)) != NULL;) {
+    if (holding_check_deadline(all, oldest) == 0) {
+      oldest = other_kind = NULL;
+    } else if (oldest->kind == held->kind) {
+      return oldest;
+    } else if (kind_of(oldest)->form == kind_of(held)->form) {
+      other_kind = oldest;
     }
-    other_kind = other;
   }
-  if (other_kind == NULL || kind_of(other_kind)->form != kind_of(held)->form) return false;
-  if (kind_of(held)->enters_via == kind_of(other_kind)) {
-    held->terms->via_serial = other_kind->serial;
+  return other_kind;
+}
+
+bool reentry_try(locks *all, hold *held) {
+  hold *holder = find_holder(all, held);
+  int64_t deadline_us = holder != NULL ? holder->deadline_us : 0;
+  if (deadline_us == 0) return false;
+  if (holder->kind == held->kind) {
+    share_field(all, held, holder, deadline_us);
+  } else if (kind_of(held)->enters_via == kind_of(holder)) {
+    held->terms->via_serial = holder->serial;
     if (held->request == NULL) waiting_ask(all, held);
   } else {
     waiting_refuse(
@@ -117,8 +163,13 @@ bool reentry_try(locks *all, hold *held) {
 void reentry_admit_waiters(locks *all, hold *holder) {
   /* Those that it lets in would only find the same waiters again. */
   if (reentry_find_sibling(all, holder) != NULL) return;
-  FOR_EACH_RELATIVE(other, all, holder) {
-    bool can_enter = other->kind == holder->kind || kind_of(other)->enters_via == kind_of(holder);
-    if (can_enter && is_waiting(other) && !other->is_reentering) reentry_try(all, other);
+  hold *oldest = find_ring(all, holder, STANDING_STRANGER, 0);
+  if (oldest == NULL) return;
+  hold *newest = hold_in_ring(oldest->terms->ring.previous);
+  for (bool is_last = false; !is_last;) {
+    hold *waiter = find_ring(all, holder, STANDING_STRANGER, 0);
+    is_last = waiter == newest;
+    reentry_set_standing(all, waiter, STANDING_STRANGER); /* to the back, in case it stays */
+    reentry_try(all, waiter);
   }
 }

@@ -99,7 +99,12 @@ static void send_release(locks *all, hold *held) {
   consult(all, held, POLICY_BIT(POLICY_COMMAND_TIMEOUT), &given);
   int64_t cap_us = max_i64(held->lease_ms * US_PER_MS / LEASE_DIVISOR, MIN_PATIENCE_US);
   int64_t patience_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
-  set_due(all, held, requests_send(all, held, STEP_RELEASE, 0, patience_us, on_result));
+  /* While others of its owner go on, the field has to last for the cooldown, whatever befalls them.
+   */
+  bool is_shared = reentry_is_shared(all, held, held->serial);
+  set_due(all, held,
+          requests_send(all, held, is_shared ? STEP_RENEW : STEP_RELEASE,
+                        is_shared ? held->cooldown_ms : 0, patience_us, on_result));
 }
 
 void releasing_on_due(locks *all, hold *held) {
@@ -117,7 +122,11 @@ void releasing_on_due(locks *all, hold *held) {
 }
 
 void releasing_clean_up(locks *all, hold *held, int64_t start_us) {
-  if (reentry_is_shared(all, held, held->serial)) {
+  hold *sharer = reentry_find_sharer(all, held, held->serial);
+  bool has_longer_cooldown = sharer != NULL && held->cooldown_ms > sharer->cooldown_ms;
+  if (has_longer_cooldown)
+    sharer->cooldown_ms = held->cooldown_ms; /* the last to leave applies it */
+  if (sharer != NULL && !(has_longer_cooldown && held->owes_release_event)) {
     report(all, held, LEASEDOG_OK, LEASEDOG_REASON_NONE);
     finish(all, held);
     return;

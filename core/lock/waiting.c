@@ -21,6 +21,7 @@ void waiting_end(locks *all, hold *held) {
 
 void waiting_refuse(locks *all, hold *held, leasedog_outcome outcome, const char *detail) {
   waiting_end(all, held);
+  reentry_set_standing(all, held, STANDING_NONE);
   all->stats.refusals[outcome]++;
   notify(all, held,
          (hold_event){.type = LEASEDOG_EVENT_REFUSED, .outcome = outcome, .detail = detail});
@@ -113,7 +114,9 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
 static void start_afresh(locks *all, hold *held) {
   channels_stop_listening(all, held);
   names_renumber(all, held);
+  reentry_set_standing(all, held, STANDING_STRANGER);
   held->token = 0;
+  held->cooldown_ms = 0;
   held->may_be_in_redis = held->is_reentering = false;
 }
 
@@ -257,7 +260,8 @@ void waiting_on_wake(locks *all, hold *held) {
 
 static bool is_left_unanswered(const locks *all, const hold *asker) {
   if (asker == NULL || asker->state == HOLD_HELD || asker->request == NULL) return false;
-  if (asker->attempt == 0 && all->last_failure_us > all->last_answer_us) return true;
+  /* An earlier failure is to blame only if it is why the request could not even be sent. */
+  if (asker->request->base.sent_us == 0 && all->last_failure_us > all->last_answer_us) return true;
   int64_t tolerance_us = max_i64(SILENCE_FLOOR_US, SILENCE_ROUND_TRIPS * all->round_trip_us);
   return all->now_us - asker->request->submitted_us >= tolerance_us;
 }

@@ -6,10 +6,9 @@ static bool was_troubled_since(const sim_request *request, int64_t since_us) {
   return process_calm_us(request->process) >= since_us;
 }
 
-/* A failure is blamed until the name is next asked about, and by a wait too short for an answer. */
+/* A failure is blamed until the name is next asked about. */
 static bool may_blame_redis(const sim_request *request) {
   const sim_process *process = request->process;
-  if (true_now_us - request->started_us < SETTLE_US) return world.troubled_until_us != 0;
   int64_t pause_us = max_i64(process->longest_backoff_us, process->longest_retry_us);
   return was_troubled_since(request, request->started_us - pause_us - SETTLE_US);
 }

@@ -154,6 +154,10 @@ void check_submission(sim_process *process, const lock_request *submitted) {
   check_field_is_fresh(process, submitted);
   const sim_request *request = request_of(submitted->hold);
   if (submitted->step == STEP_RELEASE) return;
+  /* A hold that leaves a shared field prolongs it by its cooldown. */
+  const hold *held = submitted->hold;
+  if (held->is_given_back && held->cooldown_ms > 0 && submitted->lease_ms == held->cooldown_ms)
+    return;
   EXPECT(request != NULL, "G7", "a member that its group has dropped is renewed or asked for");
   if (request->is_group && request->stage == STAGE_WAITING) return;
   if (request->is_group && request->was_lost && submitted->lease_ms == 0) return;
