@@ -146,9 +146,10 @@ typedef struct leasedog_credentials {
   char password[4096];
 } leasedog_credentials;
 
-/* Fills in `credentials` before each connect to a data node; false fails that attempt. Unlike other
- * callbacks it runs on a short-lived thread of its own, so it may block. It must not call the
- * engine, and may still be running for a moment after leasedog_close(). */
+/* Fills in `credentials` before each connect to a data node, where false fails that attempt, and
+ * once a minute to learn of a change. Unlike other callbacks it runs on a short-lived thread of its
+ * own, so it may block. It must not call the engine, and may still be running for a moment after
+ * leasedog_close(). */
 typedef bool leasedog_credentials_fn(leasedog_credentials *credentials, void *data);
 
 /* Start from LEASEDOG_CONFIG_INIT, or from all zeroes: every zero or NULL means the default. */
@@ -192,6 +193,11 @@ LEASEDOG_API leasedog_outcome leasedog_await_connection(leasedog_engine *engine,
 /* Whether the engine is connected at this moment: OK, or else UNAVAILABLE, DENIED or CLOSED with
  * the cause in leasedog_last_error(). Never blocks. */
 LEASEDOG_API leasedog_outcome leasedog_link_state(leasedog_engine *engine);
+
+/* Has the `credentials` callback asked, or the password file read, again now. If the answer has
+ * changed, open connections authenticate again within about a second. Never blocks. OK, CLOSED or
+ * EXHAUSTED. */
+LEASEDOG_API leasedog_outcome leasedog_refresh_credentials(leasedog_engine *engine);
 
 /* Ends waits with CLOSED, releases what is held (holders get LOST with the reason CLOSED), blocks
  * for at most close_timeout_ms until Redis confirms, runs the remaining callbacks and frees the
@@ -253,8 +259,8 @@ typedef struct leasedog_options {
   int64_t wait_ms;  /* 0 tries once */
   int64_t lease_ms; /* a fixed lease, never renewed; or LEASEDOG_WATCHDOG */
   leasedog_kind kind;
-  /* For a permit: the semaphore's total, which creates it. CONFLICT if it has another, or if this
-   * is 0 ("whatever it has") and it does not exist. */
+  /* For a permit: the semaphore's total, which creates it. CONFLICT if it has another. 0 means
+   * whatever it has, and gives CONFLICT unless the key is known to be a semaphore. */
   uint32_t permits;
   /* Requests of one engine that name the same owner re-enter each other's hold and share its token;
    * the lock is free after the last release. A writer's owner may also read. NULL: no re-entry. */
@@ -412,10 +418,12 @@ typedef enum leasedog_latch_action {
   LEASEDOG_LATCH_SET,        /* to `count`; BUSY if it is still counting */
   LEASEDOG_LATCH_COUNT_DOWN, /* by one, however often the request is resent */
   LEASEDOG_LATCH_DELETE,     /* opens it; NOT_HELD if it does not exist */
+  LEASEDOG_LATCH_ADOPT,      /* vouches that the count there is a latch, which Java or 0.1.0 set */
 } leasedog_latch_action;
 
 /* Never blocks. On OK, `done` (which may be NULL) runs exactly once, with the count that is left,
- * or with CONFLICT, UNAVAILABLE, DENIED or CLOSED. */
+ * or with CONFLICT, UNAVAILABLE, DENIED or CLOSED. A count that this call has neither set nor
+ * adopted may be anybody's counter: it can be read and awaited, but a change gives CONFLICT. */
 LEASEDOG_API leasedog_outcome leasedog_latch(leasedog_engine *engine, const char *name,
                                              size_t name_len, leasedog_latch_action action,
                                              int64_t count, leasedog_count_fn *done, void *data);
@@ -465,6 +473,15 @@ LEASEDOG_API leasedog_outcome leasedog_inspect(leasedog_engine *engine, const ch
 LEASEDOG_API leasedog_outcome leasedog_force_release(leasedog_engine *engine, const char *name,
                                                      size_t name_len, uint64_t token,
                                                      leasedog_status_fn *done, void *data);
+
+/* As leasedog_force_release() without a token, for a semaphore whose total is `permits`. It then
+ * counts the free permits afresh, which heals a semaphore that has lost its record of those in use,
+ * and is OK even if nobody held one. NOT_HELD if there is no such key. CONFLICT if the key is
+ * something else, or an unknown counter above `permits`. INVALID unless 1 <= permits < 2^31. */
+LEASEDOG_API leasedog_outcome leasedog_force_release_permits(leasedog_engine *engine,
+                                                             const char *name, size_t name_len,
+                                                             uint32_t permits,
+                                                             leasedog_status_fn *done, void *data);
 
 /* One page of a listing. The last call has `is_last` set; before that, returning false ends the
  * listing early, and the last call still follows. */

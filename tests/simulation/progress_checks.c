@@ -164,6 +164,7 @@ static bool may_stay(const stored_key *key) {
   const char *name = key->name.bytes;
   if (key->type == TYPE_STRING) {
     return strcmp(name, COUNTER_KEY) == 0 || starts_with(name, "redisson_lock_token:") ||
+           starts_with(name, "leasedog_count:") ||
            (key->name.len < LABEL_BYTES && name_of_key(name)->family == FAMILY_PERMIT);
   }
   if (starts_with(name, "redisson_lock_")) return world.troubled_until_us != 0;
