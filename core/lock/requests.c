@@ -73,6 +73,7 @@ static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t
                               .key_len = held->key_len,
                               .priority = priorities[step],
                               .needs_replica = step != STEP_RELEASE && kind->form != FORM_NONE,
+                              .is_try = step == STEP_ACQUIRE && held->is_try,
                               .patience_us = patience_us,
                               .pressing_us = all->now_us + patience_us - patience_us / 4,
                               .write_row = write_row,

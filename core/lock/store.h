@@ -13,7 +13,7 @@ typedef struct redis_script {
   const char *source;
   const char *sha1;
   unsigned index;   /* below REDIS_SCRIPT_COUNT */
-  bool uses_tokens; /* KEYS[1] is the token counter of the rows' slot */
+  bool uses_tokens; /* the last key is the token counter of the rows' slot */
 } redis_script;
 
 typedef enum store_code {
@@ -56,6 +56,7 @@ typedef struct store_request {
   size_t key_len;
   store_priority priority;
   bool needs_replica; /* withhold STORE_OK until a replica has confirmed the write */
+  bool is_try;        /* nobody will send it again, so it fails while Redis is known to be down */
   /* After this long without a reply the submitter tries again, so by then the store should be
    * offering a fresh connection. The late reply is still wanted. */
   int64_t patience_us;
