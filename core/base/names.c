@@ -11,6 +11,7 @@
 #define REASON_NAME(constant, name, text) name,
 #define REASON_TEXT(constant, name, text) text,
 #define KIND_NAME(constant, name) name,
+#define STATE_NAME(constant, name) name,
 #define KIND_IN_SENTENCE(constant, name) " " name
 
 static const char *const outcome_names[] = {LEASEDOG_OUTCOMES(OUTCOME_NAME)};
@@ -18,6 +19,7 @@ static const char *const outcome_texts[] = {LEASEDOG_OUTCOMES(OUTCOME_TEXT)};
 static const char *const reason_names[] = {LEASEDOG_REASONS(REASON_NAME)};
 static const char *const reason_texts[] = {LEASEDOG_REASONS(REASON_TEXT)};
 static const char *const kind_names[] = {LEASEDOG_KINDS(KIND_NAME)};
+static const char *const state_names[] = {LEASEDOG_STATES(STATE_NAME)};
 
 static const char *const event_names[] = {
     [LEASEDOG_EVENT_ACQUIRED] = "acquired", [LEASEDOG_EVENT_REFUSED] = "refused",
@@ -45,6 +47,7 @@ const char *leasedog_outcome_text(leasedog_outcome outcome) {
 const char *leasedog_reason_name(leasedog_reason reason) { return LOOK_UP(reason_names, reason); }
 const char *leasedog_reason_text(leasedog_reason reason) { return LOOK_UP(reason_texts, reason); }
 const char *leasedog_kind_name(leasedog_kind kind) { return LOOK_UP(kind_names, kind); }
+const char *leasedog_state_name(leasedog_state state) { return LOOK_UP(state_names, state); }
 const char *leasedog_event_name(leasedog_event_type type) { return LOOK_UP(event_names, type); }
 const char *leasedog_notice_name(leasedog_notice_type type) { return LOOK_UP(notice_names, type); }
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "runtime/orders.h"
 
 #define DEFAULT_URL "redis://127.0.0.1:6379"
 #define DEFAULT_CLOSE_TIMEOUT_MS 2000
@@ -171,7 +172,8 @@ leasedog_outcome leasedog_open(const leasedog_config *config, leasedog_engine **
   pthread_once(&once, start_counting_forks);
   *engine = NULL;
   leasedog_config settings = config_with_defaults(config);
-  leasedog_outcome outcome = check_config(&settings);
+  leasedog_outcome outcome = check_size("leasedog_config", config, settings.size, sizeof settings);
+  if (outcome == LEASEDOG_OK) outcome = check_config(&settings);
   if (outcome != LEASEDOG_OK) return outcome;
 
   size_t prefix_len = strlen(settings.prefix);

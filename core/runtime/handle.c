@@ -28,12 +28,14 @@ void handle_record(leasedog_lock *lock, const hold_event *event, shared_text **l
   }
   switch (event->type) {
   case LEASEDOG_EVENT_ACQUIRED:
+    lock->has_waited = hold_of(lock)->has_waited;
+    /* fall through */
   case LEASEDOG_EVENT_REFUSED:
     lock->outcome = event->outcome;
     lock->is_decided = lock->owes_outcome = true;
     break;
   case LEASEDOG_EVENT_AT_RISK:
-    lock->risk_reason = event->reason;
+    lock->lapse_reason = hold_of(lock)->has_fixed_lease ? LEASEDOG_REASON_EXPIRED : event->reason;
     /* fall through */
   case LEASEDOG_EVENT_RECOVERED:
     /* Three unheard changes come to the same as one. */
@@ -80,7 +82,7 @@ leasedog_event handle_take_event(leasedog_lock *lock) {
     lock->owed_risk_changes--;
     lock->was_shown_at_risk = !lock->was_shown_at_risk;
     return lock->was_shown_at_risk
-               ? describe(lock, LEASEDOG_EVENT_AT_RISK, LEASEDOG_OK, lock->risk_reason)
+               ? describe(lock, LEASEDOG_EVENT_AT_RISK, LEASEDOG_OK, handle_risk_reason(lock))
                : describe(lock, LEASEDOG_EVENT_RECOVERED, LEASEDOG_OK, LEASEDOG_REASON_NONE);
   }
   if (lock->owes_loss) {

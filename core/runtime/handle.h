@@ -11,7 +11,7 @@ typedef struct shared_text {
   char text[];
 } shared_text;
 
-enum { COMMAND_ACQUIRE = 1, COMMAND_CANCEL = 2, COMMAND_RELEASE = 4 };
+enum { COMMAND_ACQUIRE = 1, COMMAND_CANCEL = 2, COMMAND_MOVE_LIMIT = 4, COMMAND_RELEASE = 8 };
 
 /* `engine` and `data` are constant; the mailbox's mutex guards the rest. */
 struct leasedog_lock {
@@ -21,10 +21,11 @@ struct leasedog_lock {
   leasedog_lock *next_in_inbox, *next_in_outbox;
   shared_text *detail;
   uint32_t cooldown_ms;
-  unsigned commands : 3;
+  unsigned commands : 4;
 
-  unsigned outcome : 4, release_outcome : 4, risk_reason : 4, loss_reason : 4;
-  bool is_decided : 1, is_released : 1;
+  unsigned outcome : 4, release_outcome : 4, loss_reason : 4;
+  unsigned lapse_reason : 3; /* what a loss will be put down to, should the latest risk come true */
+  bool is_decided : 1, has_waited : 1, is_given_back : 1, is_released : 1;
 
   bool owes_outcome : 1, owes_loss : 1, owes_release : 1;
   unsigned owed_risk_changes : 2;
@@ -33,6 +34,8 @@ struct leasedog_lock {
   /* It is freed when the first is set and the others are not. */
   bool is_retired : 1, is_in_outbox : 1, is_awaited : 1;
 };
+
+_Static_assert(LEASEDOG_REASON_STALLED < 8, "every reason for a risk must fit in lapse_reason");
 
 static inline hold *hold_of(const leasedog_lock *lock) { return (hold *)(lock + 1); }
 static inline leasedog_lock *handle_of(hold *held) { return (leasedog_lock *)held - 1; }
@@ -43,6 +46,12 @@ void handle_record(leasedog_lock *lock, const hold_event *event, shared_text **l
 
 static inline bool handle_owes_event(const leasedog_lock *lock) {
   return lock->owes_outcome || lock->owed_risk_changes > 0 || lock->owes_loss || lock->owes_release;
+}
+
+/* The only risk to a fixed lease, which lapses as EXPIRED, is an unreachable Redis. */
+static inline leasedog_reason handle_risk_reason(const leasedog_lock *lock) {
+  return lock->lapse_reason == LEASEDOG_REASON_EXPIRED ? LEASEDOG_REASON_UNREACHABLE
+                                                       : lock->lapse_reason;
 }
 
 /* The oldest owed event. Its detail is static, or lives in lock->detail. */

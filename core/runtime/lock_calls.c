@@ -11,6 +11,7 @@ void leasedog_cancel(leasedog_lock *lock) {
 
 void engine_give_back(leasedog_lock *lock) {
   mailbox *mail = &lock->engine->mail;
+  lock->is_given_back = true;
   /* The closing thread takes no turn while it runs the last callbacks, or waits for another's. */
   if (mail->are_holds_over) {
     lock->release_outcome =
@@ -41,6 +42,71 @@ leasedog_outcome leasedog_release_with_cooldown(leasedog_lock *lock, int64_t coo
 }
 
 void leasedog_release(leasedog_lock *lock) { leasedog_release_with_cooldown(lock, 0); }
+
+/* With the mutex. Until the grant, the loop side may still change the hold's terms. */
+static leasedog_outcome move_limit(leasedog_lock *lock, int64_t duration_ms) {
+  hold *request = hold_of(lock);
+  bool was_granted = lock->is_decided && lock->outcome == LEASEDOG_OK;
+  if (was_granted && (request->terms == NULL || request->terms->limit_ms == 0)) {
+    return fail(LEASEDOG_INVALID, "the lock was requested without a release_after, so it has none "
+                                  "to move; request it with one, which may be for ever");
+  }
+  if (!was_granted || lock->is_given_back ||
+      !hold_move_limit(request, leasedog_now_us(), duration_ms)) {
+    return fail(LEASEDOG_NOT_HELD, "%s", leasedog_outcome_text(LEASEDOG_NOT_HELD));
+  }
+  if (lock->engine->mail.phase == PHASE_OPEN)
+    mailbox_post_command(lock->engine, lock, COMMAND_MOVE_LIMIT);
+  return LEASEDOG_OK;
+}
+
+leasedog_outcome leasedog_release_after(leasedog_lock *lock, int64_t duration_ms) {
+  if (lock == NULL) return fail(LEASEDOG_NOT_HELD, "%s", leasedog_outcome_text(LEASEDOG_NOT_HELD));
+  if (engine_is_inherited(lock->engine)) return fail_after_fork();
+  if (duration_ms <= 0) {
+    return fail(LEASEDOG_INVALID, "release_after is %lld ms; it must be at least 1 ms",
+                (long long)duration_ms);
+  }
+  mailbox_lock(&lock->engine->mail);
+  leasedog_outcome outcome = move_limit(lock, duration_ms);
+  mailbox_unlock(&lock->engine->mail);
+  return outcome;
+}
+
+typedef struct standing {
+  leasedog_state state;
+  leasedog_reason reason;
+  bool has_waited;
+} standing;
+
+static leasedog_state state_of(const leasedog_lock *lock, leasedog_reason *reason) {
+  if (!lock->is_decided) return LEASEDOG_STATE_WAITING;
+  if (lock->outcome != LEASEDOG_OK) return LEASEDOG_STATE_REFUSED;
+  *reason = lock->loss_reason;
+  if (*reason != LEASEDOG_REASON_NONE) return LEASEDOG_STATE_LOST;
+  bool is_watch = hold_of(lock)->kind >= LEASEDOG_KIND_COUNT;
+  if (lock->is_given_back || is_watch) return LEASEDOG_STATE_RELEASED;
+  bool is_at_risk = lock->was_shown_at_risk != (lock->owed_risk_changes % 2 == 1);
+  if (is_at_risk) *reason = handle_risk_reason(lock);
+  if (leasedog_is_held(lock)) return is_at_risk ? LEASEDOG_STATE_AT_RISK : LEASEDOG_STATE_HELD;
+  /* The deadline has passed, and the loop side has yet to notice. */
+  *reason = is_at_risk ? lock->lapse_reason : LEASEDOG_REASON_EXPIRED;
+  return LEASEDOG_STATE_LOST;
+}
+
+static standing standing_of(const leasedog_lock *lock) {
+  /* In a child of fork(), the mutex may belong to a thread that was left behind. */
+  bool needs_mutex = !engine_is_inherited(lock->engine);
+  if (needs_mutex) mailbox_lock(&lock->engine->mail);
+  standing now = {.has_waited = lock->has_waited};
+  now.state = state_of(lock, &now.reason);
+  if (needs_mutex) mailbox_unlock(&lock->engine->mail);
+  return now;
+}
+
+leasedog_state leasedog_lock_state(leasedog_lock *lock) { return standing_of(lock).state; }
+leasedog_reason leasedog_lock_reason(leasedog_lock *lock) { return standing_of(lock).reason; }
+bool leasedog_has_waited(leasedog_lock *lock) { return standing_of(lock).has_waited; }
 
 int64_t leasedog_deadline_us(const leasedog_lock *lock) {
   if (lock == NULL || engine_is_inherited(lock->engine)) return 0;

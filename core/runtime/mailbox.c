@@ -72,6 +72,7 @@ static size_t take_commands(mailbox *mail, command *commands) {
 static void carry_out(locks *all, const command *order) {
   if (order->bits & COMMAND_ACQUIRE) locks_acquire(all, order->hold);
   if (order->bits & COMMAND_CANCEL) locks_cancel(all, order->hold);
+  if (order->bits & COMMAND_MOVE_LIMIT) locks_on_limit_moved(all, order->hold);
   if (order->bits & COMMAND_RELEASE) locks_release(all, order->hold, order->cooldown_ms);
 }
 

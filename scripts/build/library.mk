@@ -1,6 +1,7 @@
 # The C library, with the Redis scripts and shipped policies compiled in.
 
-SONAME := libleasedog.so.$(firstword $(subst ., ,$(VERSION)))
+# The number changes only when programs have to be compiled again.
+SONAME := libleasedog.so.1
 REDIS_SCRIPTS := $(sort $(wildcard scripts/redis/*.lua))
 SHIPPED_POLICIES := $(sort $(wildcard scripts/policies/*.lua))
 GENERATED_HEADERS := $(GENERATED)/redis_scripts.h
