@@ -79,6 +79,13 @@ void redis_client_flush(redis_client *client) {
   connections_flush(&client->net);
 }
 
+bool redis_client_is_connected(const redis_client *client) {
+  LIST_FOR_EACH(entry, &client->nodes) {
+    if (NODE_OF(entry)->link.is_up) return client->is_settled;
+  }
+  return false;
+}
+
 const char *redis_client_address(const redis_client *client) {
   return client->home->link.peer.text;
 }

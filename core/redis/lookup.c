@@ -1,12 +1,12 @@
 #include "redis/lookup.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "base/thread.h"
 
 void lookup_release(lookup *job) {
   if (job == NULL || atomic_fetch_sub(&job->reference_count, 1) > 1) return;
@@ -44,19 +44,11 @@ static void *run(void *argument) {
   return NULL;
 }
 
-/* With every signal blocked, since the host's handlers expect the host's threads. */
 static int start_thread(lookup *job) {
   job->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (job->done_fd < 0) return errno;
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   atomic_store(&job->reference_count, 2);
-  pthread_t thread;
-  int error = pthread_create(&thread, NULL, run, job);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (error == 0) pthread_detach(thread);
+  int error = thread_start(NULL, "leasedog-lookup", run, job);
   if (error != 0) atomic_store(&job->reference_count, 1);
   return error;
 }

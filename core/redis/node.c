@@ -34,16 +34,9 @@ bool node_fail_waiting(node *server, store_code code, const char *cause) {
   return had_any;
 }
 
-static bool is_any_up(const redis_client *client) {
-  LIST_FOR_EACH(entry, &client->nodes) {
-    if (NODE_OF(entry)->link.is_up) return client->is_settled;
-  }
-  return false;
-}
-
 void node_report_failure(node *server, store_code code, const char *cause) {
   const redis_listener *listener = &server->client->net.listener;
-  if (!is_any_up(server->client)) {
+  if (!redis_client_is_connected(server->client)) {
     listener->on_connect_failed(
         listener->self, code == STORE_DENIED ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE, cause);
   }

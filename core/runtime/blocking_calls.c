@@ -1,4 +1,4 @@
-/* The calls that block, for an engine on its own thread. */
+/* The calls that block, for an engine on its own thread, and the link's state that one awaits. */
 #include "base/clock.h"
 #include "runtime/orders.h"
 
@@ -30,18 +30,33 @@ static bool has_tried_connecting(const leasedog_engine *engine, const void *subj
   return engine->mail.has_tried_connecting || engine->mail.phase != PHASE_OPEN;
 }
 
+/* With the mutex. */
+static leasedog_outcome link_state(const leasedog_engine *engine) {
+  const mailbox *mail = &engine->mail;
+  if (mail->phase != PHASE_OPEN) return fail_closed();
+  if (mail->connection != LEASEDOG_OK)
+    return fail(mail->connection, "%s", mail->connection_failure);
+  if (mail->has_tried_connecting) return LEASEDOG_OK;
+  return fail(LEASEDOG_UNAVAILABLE, "Redis at %s has not answered yet", engine->first_address);
+}
+
+leasedog_outcome leasedog_link_state(leasedog_engine *engine) {
+  if (engine_is_inherited(engine)) return fail_after_fork();
+  mailbox_lock(&engine->mail);
+  leasedog_outcome outcome = link_state(engine);
+  mailbox_unlock(&engine->mail);
+  return outcome;
+}
+
 leasedog_outcome leasedog_await_connection(leasedog_engine *engine, int64_t timeout_ms) {
   leasedog_outcome outcome = check_may_block(engine);
   if (outcome != LEASEDOG_OK) return outcome;
-  mailbox *mail = &engine->mail;
-  mailbox_lock(mail);
-  if (!await(engine, has_tried_connecting, NULL, timeout_ms)) {
+  mailbox_lock(&engine->mail);
+  if (await(engine, has_tried_connecting, NULL, timeout_ms) || timeout_ms <= 0) {
+    outcome = link_state(engine);
+  } else {
     outcome = fail(LEASEDOG_UNAVAILABLE, "Redis at %s did not answer within %lld ms",
                    engine->first_address, (long long)timeout_ms);
-  } else if (mail->phase != PHASE_OPEN) {
-    outcome = fail_closed();
-  } else if (mail->connection != LEASEDOG_OK) {
-    outcome = fail(mail->connection, "%s", mail->connection_failure);
   }
   engine_unlock_or_free(engine);
   return outcome;

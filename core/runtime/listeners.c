@@ -50,11 +50,12 @@ static void on_notice(void *self, leasedog_notice_type type, const char *message
   engine_deliver(engine, &added->work);
 }
 
-static void record_connection(leasedog_engine *engine, leasedog_outcome outcome,
+/* A link that has only dropped has not been tried again, so a blocked caller waits for that. */
+static void record_connection(leasedog_engine *engine, bool has_tried, leasedog_outcome outcome,
                               const char *cause) {
   mailbox *mail = &engine->mail;
   mailbox_lock(mail);
-  mail->has_tried_connecting = true;
+  mail->has_tried_connecting = has_tried;
   mail->connection = outcome;
   snprintf(mail->connection_failure, sizeof mail->connection_failure, "%s", cause);
   mailbox_unlock(mail);
@@ -63,13 +64,16 @@ static void record_connection(leasedog_engine *engine, leasedog_outcome outcome,
 static void on_link_up(void *self, key_filter keys) {
   leasedog_engine *engine = self;
   if (engine->dropped_link_count > engine->reconnect_count) engine->reconnect_count++;
-  record_connection(engine, LEASEDOG_OK, "");
+  record_connection(engine, true, LEASEDOG_OK, "");
   locks_on_link_up(&engine->locks, keys);
 }
 
 static void on_link_down(void *self, key_filter keys, const char *cause) {
   leasedog_engine *engine = self;
   engine->dropped_link_count++;
+  if (!redis_client_is_connected(engine->redis)) {
+    record_connection(engine, false, LEASEDOG_UNAVAILABLE, cause);
+  }
   locks_on_link_down(&engine->locks, keys, cause);
 }
 
@@ -79,7 +83,7 @@ static void on_connect_failed(void *self, leasedog_outcome outcome, const char *
   const char *known = engine->mail.connection_failure;
   if (strncmp(known, cause, sizeof engine->mail.connection_failure - 1) != 0)
     on_notice(self, LEASEDOG_NOTICE_WARNING, cause);
-  record_connection(self, outcome, cause);
+  record_connection(self, true, outcome, cause);
 }
 
 static void on_subscribed(void *self, bytes_view channel) {
