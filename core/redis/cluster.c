@@ -239,6 +239,7 @@ bool cluster_start(redis_client *client) {
   *self =
       (cluster){.base = {doubt, NULL, stop, destroy}, .client = client, .timer.on_due = on_timer};
   client->topology = &self->base;
+  client->net.is_cluster = true;
   client_use_slots(client);
   return true;
 }

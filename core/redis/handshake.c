@@ -8,7 +8,7 @@
 #include "redis/text.h"
 #include "redis_scripts.h"
 
-enum { OLDEST_MAJOR_VERSION = 7 };
+enum { OLDEST_MAJOR_VERSION = 7, KEYSPACE_PROBE_COUNT = 16 };
 
 typedef void step_fn(connection *conn, const redisReply *reply);
 
@@ -20,6 +20,10 @@ typedef struct step {
 static void become_ready(connection *conn) {
   conn->state = CONNECTION_READY;
   conn->is_silent = false;
+  bool is_named_as_server = conn->net->is_cluster || conn->net->url.service != NULL;
+  conn->facts.is_one_keyspace =
+      is_named_as_server || conn->facts.is_cluster ||
+      (conn->greeting.is_described && !conn->greeting.has_several_servers);
   conn->handler->on_change(conn->owner, conn);
 }
 
@@ -116,6 +120,7 @@ static void check_server(connection *conn, bytes_view version, bytes_view mode) 
                      "it is a sentinel; use redis+sentinel://HOST:PORT/SERVICE");
   }
   conn->facts.is_cluster |= view_equals(mode, "cluster");
+  conn->greeting.is_described |= view_equals(mode, "standalone");
 }
 
 static void read_hello(connection *conn, const redisReply *reply) {
@@ -190,6 +195,32 @@ static void read_info(connection *conn, const redisReply *reply) {
   warn_of_eviction(conn, reply);
 }
 
+static void read_interpreter(connection *conn, const redisReply *reply) {
+  if (reply_is_forbidden(reply)) return;
+  handshake *greeting = &conn->greeting;
+  bytes_view name = reply_text(reply);
+  if (greeting->interpreter[0] == '\0') {
+    printable(greeting->interpreter, sizeof greeting->interpreter, name.bytes, name.len);
+  }
+  greeting->has_several_servers |=
+      reply_is_error(reply) || !view_equals(name, greeting->interpreter);
+}
+
+/* A proxy may pass HELLO and INFO to one of its servers. So scripts with different keys each give
+ * the address of a table in the interpreter that runs them, which takes no rights and no write. */
+static void look_for_proxy(connection *conn) {
+  for (unsigned i = 0; i < KEYSPACE_PROBE_COUNT; i++) {
+    buffer key = {0};
+    buffer_printf(&key, "%s:%x", conn->net->counter_key, i * 2654435761U);
+    conn->wire.output.failed |= key.failed;
+    if (!key.failed) {
+      ask(conn, read_interpreter,
+          VIEWS(WORD("EVAL"), WORD("return tostring(redis)"), WORD("1"), {key.bytes, key.len}));
+    }
+    buffer_destroy(&key);
+  }
+}
+
 /* ---- What we may do ---- */
 
 static void read_rights(connection *conn, const redisReply *reply) {
@@ -230,6 +261,7 @@ static void prepare_for_locks(connection *conn) {
   ask(conn, read_evalsha,
       VIEWS(WORD("EVALSHA"), WORD(script_missing_rights.sha1), WORD("0"),
             WORD(conn->net->counter_key)));
+  if (url->service == NULL && !conn->net->is_cluster) look_for_proxy(conn);
   if (url->min_replicas > 0) ask(conn, read_wait, VIEWS(WORD("WAIT"), WORD("0"), WORD("0")));
 }
 

@@ -16,6 +16,9 @@ typedef enum replica_probe { PROBE_INFO, PROBE_ROLE, PROBE_WAIT, PROBE_NONE } re
 
 typedef struct server_facts {
   bool is_cluster, is_replica;
+  /* It is proven to be one server, and not a proxy that picks one by a script's first key. Only
+   * then may names share a call. */
+  bool is_one_keyspace;
   bool forbids_evalsha;
   char missing_rights[80];   /* commands that holding a lock takes; "" if none is missing */
   char run_id[RUN_ID_BYTES]; /* "" if unknown */
@@ -25,7 +28,9 @@ typedef struct server_facts {
 
 typedef struct handshake {
   size_t unanswered_count;
-  char *password; /* until AUTH is answered, to keep it out of the message */
+  bool is_described, has_several_servers;
+  char interpreter[40]; /* the one that ran the first of the scripts that look for a proxy */
+  char *password;       /* until AUTH is answered, to keep it out of the message */
 } handshake;
 
 /* Ends by making `conn` ready or closing it. `credentials`, unless NULL, replace the URL's. */

@@ -28,7 +28,7 @@ typedef struct network {
   list unwritten;    /* connections with output for the next flush */
   list closed;       /* connections to free at the next flush, when no callback is using them */
   unsigned warnings_given;
-  bool is_closing;
+  bool is_cluster, is_closing;
 } network;
 
 static inline int64_t network_command_timeout_us(const network *net) {
