@@ -67,8 +67,8 @@ bool call_encode(call_encoder *encoder, const call_header *header, store_request
   append_string(out, header->send_source ? "EVAL" : "EVALSHA");
   append_string(out, header->send_source ? script->source : script->sha1);
   resp_append_number(out, key_count);
-  if (script->uses_tokens) resp_append_bulk(out, &header->counter_key, 1);
   buffer_append(out, encoder->current.keys.bytes, encoder->current.keys.len);
+  if (script->uses_tokens) resp_append_bulk(out, &header->counter_key, 1);
   append_string(out, family_names[header->family]);
   resp_append_number(out, (uint64_t)header->wall_clock_us);
   buffer_append(out, encoder->runs.bytes, encoder->runs.len);

@@ -1,10 +1,11 @@
 /* One script call for many locks: its bytes going out, and its reply split up coming back. There is
  * no socket here, so the simulation uses it too. scripts/redis/lib/batch.lua is the other side.
  *
- *   KEYS   [token counter], then each row's keys
- *   ARGV   pub/sub family, client's time in us, then runs: row count, the arguments those rows
- * share reply  number, extra, then {row, code, number, extra, text} for each row that is not plain
- * OK */
+ *   KEYS   each row's keys, then the token counter if the script uses one
+ *   ARGV   pub/sub family, client's time in us, then runs: row count, those rows' arguments
+ *   reply  number, extra, then {row, code, number, extra, text} for each row that is not plain OK
+ *
+ * A lock's own key is the first of its row, because proxies route a call by its first key. */
 #pragma once
 
 #include <hiredis/hiredis.h>

@@ -20,7 +20,7 @@ end
 ---@param at integer the index of its first argument
 ---@return boolean is_new_grant
 local function acquire(row, at)
-  local key, field, lease_ms = KEYS[row + 1], ARGV[at], ARGV[at + 1]
+  local key, field, lease_ms = KEYS[row], ARGV[at], ARGV[at + 1]
   local left_ms = redis.call("PTTL", key)
   if left_ms ~= -2 then
     hash_lock.answer_taken(row, key, field, lease_ms, left_ms)
@@ -38,11 +38,11 @@ end
 return batch.each_run(4, function(first_row, last_row, at)
   local model
   for row = first_row, last_row do
-    local copied = model and try("COPY", model, KEYS[row + 1])
+    local copied = model and try("COPY", model, KEYS[row])
     if copied ~= 1 then
       may_copy = may_copy and type(copied) ~= "table"
       local is_new_grant = acquire(row, at)
-      model = may_copy and (model or is_new_grant and KEYS[row + 1])
+      model = may_copy and (model or is_new_grant and KEYS[row])
     end
   end
 end)

@@ -10,7 +10,7 @@ local NEW_HOLDER = "2" -- Redisson ignores any number but 0 and 1
 return batch.each_run(5, function(first_row, last_row, at)
   local field, lease_ms, label, channel_start, channel_end = unpack(ARGV, at, at + 4)
   for row = first_row, last_row do
-    local key = KEYS[row + 1]
+    local key = KEYS[row]
     local left_ms = redis.call("PTTL", key)
     if left_ms == -2 then
       local token = tokens.take(0)

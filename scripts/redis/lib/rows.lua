@@ -13,12 +13,12 @@ local function contain(row, problem)
   batch.answer(row, batch.CONFLICT, 0, 0, "a key that this kind of lock needs holds other data")
 end
 
----@param key_names string[] what each key of a row is called; two or more
+---@param key_names string[] what each key of a row is called
 ---@param argument_count integer
 ---@param handle fun(row: integer, keys: table<string, string>, ...: string)
 ---@return table reply
 function rows.each(key_names, argument_count, handle)
-  local keys, last_key = {}, #KEYS % #key_names -- passes over the token counter
+  local keys, last_key = {}, 0
   return batch.each_run(argument_count, function(first_row, last_row, at)
     for row = first_row, last_row do
       for _, name in ipairs(key_names) do

@@ -1,5 +1,5 @@
--- Fencing tokens, from the counter at KEYS[1]. It never falls behind the clock in microseconds, so
--- tokens keep rising even if Redis loses it.
+-- Fencing tokens, from the counter at the last key. It never falls behind the clock in microseconds,
+-- so tokens keep rising even if Redis loses it.
 local clock = require("lib.clock")
 
 local tokens = {}
@@ -10,14 +10,14 @@ local tokens = {}
 ---@return number spare_count how many were reserved
 ---@return string token_text
 function tokens.take(spare_count)
-  local now_us = clock.now_us()
+  local counter_key, now_us = KEYS[#KEYS], clock.now_us()
   local now_text = string.format("%.0f", now_us)
   -- Mostly the counter is behind the clock, and this one command is all.
-  local token = math.max((redis.call("SET", KEYS[1], now_text, "GET") or 0) + 1, now_us)
+  local token = math.max((redis.call("SET", counter_key, now_text, "GET") or 0) + 1, now_us)
   -- A counter far ahead of the clock would hand out old tokens after a restart.
   spare_count = math.max(0, math.min(spare_count, now_us + 999 - token))
   if token + spare_count ~= now_us then
-    redis.call("SET", KEYS[1], string.format("%.0f", token + spare_count))
+    redis.call("SET", counter_key, string.format("%.0f", token + spare_count))
   end
   return token, spare_count, token == now_us and now_text or string.format("%.0f", token)
 end
