@@ -449,8 +449,10 @@ typedef struct leasedog_status {
   const char *state;
   const char *kind;      /* a kind's name or "latch", as far as Redis shows it; else "" */
   int64_t lease_left_ms; /* -1 if the key does not expire or exist */
-  int64_t waiting;       /* processes that wait, as far as this node sees; -1 if unknown */
-  int64_t count;         /* free permits, or a latch's count */
+  /* Other processes that wait, as far as this node sees; -1 if unknown. Requests that queue inside
+   * the holder's own process cannot be seen. */
+  int64_t waiting;
+  int64_t count; /* free permits, or a latch's count */
   const leasedog_holder *holders;
   size_t holder_count;
 } leasedog_status;
@@ -503,7 +505,8 @@ typedef struct leasedog_finding {
 typedef void leasedog_findings_fn(leasedog_outcome outcome, const char *detail,
                                   const leasedog_finding *findings, size_t count, void *data);
 
-/* Checks whether this Redis is a safe place for locks. */
+/* Checks whether this Redis is a safe place for locks. It also takes, renews and releases a lock of
+ * its own on each primary, which the metrics count. */
 LEASEDOG_API leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,
                                                 void *data);
 
@@ -544,6 +547,17 @@ LEASEDOG_API leasedog_outcome leasedog_policy_check(const char *policy, leasedog
  * caller frees `*text` with free(). */
 LEASEDOG_API leasedog_outcome leasedog_metrics(leasedog_engine *engine, leasedog_format format,
                                                char **text);
+
+typedef struct leasedog_sample {
+  /* As Prometheus names it, less the "leasedog_": held, or losses_total{reason="forced"}. */
+  const char *series;
+  double value; /* a time is in seconds */
+} leasedog_sample;
+
+/* The same metrics as numbers, one for each series of the Prometheus format. The caller frees
+ * `*samples` with free(), which frees their strings too. */
+LEASEDOG_API leasedog_outcome leasedog_samples(leasedog_engine *engine, leasedog_sample **samples,
+                                               size_t *count);
 
 #ifdef __cplusplus
 }

@@ -34,6 +34,13 @@ typedef enum owner_standing {
   STANDING_LEAVING, /* its hold is over, and it may have to remove the field */
 } owner_standing;
 
+/* After a hand-over, Redis still shows the token of an earlier holder of the field. */
+typedef enum token_state {
+  TOKEN_STORED,
+  TOKEN_DUE,       /* to be stored as soon as the name's turn comes */
+  TOKEN_POSTPONED, /* has been sent; if that fails, it is due again after the next renewal */
+} token_state;
+
 /* What most holds do without, kept apart so that a million of them stay small. */
 typedef struct hold_terms {
   hold *hold;
@@ -80,11 +87,12 @@ struct hold {
   uint16_t attempt;
   uint16_t unanswered_count; /* requests, late ones included */
   uint16_t key_len;
-  uint8_t spare_tokens; /* reserved after `token`, for hand-overs */
-  uint8_t kind;         /* indexes lock_kinds */
-  uint8_t state;        /* a hold_state */
-  uint8_t reason;       /* a leasedog_reason: why it is at risk, or was lost */
-  unsigned role : 2;    /* a name_role */
+  uint8_t spare_tokens;     /* reserved after `token`, for hand-overs */
+  uint8_t kind;             /* indexes lock_kinds */
+  uint8_t state;            /* a hold_state */
+  uint8_t reason;           /* a leasedog_reason: why it is at risk, or was lost */
+  unsigned token_state : 2; /* a token_state */
+  unsigned role : 2;        /* a name_role */
   bool is_try : 1;
   bool has_fixed_lease : 1;
   bool is_reentering : 1;    /* asks by extending its owner's field */

@@ -11,6 +11,8 @@ enum {
   GRID_STEPS_PER_PERIOD = 64,
 };
 #define MIN_RETRY_US (2 * US_PER_MS)
+/* A name that changes hands faster than this does not have each of its tokens stored. */
+#define TOKEN_INTERVAL_US US_PER_MS
 
 static void set_holder_due(locks *all, hold *held, int64_t due_us) {
   set_due(all, held, min_i64(due_us, limit_due_us(held)));
@@ -95,6 +97,9 @@ static int64_t on_grid_us(const hold *held, int64_t due_us, int64_t period_us) {
 static void plan_renewal(locks *all, hold *held, int64_t lease_start_us, int64_t deadline_us) {
   int64_t interval_us = kind_of(held)->check_interval_us;
   int64_t check_us = interval_us > 0 ? all->now_us + interval_us : NEVER_US;
+  if (interval_us > 0 && all->stats.held_count >= GRID_HOLD_COUNT)
+    check_us = on_grid_us(held, check_us, interval_us);
+  if (held->token_state == TOKEN_DUE) check_us = max_i64(held->name->next_token_us, all->now_us);
   if (held->has_fixed_lease) {
     set_holder_due(all, held, min_i64(deadline_us, check_us));
     return;
@@ -105,10 +110,9 @@ static void plan_renewal(locks *all, hold *held, int64_t lease_start_us, int64_t
   int64_t period_us = (int64_t)((double)lease_us * given.values[POLICY_RENEW_RATIO]);
   int64_t due_us =
       min_i64(lease_start_us + period_us, deadline_us - lease_us / LAST_MOMENT_DIVISOR);
-  due_us = min_i64(due_us, check_us);
   if (due_us > 0 && all->stats.held_count >= GRID_HOLD_COUNT)
     due_us = on_grid_us(held, due_us, period_us);
-  set_holder_due(all, held, max_i64(due_us, all->now_us + 1));
+  set_holder_due(all, held, min_i64(max_i64(due_us, all->now_us + 1), check_us));
 }
 
 grant holding_grant_of(hold *held, int64_t deadline_us) {
@@ -116,6 +120,7 @@ grant holding_grant_of(hold *held, int64_t deadline_us) {
   int64_t lease_start_us = deadline_us + drift_margin_us(lease_ms) - lease_ms * US_PER_MS;
   return (grant){.token = held->token,
                  .lease_ms = lease_ms,
+                 .is_token_unstored = held->token_state != TOKEN_STORED,
                  .deadline_us = deadline_us,
                  .confirmed_us = held->confirmed_us,
                  .lease_start_us = min_i64(lease_start_us, held->confirmed_us)};
@@ -131,6 +136,7 @@ void holding_start(locks *all, hold *held, const grant *given) {
   held->since_us = all->now_us;
   held->confirmed_us = given->confirmed_us;
   held->spare_tokens = given->spare_tokens;
+  held->token_state = given->is_token_unstored ? TOKEN_DUE : TOKEN_STORED;
   atomic_store_explicit(&held->token, given->token, memory_order_relaxed);
   atomic_store_explicit(&held->lease_ms, given->lease_ms, memory_order_relaxed);
   atomic_store_explicit(&held->deadline_us, given->deadline_us, memory_order_release);
@@ -168,6 +174,7 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
     atomic_store_explicit(&held->lease_ms, request->lease_ms, memory_order_relaxed);
   if (held->is_member) group_on_member_renewed(all, held);
   held->confirmed_us = all->now_us;
+  if (held->token_state == TOKEN_POSTPONED) held->token_state = TOKEN_DUE;
   held->attempt = 0;
   held->is_backing_off = false;
   /* A later retry had only the old lease's patience, and would put the new one at risk. */
@@ -181,16 +188,33 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
   notify(all, held, (hold_event){.type = LEASEDOG_EVENT_RECOVERED});
 }
 
+/* The lease does not depend on the token, so a failure to store it puts nothing at risk. */
+static void after_storing_token(locks *all, const lock_request *request, bool is_stored,
+                                int64_t deadline_us) {
+  hold *held = request->hold;
+  if (is_stored) held->token_state = TOKEN_STORED;
+  if (!request->was_current) return;
+  bool is_renewal_due =
+      held->reason != LEASEDOG_REASON_NONE || held->since_us <= all->policy_changed_us;
+  if (is_renewal_due) {
+    set_holder_due(all, held, all->now_us);
+  } else {
+    plan_renewal(all, held, holding_grant_of(held, deadline_us).lease_start_us, deadline_us);
+  }
+}
+
 static void on_result(locks *all, const lock_request *request, const store_result *result) {
   hold *held = request->hold;
   if (held->state != HOLD_HELD || all->is_closing) return;
   int64_t deadline_us = holding_check_deadline(all, held);
   if (deadline_us == 0) return;
-  if (result->code == STORE_OK) {
-    on_confirmed(all, request, deadline_us);
-  } else if (is_script_answer(result)) {
+  if (result->code != STORE_OK && is_script_answer(result)) {
     holding_lose(all, held,
                  result->code == STORE_GONE ? LEASEDOG_REASON_DELETED : LEASEDOG_REASON_TAKEN);
+  } else if (request->step == STEP_STORE_TOKEN) {
+    after_storing_token(all, request, result->code == STORE_OK, deadline_us);
+  } else if (result->code == STORE_OK) {
+    on_confirmed(all, request, deadline_us);
   } else if (request->was_current) {
     on_failure(all, held, deadline_us);
   }
@@ -223,6 +247,15 @@ static int64_t renew(locks *all, hold *held, int64_t cap_us) {
   return requests_send(all, held, STEP_RENEW, lease_ms, patience_us, on_result);
 }
 
+static int64_t store_token(locks *all, hold *held, int64_t cap_us) {
+  advice given;
+  consult(all, held, POLICY_BIT(POLICY_COMMAND_TIMEOUT), &given);
+  held->token_state = TOKEN_POSTPONED;
+  held->name->next_token_us = all->now_us + TOKEN_INTERVAL_US;
+  int64_t patience_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
+  return requests_send(all, held, STEP_STORE_TOKEN, 0, patience_us, on_result);
+}
+
 void holding_restart_lease(locks *all, hold *held, int64_t patience_us) {
   if (held->request != NULL) return;
   int64_t due_us = requests_send(all, held, STEP_RENEW, held->lease_ms, patience_us, on_result);
@@ -244,7 +277,8 @@ void holding_on_due(locks *all, hold *held) {
   int64_t cap_us = retry_cap_us(all, deadline_us);
   int64_t due_us = all->now_us + cap_us;
   if (held->request == NULL) {
-    due_us = renew(all, held, cap_us);
+    bool is_token_due = held->token_state == TOKEN_DUE && held->reason == LEASEDOG_REASON_NONE;
+    due_us = is_token_due ? store_token(all, held, cap_us) : renew(all, held, cap_us);
   } else if (held->request->base.sent_us == 0) {
     /* Still queued behind other renewals, or for a connection: a second would only queue too. */
     requests_note_silence(all, held);

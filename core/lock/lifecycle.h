@@ -109,6 +109,7 @@ typedef struct grant {
   uint64_t token;
   uint32_t lease_ms;
   uint8_t spare_tokens;
+  bool is_token_unstored;
   int64_t deadline_us;
   int64_t confirmed_us;
   int64_t lease_start_us; /* what the first renewal is timed from */

@@ -16,8 +16,9 @@ typedef enum name_role {
  * and do without. */
 typedef struct lock_name {
   table_node node;
-  list queued; /* in order of arrival */
-  list active; /* all the others */
+  list queued;           /* in order of arrival */
+  list active;           /* all the others */
+  int64_t next_token_us; /* no token is stored for it before then */
   uint32_t queued_count;
   uint32_t role_counts[ROLE_COUNT - 1];
   uint16_t free_count; /* how many more Redis would let in, at its last word */

@@ -150,8 +150,10 @@ void releasing_clean_up(locks *all, hold *held, int64_t start_us) {
 }
 
 static bool may_pass_on(const locks *all, const hold *held) {
+  bool is_storing_token = held->request != NULL && held->request->step == STEP_STORE_TOKEN;
   return held->spare_tokens > 0 && held->reason == LEASEDOG_REASON_NONE && !all->is_closing &&
-         !held->has_fixed_lease && held->cooldown_ms == 0 && held->unanswered_count == 0 &&
+         !held->has_fixed_lease && held->cooldown_ms == 0 &&
+         held->unanswered_count == is_storing_token &&
          all->now_us - held->confirmed_us <= HAND_OVER_WINDOW_US &&
          name_count(held->name, ROLE_ASKING) == 0 && name_count(held->name, ROLE_HOLDING) == 1 &&
          !reentry_is_shared(all, held, held->serial);
@@ -172,6 +174,7 @@ static hold *find_successor(locks *all, const hold *held) {
 static void hand_over(locks *all, hold *held, hold *successor, int64_t deadline_us) {
   grant inherited = holding_grant_of(held, deadline_us);
   inherited.token++;
+  inherited.is_token_unstored = true;
   inherited.spare_tokens = held->spare_tokens - 1;
   names_share_serial(all, successor, held->serial);
   all->stats.hand_overs++;

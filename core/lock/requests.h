@@ -3,7 +3,13 @@
 
 #include "lock/locks.h"
 
-typedef enum lock_step { STEP_ACQUIRE, STEP_RENEW, STEP_RELEASE, STEP_COUNT } lock_step;
+typedef enum lock_step {
+  STEP_ACQUIRE,
+  STEP_RENEW,
+  STEP_RELEASE,
+  STEP_STORE_TOKEN,
+  STEP_COUNT
+} lock_step;
 
 typedef struct lock_request {
   store_request base;

@@ -60,6 +60,7 @@ static hold_order choose_order(const wish *wanted) {
   if (one_in(8)) order.lease_ms = chance_between(LEASEDOG_MIN_LEASE_MS, 3 * world.lease_ms);
   if (one_in(world.requests_per_owner)) order.owner = owners[chance_below(COUNT_OF(owners))];
   if (one_in(16)) order.label = "note";
+  if (one_in(16)) order.release_after_ms = chance_between(1, 2 * world.lease_ms);
   if (order.kind == LEASEDOG_KIND_PERMIT) order.parameter = world.permits;
   return order;
 }

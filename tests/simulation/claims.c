@@ -114,7 +114,11 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
     const claim *old = claim_find(&name->live, now->field);
     if (old != NULL && old->ends_us <= true_now_us) old = NULL;
     if (old != NULL && old->ends_us >= now->ends_us) {
+      EXPECT(now->token >= old->token, "G6", "call %u lowered the token of " CLAIM_FORMAT,
+             call->number, CLAIM_WORDS(now, name));
+      uint64_t token = now->token;
       *now = *old;
+      now->token = token;
       continue;
     }
     check_written(call, name, old, now, fresh.count);

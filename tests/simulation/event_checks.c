@@ -78,6 +78,8 @@ static bool is_loss_due(const sim_request *request, leasedog_reason reason) {
     return has_run_out && (!has_watchdog(request) || process->has_had_limits ||
                            was_troubled_since(request, true_now_us - SETTLE_US));
   case LEASEDOG_REASON_MAX_HOLD:
+    return process_clock_us(process) >= request->limit_us ||
+           (has_run_out && process->has_had_limits);
   case LEASEDOG_REASON_STALLED:
     return has_run_out && process->has_had_limits;
   case LEASEDOG_REASON_CLOSED:
@@ -91,7 +93,9 @@ static void on_acquired(sim_request *request) {
   const hold *held = request->hold;
   request->stage = takes_name(request) ? STAGE_HOLDING : STAGE_OVER;
   request->granted_us = true_now_us;
-
+  int64_t limit_ms = request->order.release_after_ms;
+  request->limit_us =
+      limit_ms != 0 ? after_ms(process_clock_us(request->process), limit_ms) : NEVER_US;
   request->deadline_us = held->deadline_us;
   FOR_EACH_PART(part, request) {
     part->field =

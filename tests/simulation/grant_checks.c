@@ -87,7 +87,7 @@ static void check_watch(const sim_request *request) {
 static void check_lease(const sim_request *request, const sim_part *part) {
   const sim_process *process = request->process;
   int64_t lease_ms = request->order.lease_ms;
-  if (has_watchdog(request)) lease_ms = process_lease_ms(process, part->name);
+  if (has_watchdog(request)) lease_ms = process_lease_ms(request, part->name);
   int64_t granted_ms = hold_of_part(request, part)->lease_ms;
   EXPECT(granted_ms == lease_ms ||
              (has_watchdog(request) && process->policy_changed_us >= request->started_us),

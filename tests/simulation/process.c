@@ -35,8 +35,14 @@ int64_t process_calm_us(const sim_process *process) {
 /* ---- The policy ---- */
 
 /* The last name stands for a rule with a lease of its own. */
-int64_t process_lease_ms(const sim_process *process, const sim_name *name) {
+static int64_t policy_lease_ms(const sim_process *process, const sim_name *name) {
   return process->policy.lease_ms + (name == &world.names[MAX_NAMES - 1] ? 50 : 0);
+}
+
+int64_t process_lease_ms(const sim_request *request, const sim_name *name) {
+  int64_t lease_ms = policy_lease_ms(request->process, name);
+  int64_t limit_ms = request->is_group ? 0 : request->order.release_after_ms;
+  return limit_ms != 0 ? min_i64(lease_ms, max_i64(limit_ms, 1000)) : lease_ms;
 }
 
 static void decide(void *self, unsigned fields, const policy_situation *situation,
@@ -45,7 +51,7 @@ static void decide(void *self, unsigned fields, const policy_situation *situatio
   const sim_policy *policy = &process->policy;
   const sim_name *name = name_of_key(situation->name);
   int64_t backoff_ms = min_i64(INT64_C(10) << min_i64(situation->attempt, 20), policy->backoff_ms);
-  double all[] = {[POLICY_LEASE] = (double)process_lease_ms(process, name),
+  double all[] = {[POLICY_LEASE] = (double)policy_lease_ms(process, name),
                   [POLICY_RENEW_RATIO] = policy->renew_ratio,
                   [POLICY_RETRY_INTERVAL] = (double)policy->retry_interval_ms,
                   [POLICY_BACKOFF] =

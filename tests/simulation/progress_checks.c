@@ -15,12 +15,23 @@ static void check_renewed_in_time(const sim_request *request, const sim_part *pa
   int64_t settled_us = max_i64(request->granted_us, process->policy_changed_us) + SETTLE_US;
   if (!has_watchdog(request) || process->has_had_limits || true_now_us < settled_us) return;
   if (process_calm_us(process) >= request->started_us) return;
-  int64_t lease_ms = process_lease_ms(process, part->name);
+  int64_t lease_ms = process_lease_ms(request, part->name);
   EXPECT(held->lease_ms == lease_ms, "G2", "%s keeps the old policy's lease", request->label);
   double due_ms = (double)lease_ms * (0.99 - process->policy.renew_ratio) - 2;
   double left_ms = (double)(held->deadline_us - process_clock_us(process)) / US_PER_MS;
   EXPECT(left_ms > due_ms - 2, "G2", "%s has only %.1f ms left, and was due for renewal at %.1f",
          request->label, left_ms, due_ms);
+}
+
+/* Operators see the stored token, and force a release by it. */
+static void check_token_is_stored(const sim_request *request, const sim_part *part) {
+  if (true_now_us < request->granted_us + SETTLE_US ||
+      process_calm_us(request->process) >= request->started_us)
+    return;
+  const claim *stored = claim_find(&part->name->live, part->field);
+  EXPECT(stored == NULL || stored->token == 0 || stored->token == part->token ||
+             is_part_robbed(part) || request->is_at_risk,
+         "G6", "Redis shows the token %" PRIu64 " for %s", stored->token, request->label);
 }
 
 static bool has_had_time_to_retry(const sim_process *process) {
@@ -141,7 +152,9 @@ void check_before_step(void) {
     check_released_in_time(request);
     FOR_EACH_PART(part, request) {
       note_use(request, part);
-      if (request->stage == STAGE_HOLDING) check_renewed_in_time(request, part);
+      if (request->stage != STAGE_HOLDING) continue;
+      check_renewed_in_time(request, part);
+      check_token_is_stored(request, part);
     }
     if (request->stage == STAGE_HOLDING) check_recovered_in_time(request);
   }

@@ -82,7 +82,9 @@ static void check_gauge(const sim_process *process, const char *name, uint64_t s
 
 static uint64_t count_pending_renewals(const sim_link *link) {
   uint64_t count = 0;
-  LIST_FOR_EACH(node, &link->queues[STORE_PRIORITY_RENEW]) count++;
+  LIST_FOR_EACH(node, &link->queues[STORE_PRIORITY_RENEW]) {
+    count += CONTAINER_OF(node, lock_request, base.link)->step == STEP_RENEW;
+  }
   LIST_FOR_EACH(node, &link->calls) {
     const sim_call *call = CONTAINER_OF(node, sim_call, link);
     for (size_t i = 0; i < call->row_count; i++) count += call->rows[i].step == STEP_RENEW;
@@ -130,6 +132,8 @@ void check_after_turn(const sim_process *process) {
     EXPECT(!process->is_closing, "G7", "%s outlasts the close", request->label);
     if (request->stage == STAGE_HOLDING) {
       EXPECT(live_deadline_us(request) != 0, "G4", "%s has ended untold", request->label);
+      EXPECT(clock_us < request->limit_us, "G2", "%s is held past its release_after",
+             request->label);
     } else {
       EXPECT(order->wait_ms == 0 || clock_us < after_ms(order->now_us, order->wait_ms), "G9",
              "%s waits past its deadline", request->label);
@@ -153,7 +157,7 @@ static void check_field_is_fresh(sim_process *process, const lock_request *submi
 void check_submission(sim_process *process, const lock_request *submitted) {
   check_field_is_fresh(process, submitted);
   const sim_request *request = request_of(submitted->hold);
-  if (submitted->step == STEP_RELEASE) return;
+  if (submitted->step == STEP_RELEASE || submitted->step == STEP_STORE_TOKEN) return;
   /* A hold that leaves a shared field prolongs it by its cooldown. */
   const hold *held = submitted->hold;
   if (held->is_given_back && held->cooldown_ms > 0 && submitted->lease_ms == held->cooldown_ms)

@@ -113,6 +113,7 @@ typedef struct sim_request {
   bool is_group, is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
   int64_t started_us, joined_us, granted_us, refused_us, given_back_us; /* 0 until then */
   int64_t deadline_us; /* the last one that was read */
+  int64_t limit_us;    /* when its release_after ends, on its own clock */
 } sim_request;
 
 typedef struct sim_world {
@@ -184,7 +185,9 @@ void world_run(uint64_t seed);
 void process_launch(unsigned slot);
 int64_t process_clock_us(const sim_process *process);
 int64_t process_true_us(const sim_process *process, int64_t clock_us);
-int64_t process_lease_ms(const sim_process *process, const sim_name *name);
+
+/* The lease that the watchdog should give this name of the request. */
+int64_t process_lease_ms(const sim_request *request, const sim_name *name);
 void process_reload_policy(sim_process *process);
 void process_turn(sim_process *process);
 void process_wake(sim_process *process);

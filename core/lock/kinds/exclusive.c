@@ -42,12 +42,19 @@ static void write_release(const lock_request *request, row *out) {
   wire_add_channel_ends(out, WIRE_LOCK_CHANNEL, hold_key(request->hold));
 }
 
+static void write_token(const lock_request *request, row *out) {
+  add_lock_key(request, out);
+  wire_add_field(out, request->locks, request->serial);
+  row_number(out, request->hold->token);
+}
+
 const lock_kind exclusive_kind = {
     .name = "exclusive",
     .form = FORM_HASH,
     .steps = {[STEP_ACQUIRE] = {&script_acquire, write_acquire},
               [STEP_RENEW] = {&script_renew, write_renew},
-              [STEP_RELEASE] = {&script_release, write_release}},
+              [STEP_RELEASE] = {&script_release, write_release},
+              [STEP_STORE_TOKEN] = {&script_store_token, write_token}},
     .write_channel = write_lock_channel,
     .admits = admits_head,
     .is_exclusive = true,
