@@ -72,6 +72,61 @@ describe("re-entry by owner", function()
     engines.await_event(engine, inner_events, "lost deleted")
   end)
 
+  for _, kind in ipairs { "exclusive", "fair", "write", "read", "permit" } do
+    it("applies the longest cooldown of an owner's " .. kind .. " holds", function()
+      local options = { owner = "job", kind = kind, permits = kind == "permit" and 1 or nil }
+      local outer, inner = assert(engine:acquire("door", options)), assert(engine:acquire("door", options))
+      assert(inner:release { cooldown = "1m", wait = true })
+      assert(outer:release { cooldown = 1, wait = true })
+      options.kind = kind == "read" and "write" or kind
+      support.throughout(1000, function()
+        return outcome(rival:try("door", options)) == "busy"
+      end, "the name stays taken")
+      redis:call("FLUSHALL")
+    end)
+  end
+
+  it("keeps an inner cooldown although the outer lease runs out", function()
+    local _, events = enter(300)
+    assert(enter(100):release { cooldown = "1m", wait = true })
+    engines.await_event(engine, events, "lost expired")
+    support.wait_until(function()
+      return redis:call("HEXISTS", "door", "ld:cooldown") == 1
+    end, "the cooldown")
+    redis:call("FLUSHALL")
+  end)
+
+  it("refuses a write that was asked for together with its owner's read", function()
+    local lock = assert(rival:acquire("door", { kind = "read" }))
+    local read = engines.start_waiting(engine, "door", { kind = "read", owner = "job" })
+    local write = engines.start_waiting(engine, "door", { kind = "write", owner = "job", wait = 3000 })
+    assert(read.answer())
+    assert.equal("invalid", outcome(write.answer()))
+    lock:release()
+  end)
+
+  for _, kind in ipairs { "exclusive", "read" } do
+    it("keeps other locks while one owner makes 50,000 " .. kind .. " requests", function()
+      local bystander = engines.hold(engine, "other")
+      local blocker = assert(rival:acquire("door", { kind = kind == "read" and "write" or kind }))
+      local locks, options = {}, { owner = "job", kind = kind, lease = "1m" }
+      for _ = 1, 50000 do
+        assert(engine:acquire_async("door", options, function(lock)
+          locks[#locks + 1] = assert(lock)
+        end))
+      end
+      blocker:release()
+      engines.await(engine, function()
+        return #locks == 50000, #locks
+      end, "every grant", 60000)
+      for _, lock in ipairs(locks) do
+        lock:release()
+      end
+      engines.await_free(redis, "door")
+      assert.is_true(bystander:is_held())
+    end)
+  end
+
   it("lets in together the requests of one owner that were waiting", function()
     local lock = assert(rival:acquire "door")
     local first = engines.start_waiting(engine, "door", { owner = "job" })

@@ -23,6 +23,33 @@ describe("fencing tokens", function()
     assert.equal(1, redis:call "DBSIZE")
   end)
 
+  it("are shown, and forced by, as the present holder's after a hand-over", function()
+    local operator = engines.connect(redis)
+    local earlier, present
+    -- A hand-over needs the first holder to let go within 10 ms of its grant.
+    support.wait_until(function()
+      local gate = assert(operator:acquire "door")
+      assert(engine:acquire_async("door", { label = "job" }, function(lock)
+        earlier = lock:token()
+        lock:release()
+      end))
+      local second = engines.start_waiting(engine, "door", { label = "job" })
+      engines.await_subscribers(redis, "door", 1)
+      local releases = redis:calls "hdel"
+      gate:release()
+      present = assert(second.answer())
+      return redis:calls "hdel" == releases + 1 or not present:release { wait = true }
+    end, "a hand-over")
+    local holder = support.wait_until(function()
+      local shown = assert(operator:inspect "door").holders[1]
+      return shown.token == present:token() and shown
+    end, "the present token")
+    assert.equal("job", holder.label)
+    assert.equal("busy", engines.outcome(operator:force_release("door", { token = earlier })))
+    assert.is_true(present:is_held())
+    assert(operator:force_release("door", { token = present:token() }))
+  end)
+
   it("keep rising after an empty restart", function()
     local before = next_token()
     redis:restart()

@@ -30,6 +30,17 @@ describe("waiting for a lock", function()
     assert(waiter.answer())
   end)
 
+  it("does not blame an old denial for a wait that is shorter than a round trip", function()
+    redis:call("ACL", "SETUSER", "some", "on", ">word", "~door", "~leasedog*", "&*", "+@all")
+    local proxy = support.start_proxy(redis)
+    local engine = engines.connect { url = proxy.url:gsub("//", "//some:word@") }
+    proxy:delay(250, "replies")
+    assert.equal("busy", engines.outcome(engine:try "door"))
+    assert.equal("denied", engines.outcome(engine:try "secret"))
+    assert.equal("timeout", engines.outcome(engine:acquire("door", { wait = 10 })))
+    proxy:heal()
+  end)
+
   it("wakes when the holder's lease runs out", function()
     redis:call("PEXPIRE", "door", 300)
     assert(start_waiter(redis).answer())
