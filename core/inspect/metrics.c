@@ -1,4 +1,4 @@
-/* leasedog_metrics(): which metrics there are, and what each means. */
+/* leasedog_metrics() and leasedog_samples(): which metrics there are, and what each means. */
 #include "inspect/metrics.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "runtime/engine.h"
 
-enum { SHOWN_HOT_NAME_COUNT = 10 };
+enum { SHOWN_HOT_NAME_COUNT = 10, MAX_METRICS = 32 };
 
 /* A copy, so that the engine does not wait while it is written out. */
 typedef struct snapshot {
@@ -15,6 +15,8 @@ typedef struct snapshot {
   uint64_t policy_faults, reconnects;
   metric_part refusals[OUTCOME_COUNT], losses[LEASEDOG_REASON_COUNT], hottest[HOT_NAME_SLOTS];
   size_t refusal_count, loss_count, hottest_count;
+  metric metrics[MAX_METRICS];
+  size_t metric_count;
 } snapshot;
 
 static void list_parts(snapshot *taken) {
@@ -52,7 +54,7 @@ static int64_t renewal_success(const lock_stats *stats) {
 #define DURATIONS(name_, durations_, help_)                                                        \
   { .name = (name_), .type = METRIC_HISTOGRAM, .durations = &(durations_), .help = (help_) }
 
-static void write_snapshot(buffer *out, const snapshot *taken, leasedog_format format) {
+static void list_metrics(snapshot *taken) {
   const lock_stats *stats = &taken->stats;
   int64_t margin_us = stats->smallest_margin_us;
   const metric all[] = {
@@ -86,36 +88,56 @@ static void write_snapshot(buffer *out, const snapshot *taken, leasedog_format f
       PARTS("contention", METRIC_GAUGE, "name", taken->hottest, taken->hottest_count,
             "At least how many requests found this name taken, for the hottest names."),
   };
-  (format == LEASEDOG_FORMAT_JSON ? metrics_write_json
-   : format == LEASEDOG_FORMAT_TABLE
-       ? metrics_write_table
-       : metrics_write_prometheus)(out, all, sizeof all / sizeof *all);
+  _Static_assert(sizeof all <= sizeof taken->metrics, "raise MAX_METRICS");
+  memcpy(taken->metrics, all, sizeof all);
+  taken->metric_count = sizeof all / sizeof *all;
 }
 
-static leasedog_outcome take_snapshot(leasedog_engine *engine, snapshot *taken) {
+/* The caller frees `*taken` whatever the outcome. */
+static leasedog_outcome take_snapshot(leasedog_engine *engine, snapshot **taken) {
+  snapshot *copy = *taken = calloc(1, sizeof *copy);
+  if (copy == NULL) return fail_out_of_memory();
   leasedog_outcome outcome = engine_enter(engine);
   if (outcome != LEASEDOG_OK) return outcome;
-  taken->stats = engine->locks.stats;
-  taken->policy_faults = policy_keeper_fault_count(engine->policy);
-  taken->reconnects = engine->reconnect_count;
+  copy->stats = engine->locks.stats;
+  copy->policy_faults = policy_keeper_fault_count(engine->policy);
+  copy->reconnects = engine->reconnect_count;
   engine_leave(engine);
-  list_parts(taken);
+  list_parts(copy);
+  list_metrics(copy);
   return LEASEDOG_OK;
 }
 
 leasedog_outcome leasedog_metrics(leasedog_engine *engine, leasedog_format format, char **text) {
+  static void (*const writers[])(buffer *, const metric *, size_t) = {
+      [LEASEDOG_FORMAT_TABLE] = metrics_write_table,
+      [LEASEDOG_FORMAT_JSON] = metrics_write_json,
+      [LEASEDOG_FORMAT_PROMETHEUS] = metrics_write_prometheus};
   *text = NULL;
   if ((unsigned)format > LEASEDOG_FORMAT_PROMETHEUS) {
     return fail(LEASEDOG_INVALID, "%d is not a leasedog_format", (int)format);
   }
-  snapshot *taken = calloc(1, sizeof *taken);
-  if (taken == NULL) return fail_out_of_memory();
-  leasedog_outcome outcome = take_snapshot(engine, taken);
+  snapshot *taken = NULL;
+  leasedog_outcome outcome = take_snapshot(engine, &taken);
   if (outcome == LEASEDOG_OK) {
     buffer out = {0};
-    write_snapshot(&out, taken, format);
+    writers[format](&out, taken->metrics, taken->metric_count);
     *text = buffer_take_string(&out);
     if (*text == NULL) outcome = fail_out_of_memory();
+  }
+  free(taken);
+  return outcome;
+}
+
+leasedog_outcome leasedog_samples(leasedog_engine *engine, leasedog_sample **samples,
+                                  size_t *count) {
+  *samples = NULL;
+  *count = 0;
+  snapshot *taken = NULL;
+  leasedog_outcome outcome = take_snapshot(engine, &taken);
+  if (outcome == LEASEDOG_OK) {
+    *samples = metrics_as_samples(taken->metrics, taken->metric_count, count);
+    if (*samples == NULL) outcome = fail_out_of_memory();
   }
   free(taken);
   return outcome;

@@ -1,4 +1,4 @@
-/* An engine's metrics as one list, and the three ways to write it. */
+/* An engine's metrics as one list, and the ways to write it. */
 #pragma once
 
 #include "lock/stats.h"
@@ -33,3 +33,6 @@ typedef struct metric {
 void metrics_write_table(buffer *out, const metric *metrics, size_t count);
 void metrics_write_json(buffer *out, const metric *metrics, size_t count);
 void metrics_write_prometheus(buffer *out, const metric *metrics, size_t count);
+
+/* One block for free(), or NULL if memory ran out. */
+leasedog_sample *metrics_as_samples(const metric *metrics, size_t count, size_t *sample_count);

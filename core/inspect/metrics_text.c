@@ -1,5 +1,5 @@
-/* Metrics as a table, as JSON, and in Prometheus's text format. No number goes through %f, whose
- * decimal point follows the host's locale. */
+/* Metrics as a table, as JSON, in Prometheus's text format, and as numbers. No text goes through
+ * %f, whose decimal point follows the host's locale. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -134,9 +134,8 @@ static void append_json_parts(buffer *out, const metric *shown) {
 
 static bool is_time(const metric *shown) { return shown->type >= METRIC_DURATION; }
 
-static void append_value(buffer *out, const metric *shown, uint64_t time_unit_us) {
-  uint64_t unit = is_time(shown) ? time_unit_us : shown->type == METRIC_RATIO ? MILLIONTHS : 1;
-  append_decimal(out, (uint64_t)shown->value, unit);
+static uint64_t unit_of(const metric *shown, uint64_t time_unit_us) {
+  return is_time(shown) ? time_unit_us : shown->type == METRIC_RATIO ? MILLIONTHS : 1;
 }
 
 void metrics_write_json(buffer *out, const metric *metrics, size_t count) {
@@ -150,52 +149,106 @@ void metrics_write_json(buffer *out, const metric *metrics, size_t count) {
     } else if (shown->value == METRIC_UNKNOWN) {
       buffer_append_string(out, "null");
     } else {
-      append_value(out, shown, US_PER_MS);
+      append_decimal(out, (uint64_t)shown->value, unit_of(shown, US_PER_MS));
     }
   }
   buffer_append_string(out, "}\n");
 }
 
-static void append_prometheus_histogram(buffer *out, const char *name, const histogram *durations) {
-  for (size_t bound = FIRST_BOUND; bound <= LAST_BOUND; bound += BOUND_STEP) {
-    buffer_printf(out, "%s_bucket{le=\"", name);
-    append_decimal(out, UINT64_C(1) << bound, US_PER_S);
-    buffer_printf(out, "\"} %" PRIu64 "\n", count_up_to(durations, bound));
-  }
-  buffer_printf(out, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n%s_sum ", name, count_all(durations),
-                name);
-  append_decimal(out, durations->sum_us, US_PER_S);
-  buffer_printf(out, "\n%s_count %" PRIu64 "\n", name, count_all(durations));
+/* Takes each series of the Prometheus format, less its prefix, with the number `value` / `unit`. */
+typedef struct sample_writer {
+  void (*write)(struct sample_writer *self, uint64_t value, uint64_t unit);
+  buffer series;
+  buffer *out, *values;
+} sample_writer;
+
+static const struct {
+  const char *suffix, *type;
+} prometheus_forms[] = {[METRIC_COUNTER] = {"_total", "counter"},
+                        [METRIC_GAUGE] = {"", "gauge"},
+                        [METRIC_RATIO] = {"_ratio", "gauge"},
+                        [METRIC_DURATION] = {"_seconds", "gauge"},
+                        [METRIC_HISTOGRAM] = {"_seconds", "histogram"}};
+
+static void start_series(sample_writer *writer, const metric *shown, const char *ending) {
+  writer->out->failed |= writer->series.failed;
+  buffer_clear(&writer->series);
+  buffer_printf(&writer->series, "%s%s%s", shown->name, prometheus_forms[shown->type].suffix,
+                ending);
 }
 
-static void append_prometheus_samples(buffer *out, const char *name, const metric *shown) {
+static void write_histogram_samples(sample_writer *writer, const metric *shown) {
+  const histogram *durations = shown->durations;
+  for (size_t bound = FIRST_BOUND; bound <= LAST_BOUND; bound += BOUND_STEP) {
+    start_series(writer, shown, "_bucket{le=\"");
+    append_decimal(&writer->series, UINT64_C(1) << bound, US_PER_S);
+    buffer_append_string(&writer->series, "\"}");
+    writer->write(writer, count_up_to(durations, bound), 1);
+  }
+  start_series(writer, shown, "_bucket{le=\"+Inf\"}");
+  writer->write(writer, count_all(durations), 1);
+  start_series(writer, shown, "_sum");
+  writer->write(writer, durations->sum_us, US_PER_S);
+  start_series(writer, shown, "_count");
+  writer->write(writer, count_all(durations), 1);
+}
+
+static void write_samples(sample_writer *writer, const metric *shown) {
   if (shown->durations) {
-    append_prometheus_histogram(out, name, shown->durations);
+    write_histogram_samples(writer, shown);
   } else if (!shown->parts && shown->value != METRIC_UNKNOWN) {
-    buffer_printf(out, "%s ", name);
-    append_value(out, shown, US_PER_S);
-    buffer_append_string(out, "\n");
+    start_series(writer, shown, "");
+    writer->write(writer, (uint64_t)shown->value, unit_of(shown, US_PER_S));
   }
   for (size_t i = 0; shown->parts && i < shown->part_count; i++) {
-    buffer_printf(out, "%s{%s=\"", name, shown->label_name);
-    append_label(out, shown->parts[i].label, true);
-    buffer_printf(out, "\"} %" PRIu64 "\n", shown->parts[i].value);
+    start_series(writer, shown, "{");
+    buffer_printf(&writer->series, "%s=\"", shown->label_name);
+    append_label(&writer->series, shown->parts[i].label, true);
+    buffer_append_string(&writer->series, "\"}");
+    writer->write(writer, shown->parts[i].value, 1);
   }
+  writer->out->failed |= writer->series.failed;
+  buffer_destroy(&writer->series);
+}
+
+static void write_line(sample_writer *self, uint64_t value, uint64_t unit) {
+  buffer_append_string(self->out, "leasedog_");
+  buffer_append(self->out, self->series.bytes, self->series.len);
+  buffer_append_string(self->out, " ");
+  append_decimal(self->out, value, unit);
+  buffer_append_string(self->out, "\n");
 }
 
 void metrics_write_prometheus(buffer *out, const metric *metrics, size_t count) {
-  static const struct {
-    const char *suffix, *type;
-  } forms[] = {[METRIC_COUNTER] = {"_total", "counter"},
-               [METRIC_GAUGE] = {"", "gauge"},
-               [METRIC_RATIO] = {"_ratio", "gauge"},
-               [METRIC_DURATION] = {"_seconds", "gauge"},
-               [METRIC_HISTOGRAM] = {"_seconds", "histogram"}};
   for (const metric *shown = metrics; shown < metrics + count; shown++) {
-    char name[64];
-    snprintf(name, sizeof name, "leasedog_%s%s", shown->name, forms[shown->type].suffix);
-    buffer_printf(out, "# HELP %s %s\n# TYPE %s %s\n", name, shown->help, name,
-                  forms[shown->type].type);
-    append_prometheus_samples(out, name, shown);
+    const char *suffix = prometheus_forms[shown->type].suffix;
+    buffer_printf(out, "# HELP leasedog_%s%s %s\n# TYPE leasedog_%s%s %s\n", shown->name, suffix,
+                  shown->help, shown->name, suffix, prometheus_forms[shown->type].type);
+    write_samples(&(sample_writer){.write = write_line, .out = out}, shown);
   }
+}
+
+static void write_number(sample_writer *self, uint64_t value, uint64_t unit) {
+  leasedog_sample sample = {.value = (double)value / (double)unit};
+  buffer_append(self->values, &sample, sizeof sample);
+  buffer_append(self->out, self->series.bytes, self->series.len);
+  buffer_append(self->out, "", 1);
+}
+
+leasedog_sample *metrics_as_samples(const metric *metrics, size_t count, size_t *sample_count) {
+  buffer block = {0};
+  buffer names = {0};
+  for (const metric *shown = metrics; shown < metrics + count; shown++) {
+    write_samples(&(sample_writer){.write = write_number, .out = &names, .values = &block}, shown);
+  }
+  size_t found_count = block.len / sizeof(leasedog_sample);
+  buffer_append(&block, names.bytes, names.len);
+  block.failed |= names.failed;
+  buffer_destroy(&names);
+  leasedog_sample *samples = (void *)buffer_take_string(&block);
+  if (samples == NULL) return NULL;
+  const char *series = (const char *)(samples + found_count);
+  for (size_t i = 0; i < found_count; i++, series += strlen(series) + 1) samples[i].series = series;
+  *sample_count = found_count;
+  return samples;
 }
