@@ -1,6 +1,5 @@
 #include "policy/sandbox.h"
 
-#include <malloc.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/list.h"
 #include "policy/globals.h"
 #include "policy/situation.h"
 
@@ -28,9 +28,16 @@ enum {
 
 static void on_hook(lua_State *state, lua_Debug *frame);
 
-static void *reallocate(sandbox *box, void *block, size_t old_size, size_t size) {
-  /* Not old_size: after a memory error, LuaJIT's sizes do not always add up. */
-  size_t others_bytes = box->used_bytes - malloc_usable_size(block);
+/* Each block records its size. After a memory error, the sizes that LuaJIT passes do not always add
+ * up, and a host that replaces malloc() need not replace malloc_usable_size(). */
+typedef struct sized_block {
+  uint64_t size;
+  char bytes[];
+} sized_block;
+
+static void *reallocate(sandbox *box, void *bytes, size_t old_size, size_t size) {
+  sized_block *block = bytes != NULL ? CONTAINER_OF(bytes, sized_block, bytes) : NULL;
+  size_t others_bytes = box->used_bytes - (block != NULL ? block->size : 0);
   if (size == 0) {
     free(block);
     box->used_bytes = others_bytes;
@@ -42,10 +49,12 @@ static void *reallocate(sandbox *box, void *block, size_t old_size, size_t size)
     box->has_only_small_blocks = false;
     lua.sethook(box->state, on_hook, LUA_MASKCOUNT, LARGE_INSTRUCTIONS_PER_HOOK);
   }
-  void *moved = realloc(block, size);
+  sized_block *moved = realloc(block, sizeof *moved + size);
   box->has_run_short |= moved == NULL;
-  if (moved != NULL) box->used_bytes = others_bytes + malloc_usable_size(moved);
-  return moved;
+  if (moved == NULL) return NULL;
+  moved->size = size;
+  box->used_bytes = others_bytes + size;
+  return moved->bytes;
 }
 
 /* Debian's LuaJIT crashes if an allocation fails while a state is being set up. So until then the
