@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,6 +21,8 @@ leasedog_outcome fail(leasedog_outcome outcome, const char *format, ...) {
 }
 
 leasedog_outcome fail_out_of_memory(void) { return fail(LEASEDOG_EXHAUSTED, "out of memory"); }
+
+bool is_shortage(int error) { return error == EMFILE || error == ENFILE || error == ENOMEM; }
 
 bool is_control_character(int32_t code) {
   utf8proc_category_t category = utf8proc_category(code);

@@ -11,6 +11,9 @@ __attribute__((format(printf, 2, 3))) leasedog_outcome fail(leasedog_outcome out
 
 leasedog_outcome fail_out_of_memory(void);
 
+/* Whether an errno value means that descriptors or memory have run out. */
+bool is_shortage(int error);
+
 /* Whether a terminal may act on this Unicode character rather than show it. */
 bool is_control_character(int32_t code);
 

@@ -1,5 +1,8 @@
-/* The only way to libev. It keeps a list of its watchers, so that close can carry them from the
- * host's loop to a private one and finish there without running the host's code. */
+/* The only way to libev. It keeps track of its watchers, so that close can carry them from the
+ * host's loop to a private one and finish there without running the host's code.
+ *
+ * libev aborts the process when it cannot get memory or a descriptor. So the reactor has its own
+ * wake-up descriptor, puts all its timers behind one of libev's, and asks for memory first. */
 #pragma once
 
 #include <ev.h>
@@ -19,28 +22,45 @@ typedef struct io_watcher {
 } io_watcher;
 
 typedef struct timer_watcher {
-  void (*on_due)(struct timer_watcher *watcher);
-  ev_timer ev;
-  list_node link;
+  void (*on_due)(struct timer_watcher *watcher); /* may be NULL, if ending the sleep is enough */
   int64_t due_us;
+  /* Timers form a pairing heap, which needs no memory of its own. */
+  struct timer_watcher *first_child, *next_sibling;
+  struct timer_watcher **place; /* the pointer that leads to it; NULL while it is stopped */
 } timer_watcher;
 
+/* Runs after each round of callbacks on a host's loop, before the loop sleeps. It returns false if
+ * it has destroyed the reactor. */
+typedef bool reactor_turn_fn(reactor *events);
+
 struct reactor {
-  /* On a host's loop, runs after each round of callbacks, before the loop sleeps. */
-  void (*on_turn)(reactor *events);
-  struct ev_loop *loop;
-  bool owns_loop;
-  ev_prepare prepare;
-  ev_async wake;
-  list io_watchers, timer_watchers;
+  reactor_turn_fn *on_turn;
+  struct ev_loop *loop; /* the one in use: the host's, or `private_loop` */
+  struct ev_loop *private_loop;
+  ev_prepare before_sleep;
+  ev_check after_sleep;
+  ev_idle no_sleep;
+
+  int wake_fd;
+  io_watcher wake;
+  _Atomic int sleep_state;
+
+  list io_watchers;
+  int known_fd_count; /* libev has room for descriptors below this */
+  bool has_unstarted_watcher;
+
+  timer_watcher *next_timer; /* the root of the heap */
+  timer_watcher *due_timers; /* those about to run, chained as siblings */
+  ev_timer alarm;
+  int64_t alarm_us, alarm_rang_us;
 };
 
-/* On `loop`, or on a private one if that is NULL. */
-leasedog_outcome reactor_init(reactor *events, struct ev_loop *loop, void (*on_turn)(reactor *));
+/* On `loop`, or on a private one if that is NULL. OK, INVALID or EXHAUSTED. */
+leasedog_outcome reactor_init(reactor *events, struct ev_loop *loop, reactor_turn_fn *on_turn);
 void reactor_destroy(reactor *events);
 
-/* Moves every watcher from the host's loop to a private one. */
-bool reactor_leave_host_loop(reactor *events);
+/* Moves every watcher from the host's loop, if it is on one, to the private one. */
+void reactor_leave_host_loop(reactor *events);
 
 /* On a private loop: one sleep, and the callbacks that end it. */
 void reactor_sleep(reactor *events);
@@ -57,5 +77,5 @@ void reactor_set_timer(reactor *events, timer_watcher *watcher, int64_t due_us);
 void reactor_stop_timer(reactor *events, timer_watcher *watcher);
 
 static inline bool reactor_timer_is_set(const timer_watcher *watcher) {
-  return list_node_is_linked(&watcher->link);
+  return watcher->place != NULL;
 }

@@ -33,7 +33,7 @@ typedef struct luajit_api {
 /* Constant once luajit_load() has succeeded. */
 extern luajit_api lua __attribute__((visibility("hidden")));
 
-/* Loads the library, once a process. OK or INVALID. */
+/* Loads the library, once a process. OK, INVALID or EXHAUSTED. */
 leasedog_outcome luajit_load(void);
 
 /* For a function that a Lua error may unwind: the sanitizers would not see it return. */

@@ -39,7 +39,8 @@ static leasedog_outcome fail_too_large(const policy_source *source) {
 }
 
 static leasedog_outcome fail_to_read(const policy_source *source) {
-  return fail(LEASEDOG_BAD_POLICY, "%s: cannot read the policy: %m", source->origin);
+  return fail(is_shortage(errno) ? LEASEDOG_EXHAUSTED : LEASEDOG_BAD_POLICY,
+              "%s: cannot read the policy: %m", source->origin);
 }
 
 /* What Windows calls "Unicode". Lua itself skips the mark of UTF-8. */
@@ -60,6 +61,8 @@ static leasedog_outcome decode_if_utf16(policy_source *source) {
   decoded.len = (size_t)(out - decoded.bytes);
   buffer_destroy(&source->text);
   source->text = decoded;
+  if (!is_open)
+    return fail(LEASEDOG_EXHAUSTED, "%s: cannot load glibc's decoder for UTF-16", source->origin);
   return is_decoded ? LEASEDOG_OK
                     : fail_in_policy(source->origin, 0, "broken UTF-16; save the file as UTF-8");
 }
@@ -135,7 +138,7 @@ leasedog_outcome source_read(const char *policy, policy_source *source) {
   start(source, policy);
   leasedog_outcome outcome = read_file(policy, true, source);
   bool may_mean_shipped = strchr(policy, '/') == NULL && source->path == NULL;
-  return outcome != LEASEDOG_OK && may_mean_shipped ? add_shipped_names(outcome) : outcome;
+  return outcome == LEASEDOG_BAD_POLICY && may_mean_shipped ? add_shipped_names(outcome) : outcome;
 }
 
 leasedog_outcome source_of_text(const char *origin, const char *text, size_t text_len,

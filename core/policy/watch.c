@@ -87,16 +87,17 @@ static bool is_same(const snapshot *a, const snapshot *b) {
          (text->len == 0 || memcmp(text->bytes, b->source.text.bytes, text->len) == 0);
 }
 
-static void look(const file_watch *watch, snapshot *seen) {
-  seen->problem[0] = '\0';
-  if (source_read_again(&watch->file, &seen->source) == LEASEDOG_OK) return;
-  snprintf(seen->problem, sizeof seen->problem, "%s", leasedog_last_error());
+/* False if the process is short of descriptors or memory, which says nothing about the file. */
+static bool look(const file_watch *watch, snapshot *seen) {
+  leasedog_outcome outcome = source_read_again(&watch->file, &seen->source);
+  snprintf(seen->problem, sizeof seen->problem, "%s",
+           outcome == LEASEDOG_OK ? "" : leasedog_last_error());
+  return outcome != LEASEDOG_EXHAUSTED;
 }
 
 static bool still_holds(const file_watch *watch, const snapshot *seen) {
   snapshot again;
-  look(watch, &again);
-  bool is_unchanged = is_same(seen, &again);
+  bool is_unchanged = look(watch, &again) && is_same(seen, &again);
   source_destroy(&again.source);
   return is_unchanged;
 }
@@ -146,9 +147,8 @@ static change *compile_change(const file_watch *watch, const snapshot *seen) {
 
 static void report_if_changed(file_watch *watch) {
   snapshot seen;
-  look(watch, &seen);
-  bool has_settled =
-      !is_same(&seen, &watch->handled) && pause_ms(watch, SETTLE_MS) && still_holds(watch, &seen);
+  bool has_settled = look(watch, &seen) && !is_same(&seen, &watch->handled) &&
+                     pause_ms(watch, SETTLE_MS) && still_holds(watch, &seen);
   change *found = has_settled ? compile_change(watch, &seen) : NULL;
   if (found == NULL) {
     source_destroy(&seen.source);

@@ -47,10 +47,8 @@ void engine_discard(leasedog_engine *engine) {
   free_rest(engine);
 }
 
-static void on_close_timeout(timer_watcher *watcher) { (void)watcher; }
-
 static void wait_for_releases(leasedog_engine *engine) {
-  timer_watcher timeout = {.on_due = on_close_timeout};
+  timer_watcher timeout = {0};
   reactor_set_timer(&engine->events, &timeout,
                     after_ms(leasedog_now_us(), engine->close_timeout_ms));
   for (engine_turn(engine); !locks_is_idle(&engine->locks) && reactor_timer_is_set(&timeout);) {
@@ -85,16 +83,12 @@ static void run_last_callbacks(leasedog_engine *engine) {
 static void close_now(leasedog_engine *engine) {
   if (engine->driver.has_thread) driver_stop(engine);
   /* Waiting on the host's loop would run the host's watchers inside this call. */
-  bool can_wait = engine->driver.has_thread || reactor_leave_host_loop(&engine->events);
+  reactor_leave_host_loop(&engine->events);
   engine->is_closing = true;
   locks_close(&engine->locks);
   queries_close(engine);
   mailbox_take_input(engine, SIZE_MAX);
-  if (can_wait) {
-    wait_for_releases(engine);
-  } else {
-    engine_turn(engine);
-  }
+  wait_for_releases(engine);
   locks_abandon(&engine->locks);
   close_connections(engine);
   run_last_callbacks(engine);

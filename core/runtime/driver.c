@@ -109,13 +109,9 @@ static void *run_thread(void *argument) {
   return NULL;
 }
 
-static void on_borrower_timeout(timer_watcher *watcher) { (void)watcher; }
-
 leasedog_outcome driver_start(leasedog_engine *engine) {
   driver *self = &engine->driver;
-  *self = (driver){.has_thread = true,
-                   .thread_signal = PTHREAD_COND_INITIALIZER,
-                   .borrower_timeout.on_due = on_borrower_timeout};
+  *self = (driver){.has_thread = true, .thread_signal = PTHREAD_COND_INITIALIZER};
   int error = thread_start(&self->thread, "leasedog", run_thread, engine);
   if (error != 0) return fail(LEASEDOG_EXHAUSTED, "cannot start a thread: %s", strerror(error));
   return LEASEDOG_OK;

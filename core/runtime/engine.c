@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "runtime/orders.h"
 
 #define DEFAULT_URL "redis://127.0.0.1:6379"
@@ -65,25 +66,24 @@ void engine_turn(leasedog_engine *engine) {
 }
 
 /* On the host's loop, callbacks run here too, and what they ask for goes out in the same turn. */
-static void on_host_turn(reactor *events) {
+static bool on_host_turn(reactor *events) {
   leasedog_engine *engine = CONTAINER_OF(events, leasedog_engine, events);
   if (engine_is_inherited(engine)) {
     reactor_destroy(events); /* the sockets are the parent's */
-    return;
+    return false;
   }
   begin_turn(engine);
   size_t work = mailbox_take_input(engine, WORK_PER_TURN);
   for (size_t count; (count = dispatch_callbacks(engine, WORK_PER_TURN)) > 0;) {
-    if (engine_close_if_asked(engine)) return;
+    if (engine_close_if_asked(engine)) return false;
     /* The loop is about to sleep, and the host has yet to act on what its callbacks did. */
     reactor_wake(events);
     work += count + mailbox_take_input(engine, WORK_PER_TURN);
     if (work >= WORK_PER_TURN) break;
   }
   end_turn(engine, true);
+  return true;
 }
-
-static void on_schedule_timer(timer_watcher *watcher) { (void)watcher; /* a turn follows */ }
 
 static int64_t read_clock_us(void *self) {
   (void)self;
@@ -177,14 +177,13 @@ leasedog_outcome leasedog_open(const leasedog_config *config, leasedog_engine **
   if (outcome != LEASEDOG_OK) return outcome;
 
   size_t prefix_len = strlen(settings.prefix);
-  leasedog_engine *opened = calloc(1, sizeof *opened + prefix_len + 1);
+  leasedog_engine *opened = allocate_zeroed(sizeof *opened + prefix_len + 1);
   if (opened == NULL) return fail_out_of_memory();
   opened->prefix = (bytes_view){memcpy(opened + 1, settings.prefix, prefix_len), prefix_len};
   opened->fork_count = fork_count;
   opened->close_timeout_ms = settings.close_timeout_ms;
   opened->log = settings.log;
   opened->log_data = settings.data;
-  opened->schedule_timer.on_due = on_schedule_timer;
   outcome = open_parts(opened, &settings);
   if (outcome == LEASEDOG_OK) {
     *engine = opened;

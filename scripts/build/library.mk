@@ -10,6 +10,9 @@ LIBRARY_SOURCES := $(wildcard $(patsubst %,core/%/*.c,base lock lock/kinds redis
   $(GENERATED)/redis_scripts.c $(GENERATED)/shipped_policies.c
 LIBRARY_OBJECTS := $(call objects,$(LIBRARY_SOURCES))
 
+# A host's exception may pass through our frames, and base/unwind.h has work to do on its way.
+$(LIBRARY_OBJECTS): ALL_CFLAGS += -fexceptions
+
 # hiredis goes in statically and hidden, because its structs differ between versions and the host
 # may have another. libev, LuaJIT and OpenSSL are opened at run time.
 HIREDIS_LIBS ?= -l:libhiredis.a
@@ -36,7 +39,7 @@ $(BUILD)/libleasedog.so: $(BUILD)/$(SONAME)
 
 # One object, in which every name but the public ones is local, so that none clashes with a host's.
 $(BUILD)/libleasedog.a: $(LIBRARY_OBJECTS)
-	$(CC) -r -nostdlib $^ $(filter %.a,$(HIREDIS_LIBS)) -o $(BUILD)/obj/leasedog.o
+	$(CC) -r -nostdlib -Wl,--force-group-allocation $^ $(filter %.a,$(HIREDIS_LIBS)) -o $(BUILD)/obj/leasedog.o
 	$(OBJCOPY) --wildcard --keep-global-symbol='leasedog_*' $(BUILD)/obj/leasedog.o
 	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/leasedog.o
 
