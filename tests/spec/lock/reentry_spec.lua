@@ -97,12 +97,15 @@ describe("re-entry by owner", function()
   end)
 
   it("refuses a write that was asked for together with its owner's read", function()
-    local lock = assert(rival:acquire("door", { kind = "read" }))
+    local lock = assert(rival:acquire("door", { kind = "write" }))
     local read = engines.start_waiting(engine, "door", { kind = "read", owner = "job" })
-    local write = engines.start_waiting(engine, "door", { kind = "write", owner = "job", wait = 3000 })
+    local write = engines.start_waiting(engine, "door", { kind = "write", owner = "job", wait = 5000 })
+    support.wait_until(function()
+      return #redis:call("KEYS", "leasedog_rwlock_*") == 2
+    end, "both to wait")
+    lock:release() -- a writer lets in the readers that waited for it before the next writer
     assert(read.answer())
     assert.equal("invalid", outcome(write.answer()))
-    lock:release()
   end)
 
   for _, kind in ipairs { "exclusive", "read" } do
