@@ -40,6 +40,23 @@ describe("the lock family from Lua", function()
     assert(engine:acquire("gpu", options))
   end)
 
+  it("counts an owner's re-entered permit once", function()
+    for _ = 1, 2 do
+      assert(engine:acquire("gpu", { kind = "permit", permits = 2, owner = "me" }))
+    end
+    assert(engine:acquire("gpu", { kind = "permit", permits = 2 }))
+    assert.equal("invalid", outcome(engine:acquire("gpu", { kind = "permit", permits = 2 })))
+    assert(engine:acquire("gpu", { kind = "permit", permits = 2, owner = "me" }))
+  end)
+
+  it("does not let a script wait to read behind its own write, whatever else it reads", function()
+    assert(engine:acquire("page", { kind = "write", owner = "me" }))
+    for _ = 1, 20 do
+      assert(engine:acquire("page", { kind = "read", owner = "me" }))
+      assert.equal("invalid", outcome(engine:acquire("page", { kind = "read", wait = 100 })))
+    end
+  end)
+
   it("takes several names or none", function()
     local blocker = assert(rival:acquire "b")
     assert.equal("busy", outcome(engine:try { "a", "b" }))

@@ -17,19 +17,34 @@ function fixture.raised(body, ...)
   return message
 end
 
-fixture.INTERPRETERS = { "luajit", "lua5.4" }
+fixture.INTERPRETERS = { "luajit", "luajit2", "lua5.4" }
+
+local COMMANDS = {
+  luajit = support.paths.luajit,
+  luajit2 = support.paths.build .. "/nginx/usr/bin/luajit",
+  ["lua5.4"] = "lua5.4",
+}
+
+-- Starts `source`, with `server` as its default. `options` may have the interpreter's `flag` and
+-- the program's `argument`.
+function fixture.spawn_program(interpreter, server, source, options)
+  options = options or {}
+  local env = { LEASEDOG_URL = server.url, LD_PRELOAD = os.getenv "TEST_PRELOAD" }
+  if interpreter == "lua5.4" then
+    env.LUA_CPATH = support.paths.build .. "/lua5.4/?.so;;"
+  elseif interpreter == "luajit2" then
+    env.LUA_CPATH = package.cpath
+  end
+  local argv = { COMMANDS[interpreter], "-e", "io.stdout:setvbuf 'line'", options.flag }
+  table.insert(argv, support.temp_file("script.lua", source))
+  argv[#argv + 1] = options.argument
+  return support.spawn(argv, { env = env })
+end
 
 -- Starts a script that has `leasedog`, and an `engine` on `server`.
 function fixture.spawn_script(interpreter, server, source)
   local prelude = 'local leasedog = require "leasedog"; local engine = assert(leasedog.connect()); '
-  local path = support.temp_file("script.lua", prelude .. source)
-  local env = { LEASEDOG_URL = server.url }
-  if interpreter == "luajit" then
-    return support.spawn_lua_file(path, { env = env })
-  end
-  env.LUA_CPATH = support.paths.build .. "/lua5.4/?.so;;"
-  env.LD_PRELOAD = os.getenv "TEST_PRELOAD"
-  return support.spawn({ interpreter, "-e", "io.stdout:setvbuf 'line'", path }, { env = env })
+  return fixture.spawn_program(interpreter, server, prelude .. source)
 end
 
 return fixture
