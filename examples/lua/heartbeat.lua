@@ -4,14 +4,14 @@
 local leasedog = require "leasedog"
 
 local command, id, address, lease = arg[1], arg[2], arg[3], arg[4] or "3s"
-local engine = assert(leasedog.connect { prefix = "service:api:" })
+local engine = leasedog.assert(leasedog.connect { prefix = "service:api:" })
 
 local function serve()
-  assert(engine:set_policy("lease", lease))
-  assert(engine:set_policy("stall_limit", "10s"))
+  leasedog.assert(engine:set_policy("lease", lease))
+  leasedog.assert(engine:set_policy("stall_limit", "10s"))
   while true do
     engine:progress()
-    local registration = assert(engine:acquire(id, {
+    local registration = leasedog.assert(engine:acquire(id, {
       label = address,
       on_lost = function(_, reason)
         print("dropped out: " .. reason)
@@ -27,7 +27,7 @@ local function serve()
 end
 
 local function list()
-  for _, instance in ipairs(assert(engine:list())) do
+  for _, instance in ipairs(leasedog.assert(engine:list())) do
     local holder = instance.holders[1]
     if holder then
       print(("%s at %s"):format(instance.name, holder.label))

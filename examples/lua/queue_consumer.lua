@@ -5,8 +5,8 @@
 local leasedog = require "leasedog"
 
 local directory, partitions = assert(arg[1], "name the queue's directory"), tonumber(arg[2]) or 4
-local engine = assert(leasedog.connect())
-assert(engine:set_policy("lease", arg[3] or "5s"))
+local engine = leasedog.assert(leasedog.connect())
+leasedog.assert(engine:set_policy("lease", arg[3] or "5s"))
 
 local function read_offset(path)
   local file = io.open(path .. ".done")

@@ -3,7 +3,7 @@
 local leasedog = require "leasedog"
 
 local period_s, periods = tonumber(arg[1]) or 60, tonumber(arg[2]) or math.huge
-local engine = assert(leasedog.connect())
+local engine = leasedog.assert(leasedog.connect())
 
 local function send_report(period, token)
   print(("period %d: report sent under token %s"):format(period, token))

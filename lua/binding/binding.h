@@ -22,6 +22,7 @@ typedef struct handle {
   request_slot *slots;     /* by request number */
   size_t slot_count;
   struct login *login;
+  bool is_muted; /* print_notice() says nothing more */
 } handle;
 
 LEASEDOG_API int luaopen_leasedog_core(lua_State *L);
@@ -64,6 +65,9 @@ leasedog_count_fn queue_count;
 leasedog_status_fn queue_status;
 leasedog_list_fn queue_page;
 leasedog_findings_fn queue_findings;
+
+/* The default log: all but routine notices go to stderr, also while the Lua state closes. */
+leasedog_log_fn print_notice;
 
 /* ---- login.c ---- */
 

@@ -1,6 +1,8 @@
 /* The library's callbacks. Each appends five values to the queue: request number, type, failure
  * (nil for OK), detail and value. queue.last is the index of the last value, and
  * queue.taken of the last that Lua has handled. */
+#include <stdio.h>
+
 #include "binding.h"
 
 enum { QUEUE_INDEX = 2, APPEND_INDEX = 3, VALUES_PER_EVENT = 5 };
@@ -96,6 +98,7 @@ void queue_lock_event(const leasedog_event *event) {
   entry queued = {
       .request = event->data, .type = leasedog_event_name(event->type), .outcome = event->outcome};
   if (event->type == LEASEDOG_EVENT_ACQUIRED) {
+    queued.detail = leasedog_has_waited(event->lock) ? "after a wait" : NULL;
     queued.push_value = push_token;
     queued.value = event->lock;
   } else if (event->type != LEASEDOG_EVENT_RELEASED || event->outcome != LEASEDOG_OK) {
@@ -109,6 +112,13 @@ void queue_lock_event(const leasedog_event *event) {
 void queue_notice(leasedog_notice_type type, const char *message, void *data) {
   (void)data;
   append((entry){NULL, "notice", LEASEDOG_OK, message, push_text, leasedog_notice_name(type), 0});
+}
+
+void print_notice(leasedog_notice_type type, const char *message, void *data) {
+  (void)data;
+  bool is_routine = type == LEASEDOG_NOTICE_CONNECTED || type == LEASEDOG_NOTICE_DISCONNECTED ||
+                    type == LEASEDOG_NOTICE_POLICY_LOADED;
+  if (!is_routine && !current->owner->is_muted) (void)fprintf(stderr, "leasedog: %s\n", message);
 }
 
 static void push_count(lua_State *L, const entry *event) {

@@ -36,6 +36,15 @@ static int close_engine(lua_State *L) {
   return 0;
 }
 
+/* Closes an engine that could not connect. Its caller has the cause, so the log is not shown. */
+static int discard_engine(lua_State *L) {
+  handle *self = check_handle(L);
+  set_anchored(L, 1, false);
+  self->is_muted = true;
+  shut_down(self, NULL);
+  return 0;
+}
+
 static int finalize(lua_State *L) {
   shut_down(check_handle(L), NULL);
   return 0;
@@ -59,10 +68,12 @@ static int set_credentials(lua_State *L) {
   return failure_count != 0 ? failure_count : push_outcome(L, LEASEDOG_OK);
 }
 
-/* (url?, policy?, policy_source?, watch_policy, prefix?, max_locks, close_timeout_ms, has_log,
- * username?, password?) */
+/* (url?, policy?, policy_source?, watch_policy, prefix?, max_locks, close_timeout_ms,
+ * "none" | "queue" | "stderr" for the log, username?, password?) */
 static int open_engine(lua_State *L) {
-  enum { USERNAME = 9, PASSWORD, HANDLE };
+  enum { LOG = 8, USERNAME, PASSWORD, HANDLE };
+  static const char *const log_names[] = {"none", "queue", "stderr", NULL};
+  static leasedog_log_fn *const logs[] = {NULL, queue_notice, print_notice};
   lua_settop(L, PASSWORD);
   leasedog_config config = {.url = lua_tostring(L, 1),
                             .policy = lua_tostring(L, 2),
@@ -71,7 +82,8 @@ static int open_engine(lua_State *L) {
                             .prefix = lua_tostring(L, 5),
                             .max_locks = (size_t)check_int64(L, 6),
                             .close_timeout_ms = check_int64(L, 7),
-                            .log = lua_toboolean(L, 8) ? queue_notice : NULL};
+                            .log = logs[luaL_checkoption(L, LOG, NULL, log_names)],
+                            .size = sizeof config};
   handle *self = lua_newuserdata(L, sizeof *self);
   *self = (handle){0};
   luaL_setmetatable(L, HANDLE_TYPE);
@@ -98,6 +110,11 @@ static int await(lua_State *L, await_fn *wait) {
 
 static int await_connection(lua_State *L) { return await(L, leasedog_await_connection); }
 static int await_events(lua_State *L) { return await(L, leasedog_await_events); }
+
+static int link_state(lua_State *L) {
+  leasedog_engine *engine = check_handle(L)->engine;
+  return engine == NULL ? push_closed(L) : push_outcome(L, leasedog_link_state(engine));
+}
 
 /* (queue, max_events) */
 static int dispatch(lua_State *L) {
@@ -191,9 +208,11 @@ static void set_name_tables(lua_State *L) {
 static void define_handle_type(lua_State *L) {
   static const luaL_Reg engine_methods[] = {
       {"close", close_engine},
+      {"discard", discard_engine},
       {"set_credentials", set_credentials},
       {"await_connection", await_connection},
       {"await_events", await_events},
+      {"link_state", link_state},
       {"dispatch", dispatch},
       {"fd", descriptor},
       {"progress", progress},

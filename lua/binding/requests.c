@@ -70,7 +70,8 @@ static leasedog_outcome acquire_all(lua_State *L, const new_request *request,
   return leasedog_acquire_all(request->engine, names, count, options, &request->slot->lock);
 }
 
-/* (number, name or names, wait_ms, lease_ms?, kind?, permits?, owner?, label?) */
+/* (number, name or names, wait_ms, lease_ms?, kind?, permits?, owner?, label?,
+ * release_after_ms?) */
 static int acquire(lua_State *L) {
   new_request request = begin_request(L);
   if (request.engine == NULL) return push_closed(L);
@@ -81,6 +82,7 @@ static int acquire(lua_State *L) {
   if (!lua_isnoneornil(L, 7)) options.permits = (uint32_t)check_int64(L, 7);
   options.owner = lua_tostring(L, 8);
   options.label = lua_tostring(L, 9);
+  if (!lua_isnoneornil(L, 10)) options.release_after_ms = check_int64(L, 10);
   if (lua_istable(L, NAME)) return push_outcome(L, acquire_all(L, &request, &options));
   return push_outcome(L, leasedog_acquire(request.engine, request.name, request.name_len, &options,
                                           &request.slot->lock));
@@ -106,16 +108,34 @@ static int watch(lua_State *L) {
   }
 }
 
-/* (number, cooldown_ms?) Returns whether it was still held. */
+/* Only a close takes the handle of a lock that Lua still asks about. */
+static leasedog_reason reason_of(leasedog_lock *lock) {
+  return lock != NULL ? leasedog_lock_reason(lock) : LEASEDOG_REASON_CLOSED;
+}
+
+static void push_reason(lua_State *L, leasedog_reason reason) {
+  lua_pushstring(L, reason == LEASEDOG_REASON_NONE ? NULL : leasedog_reason_name(reason));
+}
+
+/* (number, cooldown_ms?) Returns true if it was still held, and else the reason of its loss. */
 static int release(lua_State *L) {
   request_slot empty = {0};
   request_slot *slot = find_slot(L, &empty);
   int64_t cooldown_ms = lua_isnoneornil(L, 3) ? 0 : check_int64(L, 3);
-  lua_pushboolean(L, leasedog_is_held(slot->lock));
+  if (leasedog_is_held(slot->lock)) {
+    lua_pushboolean(L, true);
+  } else {
+    push_reason(L, reason_of(slot->lock));
+  }
   leasedog_outcome outcome = leasedog_release_with_cooldown(slot->lock, cooldown_ms);
   if (outcome != LEASEDOG_OK) return push_outcome(L, outcome);
   slot->lock = NULL;
   return 1;
+}
+
+/* (number, duration_ms) */
+static int release_after(lua_State *L) {
+  return push_outcome(L, leasedog_release_after(find_lock(L), check_int64(L, 3)));
 }
 
 /* Ends a wait or a listing. */
@@ -129,6 +149,18 @@ static int cancel(lua_State *L) {
 
 static int is_held(lua_State *L) {
   lua_pushboolean(L, leasedog_is_held(find_lock(L)));
+  return 1;
+}
+
+static int state(lua_State *L) {
+  leasedog_lock *lock = find_lock(L);
+  lua_pushstring(
+      L, leasedog_state_name(lock != NULL ? leasedog_lock_state(lock) : LEASEDOG_STATE_LOST));
+  return 1;
+}
+
+static int reason(lua_State *L) {
+  push_reason(L, reason_of(find_lock(L)));
   return 1;
 }
 
@@ -155,6 +187,7 @@ static int latch(lua_State *L) {
                                         [LEASEDOG_LATCH_SET] = "set",
                                         [LEASEDOG_LATCH_COUNT_DOWN] = "count_down",
                                         [LEASEDOG_LATCH_DELETE] = "delete",
+                                        [LEASEDOG_LATCH_ADOPT] = "adopt",
                                         NULL};
   new_request request = begin_request(L);
   if (request.engine == NULL) return push_closed(L);
@@ -196,11 +229,20 @@ static int diagnose(lua_State *L) {
 }
 
 const luaL_Reg request_methods[] = {
-    {"acquire", acquire},   {"watch", watch},
-    {"release", release},   {"cancel", cancel},
-    {"is_held", is_held},   {"lease", lease},
-    {"token_of", token_of}, {"latch", latch},
-    {"inspect", inspect},   {"force_release", force_release},
-    {"list", list},         {"diagnose", diagnose},
+    {"acquire", acquire},
+    {"watch", watch},
+    {"release", release},
+    {"cancel", cancel},
+    {"is_held", is_held},
+    {"lease", lease},
+    {"token_of", token_of},
+    {"latch", latch},
+    {"inspect", inspect},
+    {"force_release", force_release},
+    {"list", list},
+    {"diagnose", diagnose},
+    {"state", state},
+    {"reason", reason},
+    {"release_after", release_after},
     {NULL, NULL},
 };

@@ -16,6 +16,7 @@ local CONFIRMED_RELEASE = { wait = 1000 }
 local OPTIONS = {
   wait = check.WAIT,
   lease = check.DURATION,
+  release_after = check.DURATION,
   kind = "string",
   permits = "number",
   owner = "string",
@@ -59,9 +60,12 @@ end
 ---@return string? detail
 local function start(loop, name, options, wait_ms, held_by, receipt, private_owner)
   local kind, permits, owner, label = options.kind, options.permits, options.owner, options.label
-  local lease_ms, problem
+  local lease_ms, release_after_ms, problem
   if options.lease then
     lease_ms, problem = check.duration(options.lease, "lease")
+  end
+  if options.release_after and not problem then
+    release_after_ms, problem = check.release_after(options.release_after)
   end
   problem = problem
     or permits and check.whole(permits, "permits", 1, MAX_PERMITS)
@@ -78,8 +82,9 @@ local function start(loop, name, options, wait_ms, held_by, receipt, private_own
     receipt.lock = lock
   end
   owner = owner or private_owner
-  local started, outcome, detail =
-    loop:start(lock, "acquire", name, wait_ms, lease_ms, kind, permits, owner, label)
+  local started, outcome, detail = loop:start(
+    lock, "acquire", name, wait_ms, lease_ms, kind, permits, owner, label, release_after_ms
+  )
   return started and lock, outcome, detail
 end
 

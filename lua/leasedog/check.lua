@@ -105,14 +105,14 @@ check.CONNECT_OPTIONS = {
   url = "string",
   username = "string",
   password = "string",
-  policy = "string",
+  policy = "string or boolean",
   policy_source = "string",
   watch_policy = "boolean",
   prefix = "string",
   wait = check.WAIT,
   max_locks = "number",
   close_timeout = check.DURATION,
-  log = "function",
+  log = "function or boolean",
   on_error = "function",
   on_lock_event = "function",
   host = "table",
@@ -138,7 +138,11 @@ function check.connect_options(options)
       check.misuse('"%s" does not go here: %s', key, MISPLACED[key])
     end
   end
-  return check.options(options, check.CONNECT_OPTIONS)
+  options = check.options(options, check.CONNECT_OPTIONS)
+  if options.policy == true then
+    check.misuse('option "policy" must be a string or false, not true')
+  end
+  return options
 end
 
 local RANGES = {
@@ -167,6 +171,17 @@ function check.duration(value, what, may_be_endless)
   local shown = value ~= value and "NaN" or tostring(value)
   local wanted = RANGES[what] or (value > 0 and "fewer" or "zero or more") .. " milliseconds"
   return nil, problem:format(what, shown, wanted)
+end
+
+---@param value leasedog.Duration
+---@return number? duration_ms
+---@return string? problem
+function check.release_after(value)
+  local duration_ms, problem = check.duration(value, "release_after", true)
+  if duration_ms == 0 then -- to the library, that would mean never
+    return nil, "release_after is 0; give at least 1 ms, or math.huge for never"
+  end
+  return duration_ms, problem
 end
 
 ---@param value leasedog.Wait?

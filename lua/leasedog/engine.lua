@@ -83,6 +83,14 @@ function Engine:sleep(duration)
   return true
 end
 
+---Whether the engine is connected at this moment. No I/O.
+---@return true? is_connected
+---@return leasedog.Outcome? outcome "unavailable", "denied" or "closed"
+---@return string? detail
+function Engine:link_state()
+  return loop_of(self).handle:link_state()
+end
+
 ---@return integer? descriptor readable while a dispatch has events to run
 function Engine:fd()
   return loop_of(self).handle:fd()

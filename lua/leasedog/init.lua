@@ -25,20 +25,19 @@ require "leasedog.watching"
 ---@field url? string default: $LEASEDOG_URL, else redis://127.0.0.1:6379
 ---@field username? string
 ---@field password? string in place of the URL's
----@field policy? string a file's path, or a shipped policy's name
+---@field policy? string|false a path or a shipped policy's name; default: $LEASEDOG_POLICY
 ---@field policy_source? string
 ---@field watch_policy? boolean default true
----@field prefix? string
+---@field prefix? string default: $LEASEDOG_PREFIX
 ---@field wait? leasedog.Wait for the connection; default 10 s; false or 0 does not wait
 ---@field max_locks? integer
 ---@field close_timeout? leasedog.Duration
----@field log? fun(notice: string, message: string)
+---@field log? boolean|fun(notice: string, message: string) default: warnings go to stderr
 ---@field on_error? fun(error: any) takes the errors of callbacks and tasks, which otherwise raise
 ---@field on_lock_event? fun(lock: leasedog.Lock, event: string, reason?: string, detail?: string)
 ---@field host? leasedog.Host
 
 local DEFAULT_CONNECT_WAIT_MS = 10000
-local OPTIONS = check.CONNECT_OPTIONS
 
 local leasedog = {
   version = VERSION,
@@ -56,12 +55,28 @@ local function find_problem(options)
     return "the option username needs the option password"
   end
   for key, value in core.entries(options) do
-    local problem = OPTIONS[key] == "string" and check.no_nul(value, key)
+    local problem = type(value) == "string" and check.no_nul(value, key)
     if problem then
       return problem
     end
   end
   return options.max_locks and check.whole(options.max_locks, "max_locks", 1)
+end
+
+---@param options leasedog.ConnectOptions
+---@return string? policy
+local function choose_policy(options)
+  if options.policy ~= nil or options.policy_source then
+    return options.policy or nil
+  end
+  local policy = os.getenv("LEASEDOG_POLICY")
+  return policy ~= "" and policy or nil
+end
+
+---@param options leasedog.ConnectOptions
+---@return "none"|"queue"|"stderr"
+local function choose_log(options)
+  return type(options.log) == "function" and "queue" or options.log == false and "none" or "stderr"
 end
 
 ---@param options leasedog.ConnectOptions
@@ -76,13 +91,13 @@ local function open(options)
   end
   return core.open(
     options.url,
-    options.policy,
+    choose_policy(options),
     options.policy_source,
     options.watch_policy ~= false,
     options.prefix,
     options.max_locks or 0,
     math.max(close_timeout_ms or 0, options.close_timeout and 1 or 0), -- 0 means the default in C
-    options.log ~= nil,
+    choose_log(options),
     options.username,
     options.password
   )
@@ -104,9 +119,36 @@ local function await_connection(handle, wait_ms)
     if connected or has_failed then
       return connected, outcome, detail
     elseif core.now_ms() >= deadline_ms then
-      return nil, outcome, (detail:gsub("within %d+ ms$", ("within %.0f ms"):format(wait_ms)))
+      connected, outcome, detail = handle:link_state()
+      detail = detail and ("no connection within %.0f ms: %s"):format(wait_ms, detail)
+      return connected, outcome, detail
     end
   end
+end
+
+---@param options leasedog.ConnectOptions
+---@return any handle
+---@return leasedog.Outcome? outcome
+---@return string? detail
+local function open_and_await(options)
+  local wait_ms, problem = check.wait(options.wait, DEFAULT_CONNECT_WAIT_MS)
+  if not wait_ms then
+    return nil, "invalid", problem
+  end
+  local handle, outcome, detail = open(options)
+  if not handle or wait_ms == 0 then
+    return handle, outcome, detail
+  end
+  local succeeded, result
+  succeeded, result, outcome, detail = pcall(await_connection, handle, wait_ms)
+  if succeeded and result then
+    return handle
+  end
+  handle:discard()
+  if not succeeded then
+    error(result, 0)
+  end
+  return nil, outcome, detail
 end
 
 ---Opens an engine, which from then on reconnects by itself.
@@ -119,26 +161,29 @@ function leasedog.connect(options)
     options = { url = options }
   end
   options = check.connect_options(options)
-  local wait_ms, problem = check.wait(options.wait, DEFAULT_CONNECT_WAIT_MS)
-  if not wait_ms then
-    return nil, "invalid", problem
+  local handle, outcome, detail = open_and_await(options)
+  if handle then
+    local engine = setmetatable({ _loop = Loop.new(handle, options) }, Engine)
+    return engine
+  elseif choose_log(options) == "stderr" then -- Lua's own assert would show only the outcome
+    io.stderr:write("leasedog: ", tostring(detail), "\n")
   end
-  local handle, outcome, detail = open(options)
-  if not handle then
-    return nil, outcome, detail
-  elseif wait_ms > 0 then
-    local succeeded, result
-    succeeded, result, outcome, detail = pcall(await_connection, handle, wait_ms)
-    if not succeeded or not result then
-      handle:close {}
-      if not succeeded then
-        error(result, 0)
-      end
-      return nil, outcome, detail
-    end
+  return nil, outcome, detail
+end
+
+---As Lua's assert, but the error also gives the detail: "timeout: the wait ran out".
+---@generic T
+---@param value? T
+---@param ... any the call's other results
+---@return T value
+---@return any ...
+function leasedog.assert(value, ...)
+  if value then
+    return value, ...
   end
-  local engine = setmetatable({ _loop = Loop.new(handle, options) }, Engine)
-  return engine
+  local results = { ... }
+  local outcome, detail = results[1] or "assertion failed!", results[2]
+  error(detail and ("%s: %s"):format(outcome, detail) or outcome, 2)
 end
 
 ---@param text string such as "250ms" or "1m30s"

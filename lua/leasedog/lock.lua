@@ -7,6 +7,7 @@ local waiting = require "leasedog.waiting"
 ---@class leasedog.AcquireOptions
 ---@field wait? leasedog.Wait default: for ever
 ---@field lease? leasedog.Duration a fixed lease, never renewed
+---@field release_after? leasedog.Duration the engine ends the hold this long after the grant
 ---@field kind? leasedog.Kind
 ---@field permits? integer
 ---@field owner? string requests that name the same owner re-enter each other's hold
@@ -25,12 +26,16 @@ local waiting = require "leasedog.waiting"
 
 ---@alias leasedog.LockState "waiting"|"refused"|"held"|"at_risk"|"lost"|"released"
 
+---While it is granted, the library knows its state. The handle is given back as soon as the request
+---is over, so from then on the lock remembers how it ended.
 ---@class leasedog.Lock: leasedog.Request
 ---@field _name string|string[]
----@field _state leasedog.LockState
+---@field _stage "waiting"|"granted"|"refused"|"lost"|"released"
 ---@field _token number
 ---@field _terms leasedog.Terms
 ---@field _held_by? leasedog.Holdings
+---@field _has_waited? boolean
+---@field _loss_reason? string
 ---@field _loss? string the detail of its loss
 ---@field _had_lapsed? boolean whether it was already lost when it was released
 local Lock = {}
@@ -69,7 +74,7 @@ function Lock._new(loop, name, options, held_by, private_owner)
   return setmetatable({
     _loop = loop,
     _name = name,
-    _state = "waiting",
+    _stage = "waiting",
     _token = 0,
     _terms = terms_of(options, private_owner),
     _held_by = held_by,
@@ -81,7 +86,7 @@ end
 ---@param self leasedog.Lock
 ---@return boolean
 local function is_granted(self)
-  return self._state == "held" or self._state == "at_risk"
+  return self._stage == "granted"
 end
 
 ---@param self leasedog.Lock
@@ -93,12 +98,16 @@ local function disown(self)
   end
 end
 
+---@param after_a_wait? string
 ---@param token number
-function Lock:_on_acquired(_, _, token)
-  if self._state ~= "waiting" then -- released while the grant was on its way
+function Lock:_on_acquired(_, after_a_wait, token)
+  if self._stage ~= "waiting" then -- released while the grant was on its way
     return waiting.answer(self, nil, "cancelled", core.outcomes.cancelled)
   end
-  self._state, self._token = "held", token
+  self._stage, self._token = "granted", token
+  if after_a_wait then
+    self._has_waited = true
+  end
   if self._held_by then
     holdings.add(self._held_by, self)
   end
@@ -108,7 +117,7 @@ end
 ---@param outcome leasedog.Outcome
 ---@param detail string
 function Lock:_on_refused(outcome, detail)
-  self._state = "refused"
+  self._stage = "refused"
   self._loop.handle:release(self._number)
   waiting.answer(self, nil, outcome, detail)
 end
@@ -126,14 +135,12 @@ end
 ---@param reason string
 function Lock:_on_at_risk(_, detail, reason)
   if is_granted(self) then
-    self._state = "at_risk"
     announce(self, "at_risk", reason, detail)
   end
 end
 
 function Lock:_on_recovered()
   if is_granted(self) then
-    self._state = "held"
     announce(self, "recovered")
   end
 end
@@ -142,9 +149,9 @@ end
 ---@param detail string
 ---@param reason string
 function Lock:_on_lost(_, detail, reason)
-  self._loss = detail
+  self._loss, self._loss_reason = detail, reason
   if is_granted(self) then
-    self._state = "lost"
+    self._stage = "lost"
     disown(self)
     self._loop.handle:release(self._number)
   elseif not self._had_lapsed then
@@ -156,8 +163,8 @@ end
 ---@param outcome? leasedog.Outcome
 ---@param detail? string
 function Lock:_on_released(outcome, detail)
-  if self._state == "waiting" or is_granted(self) then -- Ctrl-C cut give_back short
-    self._state = "released"
+  if self._stage == "waiting" or is_granted(self) then -- Ctrl-C cut give_back short
+    self._stage = "released"
     disown(self)
   end
   self._loop:forget(self)
@@ -179,7 +186,23 @@ end
 
 ---@return leasedog.LockState
 function Lock:state()
-  return is_granted(self) and not self:is_held() and "lost" or self._state
+  if is_granted(self) then
+    return self._loop.handle:state(self._number)
+  end
+  return self._stage --[[@as leasedog.LockState]]
+end
+
+---@return string? reason why it is at risk or was lost; a key of leasedog.reasons
+function Lock:reason()
+  if is_granted(self) then
+    return self._loop.handle:reason(self._number)
+  end
+  return self._loss_reason
+end
+
+---@return boolean has_waited whether another holder had to let go before the grant
+function Lock:has_waited()
+  return self._has_waited == true
 end
 
 ---@return string name for a group, its first
@@ -235,9 +258,24 @@ end
 
 ---Ends the wait with "cancelled". Does nothing once the outcome is decided.
 function Lock:cancel()
-  if self._state == "waiting" then
+  if self._stage == "waiting" then
     self._loop.handle:cancel(self._number)
   end
+end
+
+---Starts the time of the option `release_after` again, with this length. math.huge is never.
+---@param duration leasedog.Duration
+---@return true? moved
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Lock:release_after(duration)
+  local duration_ms, problem = check.release_after(duration)
+  if not duration_ms then
+    return nil, "invalid", problem
+  elseif not is_granted(self) then
+    return nil, "not_held", core.outcomes.not_held
+  end
+  return self._loop.handle:release_after(self._number, duration_ms)
 end
 
 ---@param self leasedog.Lock
@@ -246,24 +284,24 @@ end
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
 local function give_back(self, cooldown_ms)
-  local state, was_held = self._state, false
-  if state == "released" or state == "refused" then
+  local stage, held_or_reason = self._stage, nil
+  if stage == "released" or stage == "refused" then
     return nil, "not_held", core.outcomes.not_held
-  elseif state ~= "lost" then
+  elseif stage ~= "lost" then
     local outcome, detail
-    was_held, outcome, detail = self._loop.handle:release(self._number, cooldown_ms)
+    held_or_reason, outcome, detail = self._loop.handle:release(self._number, cooldown_ms)
     if outcome then
       return nil, outcome, detail
     end
   end
   disown(self)
-  self._state = "released"
-  if state == "waiting" then
+  self._stage = "released"
+  if stage == "waiting" then
     return nil, "not_held", "the lock was not held yet; its wait is cancelled"
-  elseif was_held then
+  elseif held_or_reason == true then
     return true
   end
-  self._had_lapsed = true
+  self._had_lapsed, self._loss_reason = true, self._loss_reason or held_or_reason
   return nil, "lost", self._loss or core.outcomes.lost
 end
 

@@ -96,6 +96,7 @@ end
 Latch.count = latch_method("read")
 Latch.count_down = latch_method("count_down")
 Latch.delete = latch_method("delete")
+Latch.adopt = latch_method("adopt") -- vouches that a count which Java or 0.1.0 set is a latch
 
 ---@param count integer
 ---@param callback? leasedog.Callback

@@ -25,7 +25,9 @@ end
 local function report(job, result)
   local before, its_passed, its_failed = result.stdout:match "^(.*)\ncounts: (%d+) (%d+)\n"
   its_passed, its_failed = tonumber(its_passed) or 0, tonumber(its_failed) or 0
-  io.write(before or result.stdout, result.stderr)
+  -- Many specs provoke the module's warnings, which matter only if something failed.
+  local warning = result.status == 0 and "%f[^%z\n]leasedog: [^\n]*\n" or "^$"
+  io.write(before or result.stdout, (result.stderr:gsub(warning, "")))
   if its_failed == 0 and (result.status ~= 0 or not before) then
     print(("FAILED: %s ended with status %d"):format(job.path, result.status))
     its_failed = 1
