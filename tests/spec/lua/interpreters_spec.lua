@@ -24,11 +24,10 @@ for _, interpreter in ipairs(fixture.INTERPRETERS) do
       redis = support.start_redis()
     end)
 
-    for index, snippet in ipairs(manual_snippets()) do
-      it("runs snippet " .. index .. " of the manual", function()
-        start(snippet):succeed()
-      end)
-    end
+    it("runs the manual's examples one after another, twice over", function()
+      local examples = "do\n" .. table.concat(manual_snippets(), "end do\n") .. "end\n"
+      start(examples .. examples):succeed()
+    end)
 
     it("keeps its lock while it blocks for five leases, under a function policy", function()
       start([[
