@@ -31,6 +31,27 @@ static int push_report(lua_State *L, report_fn *report) {
 static int metrics(lua_State *L) { return push_report(L, leasedog_metrics); }
 static int describe_policy(lua_State *L) { return push_report(L, leasedog_policy_describe); }
 
+static int stats(lua_State *L) {
+  leasedog_engine *engine = check_handle(L)->engine;
+  if (engine == NULL) return push_closed(L);
+  leasedog_sample *samples;
+  size_t count;
+  leasedog_outcome outcome = leasedog_samples(engine, &samples, &count);
+  if (outcome != LEASEDOG_OK) return push_outcome(L, outcome);
+  lua_createtable(L, 0, (int)count);
+  for (size_t i = 0; i < count; i++) {
+    double value = samples[i].value;
+    if (value > -0x1p53 && value < 0x1p53 && value == (double)(int64_t)value) {
+      push_int64(L, (int64_t)value); /* so that Lua 5.4 prints a count without ".0" */
+    } else {
+      lua_pushnumber(L, value);
+    }
+    lua_setfield(L, -2, samples[i].series);
+  }
+  free(samples);
+  return 1;
+}
+
 int check_policy(lua_State *L) {
   char *text = NULL;
   const char *policy = luaL_checkstring(L, 1);
@@ -66,6 +87,7 @@ static int set_policy(lua_State *L) {
 
 const luaL_Reg policy_methods[] = {
     {"metrics", metrics},
+    {"stats", stats},
     {"describe_policy", describe_policy},
     {"load_policy", load_policy},
     {"load_policy_source", load_policy_source},

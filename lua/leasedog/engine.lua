@@ -219,15 +219,7 @@ end
 ---@return leasedog.Outcome? outcome
 ---@return string? detail
 function Engine:stats()
-  local text, outcome, detail = self:metrics("prometheus")
-  if not text then
-    return nil, outcome, detail
-  end
-  local values = {}
-  for series, value in text:gmatch("\nleasedog_([^\n]+) (%S+)") do
-    values[series] = tonumber(value)
-  end
-  return values
+  return loop_of(self).handle:stats()
 end
 
 ---@return string

@@ -104,7 +104,7 @@ for _, interpreter in ipairs(fixture.INTERPRETERS) do
 end
 
 describe("Lua 5.4", function()
-  it("has integer tokens, and closes to-be-closed locks and engines", function()
+  it("has integer tokens and counts, and closes to-be-closed locks and engines", function()
     fixture.spawn_script("lua5.4", support.start_redis(), [[
       local escaped
       do
@@ -118,6 +118,9 @@ describe("Lua 5.4", function()
         escaped = assert(other:acquire "gate")
       end
       assert(not escaped:is_held() and engine:try "gate")
+      for series, value in pairs(engine:stats()) do
+        assert(not series:find "_total$" or series:find "seconds" or math.type(value) == "integer")
+      end
       local was_closed = false
       engine:spawn(function()
         local _ <close> = setmetatable({}, { __close = function() was_closed = true end })
