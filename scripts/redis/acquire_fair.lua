@@ -3,8 +3,18 @@
 local batch = require("lib.batch")
 local fair_queue = require("lib.fair_queue")
 local hash_lock = require("lib.hash_lock")
+local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
+local waiters = require("lib.waiters")
+
+local refusal = rights.refusal({
+  DEL = 1, LINDEX = 2, LLEN = 1, LPOP = 1, LRANGE = 3, LREM = 3, RPUSH = 2, ZADD = 3, ZCARD = 1,
+  ZRANGE = 3, ZREM = 2, ZREMRANGEBYSCORE = 3, ZSCORE = 2,
+})
+if refusal then
+  return refusal
+end
 
 ---@return boolean is_busy
 local function take_if_first(row, keys, field, lease_ms, label)
@@ -16,8 +26,12 @@ local function take_if_first(row, keys, field, lease_ms, label)
     batch.answer(row, batch.BUSY, left_ms)
     return true
   end
-  if head then
+  if head or redis.call("EXISTS", keys.deadlines) == 1 then -- the list alone may have been deleted
     fair_queue.remove(keys, field)
+    local next_head = lease_ms + 0 < waiters.ASK_AGAIN_MS and fair_queue.head(keys)
+    if next_head then
+      fair_queue.wake(keys, next_head)
+    end
   end
   local token = row_token(keys.lock)
   hash_lock.grant(keys.lock, field, string.format("t%.0f", token) .. label, lease_ms)

@@ -4,9 +4,17 @@ local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
+local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
+
+local refusal = rights.refusal({
+  DEL = 1, HGET = 2, HLEN = 1, HRANDFIELD = 1, HSCAN = 2, ZADD = 3, ZRANGE = 3, ZREM = 2, ZSCORE = 2,
+})
+if refusal then
+  return refusal
+end
 
 ---@return string? set the one to wait in, if it has to wait
 ---@return number? left_ms
@@ -31,6 +39,9 @@ local function grant(keys, mode, field, lease_ms, label)
   redis.call("SET", keys.hold, value, "PX", lease_ms)
   if mode == "free" then
     hash_lock.grant(keys.lock, "mode", "read", lease_ms)
+    if lease_ms + 0 < waiters.ASK_AGAIN_MS and redis.call("EXISTS", keys.writers) == 1 then
+      read_write.wake(keys.lock, read_write.WAKE_ONE)
+    end
   end
   read_write.add_reader(keys.lock, field, lease_ms)
   return value

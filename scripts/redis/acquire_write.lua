@@ -3,9 +3,18 @@
 local batch = require("lib.batch")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
+local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
+
+local refusal = rights.refusal({
+  DEL = 1, HGET = 2, HLEN = 1, HRANDFIELD = 1, HSCAN = 2, RENAME = 2, ZADD = 3, ZRANGE = 3, ZREM = 2,
+  ZREMRANGEBYSCORE = 3,
+})
+if refusal then
+  return refusal
+end
 
 local function grant(keys, field, lease_ms, label)
   local value = string.format("t%.0f", row_token(keys.lock)) .. label
@@ -14,6 +23,10 @@ local function grant(keys, field, lease_ms, label)
     redis.call("RENAME", keys.readers, keys.invited)
   end
   read_write.grant_write(keys.lock, field, value, lease_ms)
+  local is_short = lease_ms + 0 < waiters.ASK_AGAIN_MS
+  if is_short and redis.call("EXISTS", keys.writers, keys.invited) > 0 then
+    read_write.wake(keys.lock, read_write.WAKE_ALL)
+  end
   return value
 end
 

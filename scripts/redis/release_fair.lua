@@ -2,6 +2,7 @@
 local fair_queue = require("lib.fair_queue")
 local hash_lock = require("lib.hash_lock")
 local rows = require("lib.rows")
+local waiters = require("lib.waiters")
 
 local function wake_head(keys)
   local head = fair_queue.head(keys)
@@ -10,17 +11,23 @@ local function wake_head(keys)
   end
 end
 
+---Only the head is told of each new holder, so the one that takes its place may know of none.
+local function stop_waiting(keys, field)
+  local was_queued, was_head = fair_queue.remove(keys, field)
+  local left_ms = was_queued and redis.call("PTTL", keys.lock)
+  if left_ms == -2 or was_head and left_ms < waiters.ASK_AGAIN_MS then
+    wake_head(keys)
+  end
+end
+
 return rows.each(fair_queue.KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
   if hash_lock.call("HDEL", keys.lock, field) ~= 1 then
     hash_lock.answer_missing(row, keys.lock)
-    if fair_queue.remove(keys, field) and redis.call("EXISTS", keys.lock) == 0 then
-      wake_head(keys)
-    end
-    return
+    return stop_waiting(keys, field)
   end
   if cooldown_ms ~= "0" then
     hash_lock.grant(keys.lock, "ld:cooldown", "t0", cooldown_ms)
   end
-  wake_head(keys)
+  pcall(wake_head, keys) -- the lock is released, whatever has become of the queue's keys
   fair_queue.wake(keys) -- for those who watch the name
 end)

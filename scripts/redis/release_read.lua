@@ -25,14 +25,10 @@ local reply = rows.each(read_write.READER_KEY_NAMES, 2, function(row, keys, fiel
   elseif cooldown_ms ~= "0" then
     read_write.cool_down_as_reader(keys.lock, cooldown_ms)
   end
-  longest_departed_ms[keys.lock] = math.max(left_ms, longest_departed_ms[keys.lock] or left_ms)
+  -- A hold key that is gone may have been deleted, with any amount of its lease left.
+  longest_departed_ms[keys.lock] =
+    math.max(left_ms < 0 and math.huge or left_ms, longest_departed_ms[keys.lock] or 0)
 end)
 
-for key, departed_ms in pairs(longest_departed_ms) do
-  local is_read = redis.call("HGET", key, "mode") == "read"
-  -- Writers sleep out the TTL that they last saw, so a shorter one is news to them too.
-  if is_read and read_write.settle(key, departed_ms) ~= "kept" then
-    read_write.wake(key, read_write.WAKE_ONE)
-  end
-end
+read_write.settle_reads(longest_departed_ms)
 return reply

@@ -8,18 +8,59 @@ local wake = require("lib.wake")
 local fair_queue = { KEY_NAMES = { "lock", "queue", "deadlines", "heartbeats" } }
 
 local JAVA_ALLOWANCE_MS = 300000 -- the default fairLockWaitTimeout
+local MAX_SEARCHED_LENGTH, FRONT_LENGTH = 1024, 64
 
 local function is_ours(owner)
   return string.sub(owner, 1, 3) == "ld:"
 end
 
+---Writes the queue anew, without those of ours that have left or died. It also puts the list and
+---the set back in step, if one of them was deleted.
+local function rebuild(keys)
+  waiters.drop_dead(keys.heartbeats)
+  local owners, deadlines_ms = {}, {}
+  for _, owner in ipairs(redis.call("LRANGE", keys.queue, 0, -1)) do
+    local default_ms = not is_ours(owner) and clock.now_ms() + JAVA_ALLOWANCE_MS
+      or redis.call("ZSCORE", keys.heartbeats, owner)
+    if default_ms and not deadlines_ms[owner] then
+      owners[#owners + 1] = owner
+      deadlines_ms[owner] = redis.call("ZSCORE", keys.deadlines, owner) or default_ms
+    end
+  end
+  redis.call("DEL", keys.queue, keys.deadlines)
+  for _, owner in ipairs(owners) do
+    redis.call("RPUSH", keys.queue, owner)
+    redis.call("ZADD", keys.deadlines, deadlines_ms[owner], owner)
+  end
+end
+
+---Taking an entry out of a list means searching the list. So in a long queue the entry is only made
+---overdue, which Java understands too, and all such entries go at once when they are half of it.
 ---@param keys table<string, string>
 ---@param owner string
 ---@return boolean was_queued
+---@return boolean was_head
 function fair_queue.remove(keys, owner)
-  redis.call("ZREM", keys.heartbeats, owner)
-  return redis.call("ZREM", keys.deadlines, owner) == 1
-    and redis.call("LREM", keys.queue, 1, owner) == 1
+  local had_heartbeat = redis.call("ZREM", keys.heartbeats, owner) == 1
+  local had_deadline = redis.call("ZREM", keys.deadlines, owner) == 1
+  if not had_heartbeat and not had_deadline then
+    return false, false
+  elseif redis.call("LINDEX", keys.queue, 0) == owner then
+    redis.call("LPOP", keys.queue)
+    return true, true
+  end
+  local length = redis.call("LLEN", keys.queue)
+  if length <= MAX_SEARCHED_LENGTH then
+    redis.call("LREM", keys.queue, 1, owner)
+  elseif had_deadline then
+    redis.call("ZADD", keys.deadlines, clock.now_ms(), owner)
+    local middle = math.floor(length / 2)
+    local median = redis.call("ZRANGE", keys.deadlines, middle, middle, "WITHSCORES")
+    if not median[1] or is_ours(median[1]) and median[2] - clock.now_ms() <= 0 then
+      rebuild(keys)
+    end
+  end
+  return true, false
 end
 
 ---Discards overdue heads, but never `caller`, who is plainly alive.
@@ -38,13 +79,18 @@ function fair_queue.head(keys, caller)
         is_ours(head) and (redis.call("ZSCORE", keys.heartbeats, head) or 0)
         or redis.call("ZSCORE", keys.deadlines, head)
       )
-    if not deadline_ms or deadline_ms - clock.now_ms() > 0 then
-      return head, deadline_ms and deadline_ms - clock.now_ms() or -1, is_new_head
+    if not head or head == caller then
+      return head, -1, is_new_head
+    elseif not deadline_ms then
+      rebuild(keys) -- or a dead Java waiter would block the lock for ever
+    elseif deadline_ms - clock.now_ms() > 0 then
+      return head, deadline_ms - clock.now_ms(), is_new_head
+    else
+      redis.call("ZREM", keys.deadlines, head)
+      redis.call("ZREM", keys.heartbeats, head)
+      redis.call("LPOP", keys.queue)
+      is_new_head = true
     end
-    redis.call("ZREM", keys.deadlines, head)
-    redis.call("ZREM", keys.heartbeats, head)
-    redis.call("LPOP", keys.queue)
-    is_new_head = true
   end
 end
 
@@ -57,41 +103,58 @@ function fair_queue.wake(keys, owner)
   )
 end
 
----Our own dead make the queue longer than the heartbeats too, but leave no later deadline.
-local function may_have_java_waiters(keys)
-  waiters.drop_dead(keys.heartbeats)
-  return redis.call("LLEN", keys.queue) ~= redis.call("ZCARD", keys.heartbeats)
-    and (waiters.left_ms(keys.deadlines) or 0) > (waiters.left_ms(keys.heartbeats) or 0)
+---Each Java waiter subtracts its allowance from the deadlines behind it as it leaves. Ours add as
+---much beforehand, as a margin, or Java would evict them every time, just before their turn.
+local function add_java_waiter(keys, owner, margin_ms)
+  local left_ms = (redis.call("ZSCORE", keys.deadlines, owner) or 0) - clock.now_ms()
+  return math.max(margin_ms + JAVA_ALLOWANCE_MS, left_ms)
 end
 
----What the Java waiters ahead of each of ours will subtract from its deadline as they leave.
----Without that margin Java would evict ours every time, just before their turn.
-local function find_margins(keys)
-  local margins, margin_ms = {}, 0
-  if may_have_java_waiters(keys) then
-    for _, owner in ipairs(redis.call("LRANGE", keys.queue, 0, -1)) do
+---The margins of those at the front of the queue, and the least that anyone behind them needs.
+local function read_front(keys)
+  local length = redis.call("LLEN", keys.queue)
+  if length ~= redis.call("ZCARD", keys.deadlines) then
+    rebuild(keys)
+    length = redis.call("LLEN", keys.queue)
+  end
+  waiters.drop_dead(keys.heartbeats)
+  local front = { margins_ms = {}, behind_ms = 0, is_enough = true }
+  if length ~= redis.call("ZCARD", keys.heartbeats) then
+    front.is_enough = length <= FRONT_LENGTH
+    for _, owner in ipairs(redis.call("LRANGE", keys.queue, 0, FRONT_LENGTH - 1)) do
       if not is_ours(owner) then
-        local left_ms = (redis.call("ZSCORE", keys.deadlines, owner) or 0) - clock.now_ms()
-        margin_ms = math.max(margin_ms + JAVA_ALLOWANCE_MS, left_ms)
+        front.behind_ms = add_java_waiter(keys, owner, front.behind_ms)
       end
-      margins[owner] = margin_ms
+      front.margins_ms[owner] = front.behind_ms
     end
   end
-  return { of = margins, at_tail = margin_ms }
+  return front
 end
 
-local margins_by_lock = {}
+---Behind the front, a waiter keeps what is left of its margin, and a newcomer goes by the last one.
+local function inherited_margin_ms(keys, owner)
+  local model = redis.call("ZSCORE", keys.deadlines, owner) and owner
+    or redis.call("LINDEX", keys.queue, -1)
+  if not model or not is_ours(model) then
+    return model and add_java_waiter(keys, model, 0) or 0
+  end
+  return (redis.call("ZSCORE", keys.deadlines, model) or 0)
+    - (redis.call("ZSCORE", keys.heartbeats, model) or clock.now_ms())
+end
+
+local fronts_by_lock = {}
 
 ---Joins at the tail, or keeps the place that `owner` has.
 ---@param keys table<string, string>
 ---@param owner string
 ---@param timeout_ms string
 function fair_queue.join(keys, owner, timeout_ms)
-  local margins = margins_by_lock[keys.lock] or find_margins(keys)
-  margins_by_lock[keys.lock] = margins
-  local deadline_ms = clock.now_ms() + timeout_ms + (margins.of[owner] or margins.at_tail)
+  local front = fronts_by_lock[keys.lock] or read_front(keys)
+  fronts_by_lock[keys.lock] = front
+  local margin_ms = front.margins_ms[owner]
+    or math.max(front.behind_ms, front.is_enough and 0 or inherited_margin_ms(keys, owner))
   waiters.enrol(keys.heartbeats, owner, timeout_ms)
-  if redis.call("ZADD", keys.deadlines, deadline_ms, owner) == 1 then
+  if redis.call("ZADD", keys.deadlines, clock.now_ms() + timeout_ms + margin_ms, owner) == 1 then
     redis.call("RPUSH", keys.queue, owner)
   end
 end

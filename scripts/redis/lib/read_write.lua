@@ -17,7 +17,8 @@ local read_write = {
 }
 
 local COOLDOWN = "ld:cooldown"
-local SCAN_COUNT, ENOUGH_SCANNED, MAX_REENTRIES = 16, 128, 1000
+local SCAN_COUNT, CROWD_COUNT, CROWD_SLACK_MS = 16, 128, 100
+local MAX_REENTRIES = 65535 -- each has a hold key; a count above this is not believed
 
 ---Somebody's data may have a field called `mode` too.
 local function has_owners(key)
@@ -87,6 +88,21 @@ function read_write.grant_write(key, field, value, lease_ms)
   redis.call("HSET", key, field, value)
 end
 
+---Removes a reader's hold keys.
+---@param key string
+---@param field string
+---@param count number of its holds
+---@return number left_ms of the longest; endless if that cannot be told any more
+function read_write.drop_holds(key, field, count)
+  local left_ms = -2
+  for number = 1, math.min(count, MAX_REENTRIES) do
+    local hold_key = holders.read_hold_key(key, field, number)
+    left_ms = math.max(left_ms, redis.call("PTTL", hold_key))
+    redis.call("DEL", hold_key)
+  end
+  return left_ms < 0 and math.huge or left_ms
+end
+
 ---@return number left_ms negative if the reader is dead
 local function reader_left_ms(key, field, count)
   local left_ms = count > MAX_REENTRIES and math.huge or -2
@@ -100,22 +116,30 @@ local function reader_left_ms(key, field, count)
   return left_ms
 end
 
----The longest lease among the readers, or the first that is `enough_ms` or more. In a crowd, where
----each release would otherwise look at every reader, any live one counts as enough.
-local function longest_read_ms(key, enough_ms)
+---Some reader's lease always reaches to within CROWD_SLACK_MS of the hash's TTL. If that was the
+---one who left, another must be found; if not, any live reader shows that the hash is in use.
+local function enough_in_crowd_ms(key, departed_ms)
+  local nearly_all_ms = math.max(redis.call("PTTL", key) - CROWD_SLACK_MS, 0)
+  return departed_ms >= nearly_all_ms and nearly_all_ms or 0
+end
+
+---The longest lease among the readers, or `departed_ms` or more if the TTL may stay as it is. A
+---crowd is allowed some slack, so that a release need not look at every reader.
+local function longest_read_ms(key, departed_ms)
   local cursor, longest_ms, scanned_count = "0", -2, 0
   repeat
     local page = redis.call("HSCAN", key, cursor, "COUNT", SCAN_COUNT)
     for at = 1, #page[2], 2 do
       local count = tonumber(page[2][at + 1])
       longest_ms = math.max(longest_ms, count and reader_left_ms(key, page[2][at], count) or -2)
-      if longest_ms >= enough_ms then
+      if longest_ms >= departed_ms then
         return longest_ms
       end
     end
     cursor, scanned_count = page[1], scanned_count + #page[2] / 2
-    if cursor ~= "0" and longest_ms >= 0 and scanned_count >= ENOUGH_SCANNED then
-      return enough_ms
+    local is_crowd = cursor ~= "0" and scanned_count >= CROWD_COUNT
+    if is_crowd and longest_ms >= enough_in_crowd_ms(key, departed_ms) then
+      return departed_ms
     end
   until cursor == "0"
   return longest_ms
@@ -126,7 +150,7 @@ end
 ---@param departed_ms number
 ---@return "removed"|"shortened"|"kept"
 function read_write.settle(key, departed_ms)
-  local longest_ms = redis.call("HLEN", key) > 1 and longest_read_ms(key, math.max(departed_ms, 0))
+  local longest_ms = redis.call("HLEN", key) > 1 and longest_read_ms(key, departed_ms)
   if not longest_ms or longest_ms < 0 then
     redis.call("DEL", key)
     return "removed"
@@ -135,6 +159,18 @@ function read_write.settle(key, departed_ms)
   end
   redis.call("PEXPIRE", key, longest_ms + 1)
   return "shortened"
+end
+
+---Settles each lock that readers have left, once for all of them.
+---@param departed_ms_by_key table<string, number> the longest lease that left
+function read_write.settle_reads(departed_ms_by_key)
+  for key, departed_ms in pairs(departed_ms_by_key) do
+    local is_read = redis.call("HGET", key, "mode") == "read"
+    -- Writers sleep out the TTL that they last saw, so a shorter one is news to them too.
+    if is_read and read_write.settle(key, departed_ms) ~= "kept" then
+      read_write.wake(key, read_write.WAKE_ONE)
+    end
+  end
 end
 
 ---@param row integer

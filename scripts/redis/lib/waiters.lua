@@ -2,7 +2,9 @@
 -- The times are independent, so any number of dead waiters are gone after one timeout.
 local clock = require("lib.clock")
 
-local waiters = {}
+-- A waiter with a place asks again within ASK_AGAIN_MS (see place_lease_ms in core/lock/kind.h),
+-- and so learns of any longer lease before it ends. Of a shorter one it has to be told.
+local waiters = { ASK_AGAIN_MS = 2000 }
 
 ---@param key string
 ---@param owner string

@@ -114,14 +114,21 @@ describe("a fair lock", function()
     assert(theirs:acquire("door", as("fair", { wait = 20000 })))
   end)
 
-  it("does not read the whole queue at each attempt because a waiter has died", function()
-    redis:call("RPUSH", QUEUE, "ld:dead")
-    redis:call("ZADD", DEADLINES, 1, "ld:dead")
-    local first, second = join(theirs), join(theirs)
-    assert.equal(0, redis:calls "lrange")
+  it("tells the next in line of a lease that would end before it asked again", function()
+    local head, second, third = join(theirs, { lease = 1500 }), join(theirs), join(theirs)
+    local channels = {}
+    for place, owner in ipairs(redis:call("LRANGE", QUEUE, 0, -1)) do
+      channels[place] = redis:subscribe(engines.channel_of "door" .. ":" .. owner)
+    end
     release(holder)
-    release(assert(first.answer()))
-    assert(second.answer())
+    assert(head.answer())
+    assert.equal("0", assert(channels[2]:receive())[3])
+    second.pending:cancel()
+    assert.equal("0", assert(channels[3]:receive())[3])
+    assert(third.answer())
+    for _, channel in ipairs(channels) do
+      channel:close()
+    end
   end)
 
   it("keeps a live waiter's place during a hold of many timeouts", function()

@@ -150,15 +150,26 @@ describe("a read-write lock", function()
     assert.equal("ok", try "write")
   end)
 
-  it("does not look at a whole crowd of readers for each that leaves", function()
-    for _ = 1, 2000 do
-      mine:acquire_async("doc", as "read", type)
+  it("tells the other side of a lease that would end before it asked again", function()
+    local function wake_ups_on_grant(kind, waiting_set)
+      redis:call "FLUSHALL"
+      local set = "leasedog_rwlock_" .. waiting_set .. ":{doc}"
+      redis:call("ZADD", set, ("%.0f"):format(fixture.server_ms(redis) + 60000), "ld:other")
+      local counts = {}
+      for index, lease in ipairs { "1m", 1500 } do
+        if kind == "read" then
+          -- Only an invited reader passes a live writer; any passes one that is overdue.
+          redis:call("ZADD", set, 1, "ld:other")
+        end
+        redis:call("CONFIG", "RESETSTAT")
+        local lock = hold(mine, kind, { lease = lease })
+        counts[index] = redis:calls "PUBLISH"
+        release(lock)
+      end
+      return counts
     end
-    fixture.await_reply(redis, 2001, "HLEN", "doc")
-    local longest = hold(theirs, "read", { lease = "1h" })
-    redis:call("CONFIG", "RESETSTAT")
-    release(longest)
-    assert.is_true(redis:calls "PTTL" < 300)
+    assert.same({ 0, 1 }, wake_ups_on_grant("write", "writers"))
+    assert.same({ 0, 1 }, wake_ups_on_grant("read", "writers"))
   end)
 
   it("has a reader restore a TTL that a Java reader cut", function()
