@@ -17,8 +17,10 @@ typedef struct inspection {
   leasedog_status_fn *done;
   void *data;
 
-  uint64_t token;  /* whom to force; 0 for everyone */
-  bool has_missed; /* whoever was to be forced had left, and this is a second look */
+  uint64_t token;   /* whom to force; 0 for everyone */
+  bool has_missed;  /* whoever was to be forced had left, and this is a second look */
+  uint32_t permits; /* the total to count a semaphore up to afterwards; 0 for no recount */
+  bool has_recounted;
   bool has_removed, is_telling_again;
   char unheard[OWNER_HEAD_BYTES + 16]; /* "<engine>:<serial>" of a holder that was not listening */
 } inspection;
@@ -76,8 +78,8 @@ static void tell_again(query *asking) {
 
 static leasedog_outcome post(leasedog_engine *engine, bytes_view name, const inspection *wanted) {
   static const query_type type = {.start = start, .deliver = deliver, .on_alarm = tell_again};
-  leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
-  if (outcome != LEASEDOG_OK) return outcome;
+  /* Java's names have none of our limits, and whatever is listed can be looked at. */
+  if (name.bytes == NULL || name.len == 0) return engine_check_name(name.bytes, name.len);
   inspection *self = malloc(sizeof *self);
   if (self == NULL) return fail_out_of_memory();
   *self = *wanted;
@@ -86,7 +88,7 @@ static leasedog_outcome post(leasedog_engine *engine, bytes_view name, const ins
     free(self);
     return fail_out_of_memory();
   }
-  outcome = query_post(engine, &self->reads.asking, &type);
+  leasedog_outcome outcome = query_post(engine, &self->reads.asking, &type);
   if (outcome != LEASEDOG_OK) free_inspection(self);
   return outcome;
 }
@@ -100,6 +102,46 @@ leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name, siz
                                   leasedog_status_fn *done, void *data) {
   return post(engine, (bytes_view){name, name_len},
               &(inspection){.reads.on_read = report, .done = done, .data = data});
+}
+
+static void conclude(inspection *self) {
+  if (self->unheard[0] == '\0') {
+    query_succeed(&self->reads.asking);
+    return;
+  }
+  self->is_telling_again = true;
+  query_set_alarm(&self->reads.asking, leasedog_now_us() + SECOND_NOTICE_US);
+}
+
+static void on_recounted(query *asking, const store_result *result, void *context) {
+  (void)context;
+  inspection *self = inspection_of(asking);
+  leasedog_status *status = &self->found->status;
+  if (result->code == STORE_GONE) {
+    query_finish(asking, LEASEDOG_NOT_HELD, "there is no semaphore \"%s\"",
+                 PRINTABLE(status->name, status->name_len));
+  } else if (result->code != STORE_OK) {
+    query_fail(asking, result);
+  } else if (result->extra > 0 && self->found->stored_count == 0 && !self->has_recounted) {
+    /* The counter was missing, so the first look did not find the permits in use. */
+    self->has_recounted = true;
+    reading_start(&self->reads, self->found);
+  } else {
+    if (status->holder_count == 0) status->state = "free";
+    status->kind = "permit";
+    status->count = result->number;
+    conclude(self);
+  }
+}
+
+static void recount(inspection *self) {
+  bytes_view key = reading_key(self->found);
+  row content = {0};
+  ROW_KEY(&content, key);
+  wire_add_tagged_key(&content, VIEW_OF(""), key, WIRE_PERMITS_SUFFIX);
+  wire_add_mark_key(&content, key);
+  row_number(&content, self->permits);
+  query_run_script(&self->reads.asking, &script_recount_permits, key, &content, on_recounted, NULL);
 }
 
 static void on_removed(query *asking, const store_result *result, void *context) {
@@ -121,26 +163,27 @@ static void on_removed(query *asking, const store_result *result, void *context)
     memcpy(self->unheard, result->text, result->text_len + 1);
   }
   if (query_has_open_questions(asking)) return;
-  if (self->unheard[0] != '\0') {
-    self->is_telling_again = true;
-    query_set_alarm(asking, leasedog_now_us() + SECOND_NOTICE_US);
-    return;
+  if (self->permits != 0) {
+    recount(self);
+  } else if (self->has_removed) {
+    conclude(self);
+  } else {
+    self->has_missed = true;
+    reading_start(&self->reads, self->found);
   }
-  if (self->has_removed) {
-    query_succeed(asking);
-    return;
-  }
-  self->has_missed = true;
-  reading_start(&self->reads, self->found);
 }
 
-static void remove_holder(inspection *self, const char *id, uint64_t token) {
-  row content = reading_row(self->found);
-  ROW_ARGUMENT(&content, view_of_string(self->found->status.kind));
-  ROW_ARGUMENT(&content, view_of_string(id));
-  row_number(&content, token);
-  query_run_wary_script(&self->reads.asking, &script_force, reading_key(self->found), &content,
-                        on_removed);
+static void remove_holders(inspection *self) {
+  const reading *found = self->found;
+  for (size_t i = 0; i < found->stored_count; i++) {
+    row content = reading_row(found);
+    ROW_ARGUMENT(&content, view_of_string(found->status.kind));
+    ROW_ARGUMENT(&content, view_of_string(found->holders[i].id));
+    row_number(&content, found->holders[i].token);
+    row_number(&content, self->token != 0);
+    query_run_wary_script(&self->reads.asking, &script_force, reading_key(found), &content,
+                          on_removed);
+  }
 }
 
 /* Leaves only the holders of `token` in the status. False, with nothing changed, if there is none.
@@ -160,21 +203,28 @@ static void force(reader *reads, reading *found) {
   const char *name = PRINTABLE(found->status.name, found->status.name_len);
   bool is_data = reading_has_state(found, "data") || reading_has_state(found, "foreign");
   bool may_end_cooldown = self->token == 0 && !self->has_missed;
-  if (reading_has_state(found, "free") || (!is_data && found->stored_count == 0) ||
-      (reading_has_state(found, "cooldown") && !may_end_cooldown)) {
+  bool has_permits_in_use = strcmp(found->status.kind, "permit") == 0 && found->stored_count > 0;
+  if (self->permits != 0) {
+    if (has_permits_in_use) {
+      remove_holders(self);
+    } else {
+      recount(self);
+    }
+  } else if (reading_has_state(found, "free") || (!is_data && found->stored_count == 0) ||
+             (reading_has_state(found, "cooldown") && !may_end_cooldown)) {
     query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
   } else if (is_data) {
     query_finish(asking, LEASEDOG_CONFLICT,
-                 "\"%s\" is not a lock of leasedog's or Redisson's, so it was left alone", name);
+                 "\"%s\" is not a lock of leasedog's or Redisson's, so it was left alone%s", name,
+                 reading_has_state(found, "data") ? "; to reset a semaphore, give its permits"
+                                                  : "");
   } else if (self->has_missed) {
     query_finish(asking, LEASEDOG_BUSY, "\"%s\" has just passed to another holder", name);
   } else if (self->token != 0 && !narrow_to_token(found, self->token)) {
     query_finish(asking, LEASEDOG_BUSY, "no holder of \"%s\" has the token %" PRIu64, name,
                  self->token);
   } else {
-    for (size_t i = 0; i < found->stored_count; i++) {
-      remove_holder(self, found->holders[i].id, found->holders[i].token);
-    }
+    remove_holders(self);
   }
 }
 
@@ -182,4 +232,16 @@ leasedog_outcome leasedog_force_release(leasedog_engine *engine, const char *nam
                                         uint64_t token, leasedog_status_fn *done, void *data) {
   return post(engine, (bytes_view){name, name_len},
               &(inspection){.reads.on_read = force, .done = done, .data = data, .token = token});
+}
+
+leasedog_outcome leasedog_force_release_permits(leasedog_engine *engine, const char *name,
+                                                size_t name_len, uint32_t permits,
+                                                leasedog_status_fn *done, void *data) {
+  if (permits < 1 || permits > INT32_MAX) {
+    return fail(LEASEDOG_INVALID, "permits is %u; a semaphore has from 1 to %d", permits,
+                INT32_MAX);
+  }
+  return post(
+      engine, (bytes_view){name, name_len},
+      &(inspection){.reads.on_read = force, .done = done, .data = data, .permits = permits});
 }

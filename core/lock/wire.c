@@ -16,6 +16,12 @@ void wire_add_tagged_key(row *out, bytes_view prefix, bytes_view key, bytes_view
   ROW_KEY(out, prefix, tag.open, key, tag.close, suffix);
 }
 
+/* The colon keeps the mark of "{a}" apart from that of "a". */
+void wire_add_mark_key(row *out, bytes_view key) {
+  bytes_view suffix = wire_tag_for(key).open.len == 0 ? VIEW_OF(":") : VIEW_OF("");
+  wire_add_tagged_key(out, VIEW_OF("leasedog_count:"), key, suffix);
+}
+
 void wire_add_channel_ends(row *out, bytes_view prefix, bytes_view key) {
   wire_tag tag = wire_tag_for(key);
   ROW_ARGUMENT(out, prefix, tag.open);
@@ -52,6 +58,7 @@ void wire_write_latch(row *out, bytes_view key, const wire_latch_request *reques
   ROW_KEY(out, key);
   wire_add_tagged_key(out, VIEW_OF(""), key, WIRE_PERMITS_SUFFIX);
   wire_add_tagged_key(out, VIEW_OF("leasedog_latch_requests:"), key, VIEW_OF(""));
+  wire_add_mark_key(out, key);
   ROW_ARGUMENT(out, view_of_string(request->action));
   row_number(out, (uint64_t)request->count);
   ROW_ARGUMENT(out, view_of_string(id));

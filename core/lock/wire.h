@@ -25,6 +25,9 @@ void wire_append_channel(buffer *out, bytes_view prefix, bytes_view key);
 /* A key that lives beside `key`: `prefix`, the tagged key, `suffix`. */
 void wire_add_tagged_key(row *out, bytes_view prefix, bytes_view key, bytes_view suffix);
 
+/* The key that marks the counter at `key` as a semaphore or a latch of ours. */
+void wire_add_mark_key(row *out, bytes_view key);
+
 /* Two arguments: what goes before and after the key in that name. Unlike the whole name, they are
  * the same from row to row. */
 void wire_add_channel_ends(row *out, bytes_view prefix, bytes_view key);

@@ -13,7 +13,8 @@
 static const char *const action_names[] = {[LEASEDOG_LATCH_READ] = "read",
                                            [LEASEDOG_LATCH_SET] = "set",
                                            [LEASEDOG_LATCH_COUNT_DOWN] = "count_down",
-                                           [LEASEDOG_LATCH_DELETE] = "delete"};
+                                           [LEASEDOG_LATCH_DELETE] = "delete",
+                                           [LEASEDOG_LATCH_ADOPT] = "adopt"};
 
 typedef struct latch_query {
   query base;

@@ -1,29 +1,38 @@
 -- Takes permits. Arguments: id, lease, and the semaphore's total (0: whatever it is).
 local batch = require("lib.batch")
 local clock = require("lib.clock")
-local counter = require("lib.counter")
 local permits = require("lib.permits")
+local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
+local semaphore = require("lib.semaphore")
 
----Nothing but its total tells an idle semaphore from any other counter, so a wrong one is refused.
----@return number? free_count
+local refusal = rights.refusal({
+  GET = 1, INCRBY = 2, PTTL = 1, SET = 2, STRLEN = 1, ZADD = 3, ZCARD = 1, ZREM = 2,
+  ZREMRANGEBYSCORE = 3, ZSCORE = 2,
+})
+if refusal then
+  return refusal
+end
+
+---A counter is taken for a semaphore if it is marked, has a permit in use, or has the given total.
+---@param found Semaphore
+---@param total number
 ---@return string? problem
-local function open(keys, total)
-  local free_count, used_count = counter.read(keys.lock), redis.call("ZCARD", keys.in_use)
-  if free_count == false and total == 0 then
-    return nil, "there is no such semaphore yet; give its number of permits to create it"
-  elseif free_count == false then
-    return redis.call("INCRBY", keys.lock, total - used_count)
-  elseif not free_count or redis.call("PTTL", keys.lock) ~= -1 then
-    return nil, "the key is not a semaphore, which is a count that never expires"
-  elseif total ~= 0 and free_count + used_count ~= total then
-    local text =
-      "the key counts %.0f permits, not %.0f; ask for that many, or change it with INCRBY"
-    return nil, string.format(text, free_count + used_count, total)
+local function find_problem(found, total)
+  if not found.free_count then
+    return total == 0 and "there is no such semaphore yet; give its number of permits to create it"
+      or nil
   end
-  -- Scripts are not rolled back, so a user who may not write the counter must fail before the set.
-  return redis.call("INCRBY", keys.lock, 0)
+  local is_known = found.is_marked or found.used_count > 0
+  local stored_total = found.free_count + found.used_count
+  if total == 0 and not is_known then
+    return "the key may be any counter; if it is a semaphore, give its number of permits"
+  elseif total ~= 0 and total ~= stored_total then
+    local text = "the key counts %.0f permits, not %.0f; if it is this semaphore, ask for that many, "
+      .. "change it with INCRBY, or reset it with unlock --force --permits"
+    return string.format(text, stored_total, total)
+  end
 end
 
 local function next_lapse_ms(keys)
@@ -31,13 +40,18 @@ local function next_lapse_ms(keys)
   return earliest_ms and earliest_ms - clock.now_ms() or -1
 end
 
-return rows.each(permits.KEY_NAMES, 3, function(row, keys, id, lease_ms, total)
-  local free_count, problem = open(keys, total + 0)
-  if not free_count then
-    return rows.refuse(row, problem)
+return rows.each(semaphore.KEY_NAMES, 3, function(row, keys, id, lease_ms, total)
+  local found, problem = semaphore.read(keys)
+  problem = found and find_problem(found, total + 0) or problem
+  if not found or problem then
+    return rows.refuse(row, problem --[[@as string]])
+  elseif not found.is_marked then
+    semaphore.mark(keys)
   end
-  local lapsed_count = redis.call("ZREMRANGEBYSCORE", keys.in_use, "-inf", clock.now_ms())
-  if lapsed_count > 0 then
+  local free_count = found.free_count or redis.call("INCRBY", keys.lock, total - found.used_count)
+  local has_lapsed = found.first_lapse_ms and found.first_lapse_ms <= clock.now_ms()
+  if has_lapsed then
+    local lapsed_count = redis.call("ZREMRANGEBYSCORE", keys.in_use, "-inf", clock.now_ms())
     free_count = redis.call("INCRBY", keys.lock, lapsed_count)
   end
   local is_resent = permits.is_live(keys, id)
@@ -49,7 +63,7 @@ return rows.each(permits.KEY_NAMES, 3, function(row, keys, id, lease_ms, total)
   if not is_resent then
     free_count = redis.call("INCRBY", keys.lock, -1)
   end
-  if lapsed_count > 0 and free_count > 0 then
+  if has_lapsed and free_count > 0 then
     permits.wake(keys, free_count)
   end
   batch.answer(row, batch.OK, token, free_count)

@@ -1,18 +1,23 @@
 -- Removes one holder that inspect.lua has shown, and nobody else.
 --
--- Arguments: the kind, the holder's id and its token, as they were shown; and 1 if an earlier try
--- may have run. Answer: OK; GONE if that holder is no longer there; BUSY if it cannot be told from
--- one that came after the earlier try. If nobody heard the notice, OK has the text
--- "<engine>:<serial>".
+-- Arguments: the kind, the holder's id and its token, as they were shown; 1 if the caller named that
+-- token; and 1 if an earlier try may have run. Answer: OK; GONE if that holder is no longer there;
+-- BUSY if it cannot be told from one that came after the earlier try. If nobody heard the notice, OK
+-- has the text "<engine>:<serial>".
 
 local batch = require("lib.batch")
+local hash_lock = require("lib.hash_lock")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
+local permits = require("lib.permits")
+local read_write = require("lib.read_write")
+local rights = require("lib.rights")
 local wake = require("lib.wake")
 
-local MAX_HOLD_KEYS = 100
+local ARGUMENT_COUNT = 5
 
 local unheard
+local longest_departed_ms = {}
 
 ---@param key string
 ---@param holder? StoredHolder
@@ -33,9 +38,20 @@ local function is_later_java_grant(keys, holder, token)
     and redis.pcall("GET", keys.counter) ~= token
 end
 
-local function remove_exclusive(keys, field, token)
+---A lock that is handed over within an engine keeps its field, and gets a new token.
+local function is_handed_over(keys, field, token)
+  local value = (hash_lock.call("HMGET", keys.lock, field) or {})[1]
+  local stored_token = value and value:match("^t(%d+)")
+  return stored_token and stored_token ~= token
+end
+
+local function remove_exclusive(keys, field, token, is_token_named)
   local holder = holders.of_owner(field)
-  if is_later_java_grant(keys, holder, token) or redis.pcall("HDEL", keys.lock, field) ~= 1 then
+  if
+    is_later_java_grant(keys, holder, token)
+    or is_token_named and is_handed_over(keys, field, token)
+    or hash_lock.call("HDEL", keys.lock, field) ~= 1
+  then
     return false
   end
   tell(keys.lock, holder)
@@ -50,13 +66,15 @@ end
 
 local function remove_read_write(keys, field)
   local owner, write_count = field:gsub(":write$", "")
-  local value = redis.pcall("HGET", keys.lock, field)
+  local value = hash_lock.call("HGET", keys.lock, field)
   if type(value) ~= "string" then
     return false
   end
   redis.call("HDEL", keys.lock, field)
-  for number = 1, write_count == 0 and math.min(tonumber(value) or 0, MAX_HOLD_KEYS) or 0 do
-    redis.pcall("DEL", holders.read_hold_key(keys.lock, owner, number))
+  local hold_count = write_count == 0 and tonumber(value) or 0
+  local may_see_holds, left_ms = pcall(read_write.drop_holds, keys.lock, owner, hold_count)
+  if may_see_holds then
+    longest_departed_ms[keys.lock] = math.max(left_ms, longest_departed_ms[keys.lock] or 0)
   end
   tell(keys.lock, holders.of_owner(owner))
   local is_free = redis.call("HLEN", keys.lock) == 1
@@ -75,12 +93,11 @@ local function remove_permit(keys, hex_id)
   local id = hex_id:gsub("%x%x", function(digits)
     return string.char(tonumber(digits, 16))
   end)
-  if redis.pcall("ZREM", keys.permits, id) ~= 1 then
+  if hash_lock.call("ZREM", keys.permits, id) ~= 1 then
     return false
   end
-  local free_count = redis.call("INCRBY", keys.lock, 1)
   tell(keys.lock, holders.of_permit(id))
-  wake("redisson_sc:" .. holders.tagged(keys.lock), ("%d"):format(math.max(free_count, 1)))
+  permits.count_in(keys)
   return true
 end
 
@@ -93,13 +110,27 @@ local function may_be_new_hold(keys, kind, id)
   return is_reused and redis.pcall("HEXISTS", keys.lock, id) == 1
 end
 
-return inspection.each_row(4, function(row, keys, kind, id, token, is_repeat)
+-- What a removal needs once it has begun to write. Inspection has used the rest already.
+local LATER_RIGHTS = { permit = { INCRBY = 2 }, write = { HSET = 3 } }
+
+local refusal
+inspection.each_row(ARGUMENT_COUNT, function(_, _, kind)
+  refusal = refusal or LATER_RIGHTS[kind] and rights.refusal(LATER_RIGHTS[kind])
+end)
+if refusal then
+  return refusal
+end
+
+inspection.each_row(ARGUMENT_COUNT, function(row, keys, kind, id, token, is_token_named, is_repeat)
   unheard = nil
   if is_repeat == "1" and may_be_new_hold(keys, kind, id) then
     batch.answer(row, batch.BUSY)
-  elseif not (removers[kind] or remove_exclusive)(keys, id, token) then
+  elseif not (removers[kind] or remove_exclusive)(keys, id, token, is_token_named == "1") then
     batch.answer(row, batch.GONE)
   elseif unheard then
     batch.answer(row, batch.OK, 0, 0, unheard)
   end
 end)
+-- The ACL may hide the other readers' hold keys; the TTL then stays as it is.
+pcall(read_write.settle_reads, longest_departed_ms)
+return batch.reply

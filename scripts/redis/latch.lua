@@ -5,6 +5,7 @@
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local counter = require("lib.counter")
+local rights = require("lib.rights")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 local wake = require("lib.wake")
@@ -15,38 +16,50 @@ local function announce(key, message)
   wake("redisson_countdownlatch__channel__{" .. key .. "}", message)
 end
 
----@type table<string, fun(key: string, count: number|false, wanted: string): integer>
+local function mark(keys, count)
+  redis.call("SET", keys.mark, string.format("latch:%.0f", count))
+end
+
+---@type table<string, fun(keys: table<string, string>, count: number|false, wanted: string): integer>
 local changes = {}
 
-function changes.set(key, count, wanted)
+function changes.set(keys, count, wanted)
   if count and count > 0 then
     return batch.BUSY
   end
-  redis.call("SET", key, wanted)
-  announce(key, CLOSED)
+  mark(keys, wanted)
+  redis.call("SET", keys.lock, wanted)
+  announce(keys.lock, CLOSED)
   return batch.OK
 end
 
-function changes.delete(key, count)
+function changes.adopt(keys, count)
+  if count then
+    mark(keys, count)
+  end
+  return batch.OK
+end
+
+function changes.delete(keys, count)
   if not count then
     return batch.GONE
   end
-  redis.call("DEL", key)
-  announce(key, OPENED)
+  redis.call("DEL", keys.lock, keys.mark)
+  announce(keys.lock, OPENED)
   return batch.OK
 end
 
-function changes.count_down(key, count)
+function changes.count_down(keys, count)
   if count == 1 then
-    changes.delete(key, count)
+    changes.delete(keys, count)
   elseif count and count > 1 then
-    redis.call("INCRBY", key, -1)
+    redis.call("INCRBY", keys.lock, -1)
   end
   return batch.OK
 end
 
----@return integer code TAKEN if the request is void
-local function change_once(keys, count, action, wanted, id, void_ms)
+---@return integer code TAKEN if the request is void; CONFLICT if the count may be anybody's
+local function change_once(keys, count, is_marked, action, wanted, id, void_ms)
   for _, code in ipairs({ batch.OK, batch.BUSY, batch.GONE }) do
     if redis.call("ZSCORE", keys.requests, id .. code) then
       return code
@@ -55,22 +68,42 @@ local function change_once(keys, count, action, wanted, id, void_ms)
   local left_ms = void_ms - clock.now_ms()
   if left_ms <= 0 then
     return batch.TAKEN
+  elseif count and not is_marked and action ~= "adopt" then
+    return batch.CONFLICT
   end
   waiters.drop_dead(keys.requests)
-  local code = changes[action](keys.lock, count, wanted)
+  local code = changes[action](keys, count, wanted)
   waiters.enrol(keys.requests, id .. code, left_ms)
   return code
 end
 
-return rows.each({ "lock", "permits", "requests" }, 4, function(row, keys, action, ...)
+local refusal
+batch.each_run(4, function(_, _, at)
+  refusal = refusal
+    or changes[ARGV[at]]
+      and rights.refusal({ DEL = 1, INCRBY = 2, PEXPIRE = 2, PTTL = 1, SET = 2, STRLEN = 1, ZADD = 3 })
+end)
+if refusal then
+  return refusal
+end
+
+return rows.each({ "lock", "permits", "requests", "mark" }, 4, function(row, keys, action, ...)
   local count = counter.read(keys.lock)
   if count == nil or count and (count < 0 or redis.call("PTTL", keys.lock) ~= -1) then
     return rows.refuse(row, "the key is not a latch, which is a count that never expires")
-  elseif redis.call("EXISTS", keys.permits) == 1 then
+  end
+  local form = counter.form(keys.mark, count)
+  if form == "permits" or redis.call("EXISTS", keys.permits) == 1 then
     return rows.refuse(row, "the name is in use as a semaphore")
-  elseif action == "watch" then
+  elseif not count and redis.call("EXISTS", keys.mark) == 1 then
+    redis.pcall("DEL", keys.mark) -- Java has counted it down; the name's next user may be anybody
+  end
+  if action == "watch" then
     return count and count > 0 and batch.answer(row, batch.BUSY, -1)
   end
-  local code = changes[action] and change_once(keys, count, action, ...) or batch.OK
+  local code = changes[action] and change_once(keys, count, form == "latch", action, ...) or batch.OK
+  if code == batch.CONFLICT then
+    return rows.refuse(row, "the key may be any counter; if it is a latch, adopt it first")
+  end
   batch.answer(row, code, counter.read(keys.lock) or 0, clock.now_ms())
 end)

@@ -1,6 +1,5 @@
 -- Returns permits. Arguments: id, cooldown.
 local batch = require("lib.batch")
-local counter = require("lib.counter")
 local permits = require("lib.permits")
 local rows = require("lib.rows")
 
@@ -18,10 +17,9 @@ return rows.each(permits.KEY_NAMES, 2, function(row, keys, id, cooldown_ms)
     batch.answer(row, batch.GONE)
   elseif cooldown_ms ~= "0" and cool_down(keys, id, cooldown_ms) then
     permits.wake(keys, 1)
-  elseif counter.read(keys.lock) then -- if it was deleted, the next acquire counts afresh
-    local free_count = redis.call("INCRBY", keys.lock, 1)
-    local listener_count = free_count > 0 and permits.wake(keys, free_count) or 0
+  else
+    local free_count, listener_count = permits.count_in(keys)
     -- With enough for all, nobody need stand back.
-    batch.answer(row, batch.OK, free_count <= listener_count and listener_count or 0)
+    batch.answer(row, batch.OK, free_count and free_count <= listener_count and listener_count or 0)
   end
 end)

@@ -3,6 +3,8 @@ local batch = require("lib.batch")
 local permits = require("lib.permits")
 local rows = require("lib.rows")
 
+permits.write_despite_full_memory(KEYS[2])
+
 return rows.each(permits.KEY_NAMES, 2, function(row, keys, id, lease_ms)
   if not permits.is_live(keys, id) then
     batch.answer(row, batch.GONE)

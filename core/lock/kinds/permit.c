@@ -29,6 +29,7 @@ static void write_permit_renew(const lock_request *request, row *out) {
 
 static void write_acquire(const lock_request *request, row *out) {
   write_permit_renew(request, out);
+  wire_add_mark_key(out, hold_key(request->hold));
   row_number(out, parameter_of(request->hold));
 }
 

@@ -1,6 +1,7 @@
 -- The form of Redisson's RPermitExpirableSemaphore: a counter of free permits, and a sorted set of
 -- the 16-byte ids of those in use, scored with the time at which each lapses.
 local clock = require("lib.clock")
+local counter = require("lib.counter")
 local holders = require("lib.holders")
 local wake = require("lib.wake")
 
@@ -13,6 +14,13 @@ local MAX_MESSAGE = 2 ^ 31 - 1
 ---@return boolean
 function permits.is_live(keys, id)
   return (redis.call("ZSCORE", keys.in_use, id) or 0) - clock.now_ms() > 0
+end
+
+---A server that is out of memory refuses ZADD or SET as a script's first write, but lets a script
+---go on once it has begun. So one that takes no more memory begins by removing nothing.
+---@param in_use_key string
+function permits.write_despite_full_memory(in_use_key)
+  redis.pcall("ZREMRANGEBYSCORE", in_use_key, 1, 0)
 end
 
 ---Adds a permit to the set, or prolongs it. As for a key, this never shortens and always writes.
@@ -31,6 +39,18 @@ end
 function permits.wake(keys, free_count)
   local message = string.format("%.0f", math.max(1, math.min(free_count, MAX_MESSAGE)))
   return wake("redisson_sc:" .. holders.tagged(keys.lock), message)
+end
+
+---Counts back in a permit that has left the set. If the counter was deleted, the next acquire counts
+---afresh.
+---@param keys table<string, string>
+---@return number? free_count
+---@return integer? listeners
+function permits.count_in(keys)
+  if counter.read(keys.lock) then
+    local free_count = redis.call("INCRBY", keys.lock, 1)
+    return free_count, free_count > 0 and permits.wake(keys, free_count) or 0
+  end
 end
 
 return permits

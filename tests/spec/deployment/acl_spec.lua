@@ -95,6 +95,63 @@ describe("the documented ACL", function()
     assert.matches("incrby", detail:lower())
   end)
 
+  local function use_kind(engine, kind)
+    local function terms(options)
+      options.kind, options.permits = kind, kind == "permit" and 1 or nil
+      return options
+    end
+    local lock, outcome, detail = engine:acquire("door", terms { owner = "ann" })
+    if not lock then
+      return outcome, detail
+    end
+    -- A nested request is a renewal, and another engine's has to wait, and then to give up.
+    assert(assert(engine:acquire("door", terms { owner = "ann", lease = "1h" })):release())
+    local rival, rival_terms = connect(redis), terms { wait = 1 }
+    rival_terms.kind = kind == "read" and "write" or kind
+    assert.is_nil(rival:acquire("door", rival_terms))
+    rival:close()
+    assert(lock:release { wait = true, cooldown = "1m" })
+    assert.same({}, redis:call("ACL", "LOG"))
+    return "ok"
+  end
+
+  for _, kind in ipairs { "fenced", "fair", "read", "write", "permit" } do
+    it("refuses " .. kind .. " before any write, or lets it renew and release", function()
+      local rules = DOCUMENT:match "acl: smallest %-%->\n```(.-)```"
+        .. DOCUMENT:match "acl: everything %-%->\n```(.-)```"
+      for command in rules:gsub("%+eval", ""):gmatch "%+(%a+)" do
+        redis:call "FLUSHALL"
+        allow(redis, "smallest", "recommended", "everything", "-" .. command)
+        redis:call("ACL", "LOG", "RESET")
+        local engine = connect(redis)
+        local outcome, detail = use_kind(engine, kind)
+        engine:close()
+        if outcome ~= "ok" then
+          assert.equal("denied", outcome, command)
+          assert.matches(command:upper(), detail)
+          assert.equal(0, redis:call "DBSIZE", command)
+        end
+      end
+    end)
+  end
+
+  it("changes a latch, or forces a permit, wholly or not at all", function()
+    local admin = engines.connect(redis, nil, { prefix = "app:" })
+    for command in ("del incrby pexpire set zadd zrem zremrangebyscore zscore"):gmatch "%a+" do
+      redis:call "FLUSHALL"
+      allow(redis, "smallest", "recommended", "everything", "-" .. command)
+      local engine = connect(redis)
+      assert(admin:latch("gate"):set(2))
+      local expected_count = engine:latch("gate"):count_down() and 1 or 2
+      assert.equal(expected_count, admin:latch("gate"):count(), command)
+      assert(engines.start_waiting(admin, "pool", { kind = "permit", permits = 1 }).answer())
+      local is_forced, outcome = engine:force_release "pool"
+      assert.is_true(is_forced ~= nil or outcome == "denied", command)
+      local counts = { redis:call("GET", "app:pool"), redis:call("ZCARD", "{app:pool}:timeout") }
+      assert.same(is_forced and { "1", 0 } or { "0", 1 }, counts, command)
+    end
+  end)
+
   it("in full is refused nothing", function()
     allow(redis, "smallest", "recommended", "everything")
     pass_a_lock(redis, engines.NO_POLLING)

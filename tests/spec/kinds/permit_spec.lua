@@ -96,7 +96,7 @@ describe("a semaphore", function()
       return granted_count == 10
     end, "ten grants")
     assert.same({ 0, 10 }, counts())
-    assert.is_true(redis:calls "ZREMRANGEBYSCORE" < 100) -- once for each attempt
+    assert.is_true(redis:calls "ZCARD" < 100) -- once for each attempt
   end)
 
   it("never has more holders than permits", function()

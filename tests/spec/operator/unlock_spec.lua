@@ -25,6 +25,27 @@ describe("unlock --force", function()
       operator.connect(redis, { policy_source = 'return { lease = "1h", retry_interval = "10m" }' })
   end)
 
+  it("does not take a lock whose token changed between the look and the removal", function()
+    local field = "ld:0123456789abcdef:1:7:host"
+    operator.store_hash(redis, "job", field, "t100")
+    local monitor = redis:monitor()
+    assert(engine:force_release("job", { token = "100" }))
+    local removal
+    for _, command in ipairs(monitor()) do
+      removal = command[1]:find "^EVAL" and command or removal
+    end
+    operator.store_hash(redis, "job", field, "t101")
+    redis:call(unpack(removal))
+    assert.equal("t101", redis:call("HGET", "job", field))
+  end)
+
+  it("takes a Java lock whose name is longer than ours may be", function()
+    local name = ("x"):rep(2000)
+    operator.store_hash(redis, name, JAVA, 1)
+    assert.equal(0, unlock(name).status)
+    assert.equal(0, redis:call "DBSIZE")
+  end)
+
   it("tells the holder and wakes a waiter, by message", function()
     local reason, successor
     local function on_lost(_, why)
