@@ -213,6 +213,15 @@ static int force_release(lua_State *L) {
                                                 request.data));
 }
 
+/* (number, name, permits) */
+static int force_release_permits(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  return push_outcome(
+      L, leasedog_force_release_permits(request.engine, request.name, request.name_len,
+                                        (uint32_t)check_int64(L, 4), queue_status, request.data));
+}
+
 /* (number, glob?) */
 static int list(lua_State *L) {
   new_request request = begin_request(L);
@@ -239,6 +248,7 @@ const luaL_Reg request_methods[] = {
     {"latch", latch},
     {"inspect", inspect},
     {"force_release", force_release},
+    {"force_release_permits", force_release_permits},
     {"list", list},
     {"diagnose", diagnose},
     {"state", state},

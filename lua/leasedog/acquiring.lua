@@ -8,8 +8,6 @@ local waiting = require "leasedog.waiting"
 ---@class leasedog.Engine
 local Engine = require "leasedog.engine"
 
-local MAX_PERMITS = 2 ^ 31 - 1 -- Java's
-
 -- with_lock asks Redis whether the key was still ours, but an outage must not hold its caller up.
 local CONFIRMED_RELEASE = { wait = 1000 }
 
@@ -68,7 +66,7 @@ local function start(loop, name, options, wait_ms, held_by, receipt, private_own
     release_after_ms, problem = check.release_after(options.release_after)
   end
   problem = problem
-    or permits and check.whole(permits, "permits", 1, MAX_PERMITS)
+    or permits and check.permits(permits)
     or check.no_nul(kind, "kind")
     or check.no_nul(owner, "owner")
     or check.no_nul(label, "label")

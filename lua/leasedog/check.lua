@@ -5,6 +5,7 @@ local core = require "leasedog.core"
 local check = {}
 
 local MAX_EXACT_INTEGER = 2 ^ 53 - 1
+local MAX_PERMITS = 2 ^ 31 - 1 -- Java's
 local module_directory = debug.getinfo(1, "S").source:match("^(.*)check[^/]*$")
 
 ---@param level integer
@@ -208,6 +209,12 @@ function check.whole(value, what, least, most)
     local problem = "%s is %s; give a whole number from %d to %.0f"
     return problem:format(what, value ~= value and "NaN" or tostring(value), least, most)
   end
+end
+
+---@param value number
+---@return string? problem
+function check.permits(value)
+  return check.whole(value, "permits", 1, MAX_PERMITS)
 end
 
 ---@param value string|number

@@ -32,7 +32,7 @@ local Engine = require "leasedog.engine"
 ---@field summary string
 ---@field advice? string
 
-local FORCE_OPTIONS = { token = "string or number" }
+local FORCE_OPTIONS = { token = "string or number", permits = "number" }
 
 ---@param name string
 ---@param callback? leasedog.Callback
@@ -45,9 +45,10 @@ function Engine:inspect(name, callback)
   return query:_ask(callback, "inspect", name)
 end
 
----Takes the lock from its holders; with `token`, only from the holder of that token.
+---Takes the lock from its holders; with `token`, only from the holder of that token. With
+---`permits`, a semaphore's total, it also counts the free permits afresh.
 ---@param name string
----@param options? { token?: string|number }
+---@param options? { token?: string|number, permits?: integer }
 ---@param callback? leasedog.Callback
 ---@return leasedog.Status? removed
 ---@return leasedog.Outcome? outcome
@@ -57,6 +58,14 @@ function Engine:force_release(name, options, callback)
   local query = Query._new(Engine._loop_of(self))
   check.type(name, "string", "a lock's name")
   options, callback = check.options_and_function(options, callback, FORCE_OPTIONS)
+  if options.permits then
+    local problem = options.token and "give either token or permits, not both"
+      or check.permits(options.permits)
+    if problem then
+      return nil, "invalid", problem
+    end
+    return query:_ask(callback, "force_release_permits", name, options.permits)
+  end
   local token, problem = 0, nil ---@type number?, string?
   if options.token then
     token, problem = check.token(options.token, 1)

@@ -70,6 +70,10 @@ describe("arguments from Lua", function()
     for _, token in ipairs { 0, "0", -1, 0.5, 0 / 0, 2 ^ 53, "1e3", "" } do
       assert.equal("invalid", outcome(engine:force_release("door", { token = token })))
     end
+    local bad_forces = { { permits = 0 }, { permits = 2 ^ 32 + 1 }, { permits = 1, token = 1 } }
+    for _, options in ipairs(bad_forces) do
+      assert.equal("invalid", outcome(engine:force_release("door", options)))
+    end
     assert.equal(0, redis:call "DBSIZE")
   end)
 

@@ -57,6 +57,12 @@ describe("the lock family from Lua", function()
     end
   end)
 
+  it("forces a semaphore by its total", function()
+    assert(rival:acquire("gpu", { kind = "permit", permits = 1 }))
+    assert(engine:force_release("gpu", { permits = 1 }))
+    assert(engine:try("gpu", { kind = "permit", permits = 1 }))
+  end)
+
   it("takes several names or none", function()
     local blocker = assert(rival:acquire "b")
     assert.equal("busy", outcome(engine:try { "a", "b" }))
