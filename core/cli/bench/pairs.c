@@ -3,9 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "cli/bench/bench.h"
-
-enum { LANE_STACK_BYTES = 256 * 1024 };
 
 typedef struct track track;
 
@@ -112,18 +111,14 @@ static void *run_blocking_lane(void *data) {
 }
 
 static void run_with_threads(track *run) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, LANE_STACK_BYTES);
   int64_t started = 1;
   for (; started < run->self->settings->in_flight; started++) {
     lane *one = &run->lanes[started];
     one->shared = run;
-    if (pthread_create(&one->thread, &attributes, run_blocking_lane, one) == 0) continue;
+    if (thread_start(&one->thread, "leasedog-lane", run_blocking_lane, one) == 0) continue;
     client_fail(run->self, LEASEDOG_EXHAUSTED, "cannot start that many threads");
     break;
   }
-  pthread_attr_destroy(&attributes);
   run->lanes[0].shared = run;
   run_blocking_lane(&run->lanes[0]);
   while (--started > 0) pthread_join(run->lanes[started].thread, NULL);
