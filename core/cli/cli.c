@@ -1,15 +1,66 @@
 #include "cli/cli.h"
 
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/error.h"
+#include "runtime/engine.h"
 
 #define OUTCOME_EXIT_STATUS(constant, name, exit_status, text) exit_status,
 
 int exit_status_of(leasedog_outcome outcome) {
   static const int statuses[] = {LEASEDOG_OUTCOMES(OUTCOME_EXIT_STATUS)};
   return statuses[outcome];
+}
+
+bool is_signal_ignored(int signal_number) {
+  struct sigaction action;
+  return sigaction(signal_number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+int print_version(void) {
+  printf("leasedog %s\n", leasedog_version());
+  return EXIT_SUCCESS;
+}
+
+/* A password may hold almost any character, so this hides too much rather than too little. */
+void hide_credentials(char *text) {
+  char *start = strstr(text, "://");
+  if (!start) return;
+  start += strlen("://");
+  char *parameter = strcasestr(start, "password=");
+  char *host = strrchr(start, '@');
+  if (host) memset(start, 'x', (size_t)(host - start));
+  if (!parameter) return;
+  parameter += strlen("password=");
+  memset(parameter, 'x', strlen(parameter));
+}
+
+/* The memory that the kernel shows as the command line, and the environment that follows it. */
+static char *title_start, *title_end;
+
+char **take_arguments(int argc, char **argv) {
+  static char **copies;
+  copies = calloc((size_t)argc + 1, sizeof *copies);
+  if (!copies) return NULL;
+  title_start = title_end = argv[0];
+  for (int i = 0; i < argc; i++) {
+    if (!(copies[i] = strdup(argv[i]))) return NULL;
+    if (argv[i] == title_end) title_end += strlen(argv[i]) + 1;
+    hide_credentials(argv[i]);
+  }
+  for (char **entry = environ; *entry == title_end; entry++) title_end += strlen(*entry) + 1;
+  return copies;
+}
+
+void set_process_title(const char *title) {
+  size_t size = (size_t)(title_end - title_start);
+  memset(title_start, 0, size);
+  snprintf(title_start, size, "%s", title);
 }
 
 void complain(const char *format, ...) {
@@ -21,8 +72,13 @@ void complain(const char *format, ...) {
   fprintf(stderr, "leasedog: %s\n", message);
 }
 
+/* A failure to connect comes both as a notice and as an outcome, in either order. */
+static _Thread_local char last_notice[ERROR_MESSAGE_BYTES];
+
+bool was_logged(const char *cause) { return *cause && strcmp(cause, last_notice) == 0; }
+
 int report_failure(leasedog_outcome outcome) {
-  complain("%s", leasedog_last_error());
+  if (!was_logged(leasedog_last_error())) complain("%s", leasedog_last_error());
   if (outcome == LEASEDOG_UNAVAILABLE) {
     complain("start Redis, or name a server with --url redis://HOST:PORT or LEASEDOG_URL");
   }
@@ -33,12 +89,20 @@ void log_notice(leasedog_notice_type type, const char *message, void *data) {
   (void)data;
   bool is_routine = type == LEASEDOG_NOTICE_CONNECTED || type == LEASEDOG_NOTICE_DISCONNECTED ||
                     type == LEASEDOG_NOTICE_POLICY_LOADED;
-  if (!is_routine) complain("%s", message);
+  bool was_reported = type == LEASEDOG_NOTICE_WARNING && strstr(leasedog_last_error(), message);
+  if (is_routine || was_reported) return;
+  snprintf(last_notice, sizeof last_notice, "%s", message);
+  complain("%s", message);
 }
 
 leasedog_config config_of(const shared_options *shared) {
   return (leasedog_config){
       .url = shared->url, .policy = shared->policy, .prefix = shared->prefix, .log = log_notice};
+}
+
+const char *prefix_of(const shared_options *shared) {
+  leasedog_config config = config_of(shared);
+  return config_with_defaults(&config).prefix;
 }
 
 leasedog_outcome connect_engine(const leasedog_config *config, leasedog_engine **engine) {

@@ -23,6 +23,21 @@ typedef struct shared_options {
 } shared_options;
 
 int exit_status_of(leasedog_outcome outcome);
+static inline int exit_status_of_signal(int signal_number) { return 128 + signal_number; }
+
+bool is_signal_ignored(int signal_number);
+
+/* Returns the exit status. */
+int print_version(void);
+
+/* Overwrites what may be a password in any URL within `text`. */
+void hide_credentials(char *text);
+
+/* Returns a copy of the arguments, or NULL, and takes the passwords out of what `ps` shows. */
+char **take_arguments(int argc, char **argv);
+
+/* Replaces what `ps` shows. It overwrites the environment too, which cannot be used after it. */
+void set_process_title(const char *title);
 
 /* One line on standard error, after the program's name. */
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
@@ -34,8 +49,14 @@ int report_failure(leasedog_outcome outcome);
 /* Writes the notices that are not routine to standard error. */
 leasedog_log_fn log_notice;
 
+/* Whether `cause` is the latest notice that log_notice() wrote. */
+bool was_logged(const char *cause);
+
 /* An engine's configuration for these options. It logs with log_notice(). */
 leasedog_config config_of(const shared_options *shared);
+
+/* The key prefix that such an engine has. */
+const char *prefix_of(const shared_options *shared);
 
 enum { CONNECT_TIMEOUT_MS = 5000 };
 

@@ -7,24 +7,26 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "base/error.h"
 #include "cli/options.h"
 
 typedef struct command {
   const char *name;
   int (*run)(int argc, char **argv);
   const char *summary;
+  bool needs_policy;
 } command;
 
 static const command commands[] = {
-    {"run", run_command, "run a command while holding a lock"},
-    {"console", console_command, "take and inspect locks, tune the policy, run Lua"},
-    {"list", list_command, "list the locks on a server"},
-    {"status", status_command, "show who holds a lock and who waits"},
-    {"unlock", unlock_command, "take a lock from its holder, by force"},
-    {"top", top_command, "a live screen of locks"},
-    {"doctor", doctor_command, "check that a server is safe for locks"},
-    {"policy", policy_command, "check a policy, or simulate a lock under it"},
-    {"bench", bench_command, "measure locking on a server"},
+    {"run", run_command, "run a command while holding a lock", true},
+    {"console", console_command, "take and inspect locks, tune the policy, run Lua", true},
+    {"list", list_command, "list the locks on a server", false},
+    {"status", status_command, "show who holds a lock and who waits", false},
+    {"unlock", unlock_command, "take a lock from its holder, by force", false},
+    {"top", top_command, "a live screen of locks", false},
+    {"doctor", doctor_command, "check that a server is safe for locks", false},
+    {"policy", policy_command, "check a policy, or simulate a lock under it", true},
+    {"bench", bench_command, "measure locking on a server", true},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
@@ -52,7 +54,8 @@ static int print_overview(FILE *out) {
     fprintf(out, "  %-9s %s\n", commands[i].name, commands[i].summary);
   }
   fputs("\nEvery command takes --url (else $LEASEDOG_URL, or redis://127.0.0.1:6379), --policy\n"
-        "(else $LEASEDOG_POLICY) and --prefix, and --json where it prints data.\n"
+        "(else $LEASEDOG_POLICY), --prefix (else $LEASEDOG_PREFIX), and --json where it prints "
+        "data.\n"
         "`leasedog COMMAND --help` describes one; `leasedog --version` gives the version.\n",
         out);
   return out == stdout ? EXIT_SUCCESS : exit_status_of(LEASEDOG_INVALID);
@@ -80,11 +83,23 @@ static int find_command_word(int argc, char **argv) {
 static int answer_without_command(int argc, char **argv) {
   const char *last = argv[argc - 1];
   if (is_word(last, "--version") || is_word(last, "-V") || is_word(last, "version")) {
-    printf("leasedog %s\n", leasedog_version());
-    return EXIT_SUCCESS;
+    return print_version();
   }
   bool wants_help = is_word(last, "--help") || is_word(last, "-h") || is_word(last, "help");
   return print_overview(wants_help ? stdout : stderr);
+}
+
+/* The commands that an operator needs in an incident must work while the policy is broken. A sound
+ * one still serves them, since it may allow for a slow link. */
+static void drop_broken_policy(void) {
+  const char *policy = getenv("LEASEDOG_POLICY");
+  if (!policy || !*policy) return;
+  char *settings = NULL;
+  if (leasedog_policy_check(policy, LEASEDOG_FORMAT_TABLE, &settings) != LEASEDOG_OK) {
+    complain("going on without LEASEDOG_POLICY: %s", leasedog_last_error());
+    unsetenv("LEASEDOG_POLICY");
+  }
+  free(settings);
 }
 
 static int dispatch(int argc, char **argv) {
@@ -99,7 +114,9 @@ static int dispatch(int argc, char **argv) {
   }
   memmove(&argv[2], &argv[1], (size_t)(at - 1) * sizeof *argv);
   argv[1] = word;
-  return find_command(word)->run(argc - 1, argv + 1);
+  const command *chosen = find_command(word);
+  if (!chosen->needs_policy) drop_broken_policy();
+  return chosen->run(argc - 1, argv + 1);
 }
 
 /* If one was closed, the socket to Redis could take its number and receive our messages. */
@@ -113,7 +130,8 @@ static void reserve_standard_descriptors(void) {
 
 int main(int argc, char **argv) {
   reserve_standard_descriptors();
-  int status = dispatch(argc, argv);
+  char **arguments = take_arguments(argc, argv);
+  int status = arguments ? dispatch(argc, arguments) : report_failure(fail_out_of_memory());
   if (fflush(stdout) == 0 && !ferror(stdout)) return status;
   complain("cannot write the output: %s", strerror(errno));
   return status == EXIT_SUCCESS ? EX_IOERR : status;

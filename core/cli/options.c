@@ -18,7 +18,7 @@ typedef struct parser {
   const command_syntax *syntax;
   command_line line;
   int operand_count;
-  bool wants_help;
+  bool wants_help, wants_version;
   command_option options[MAX_OPTIONS + 1];
   int option_count;
   struct option long_options[MAX_OPTIONS + 1];
@@ -74,8 +74,14 @@ static void add_option(parser *state, command_option option) {
   int index = state->option_count++;
   assert(index < MAX_OPTIONS);
   state->options[index] = option;
+  /* Spellings of one option share a code, so that what abbreviates both is not ambiguous. */
+  int first = 0;
+  while (state->options[first].parse != option.parse ||
+         state->options[first].target != option.target) {
+    first++;
+  }
   state->long_options[index] =
-      (struct option){option.name, option.value_name != NULL, NULL, FIRST_LONG_OPTION + index};
+      (struct option){option.name, option.value_name != NULL, NULL, FIRST_LONG_OPTION + first};
   if (!option.letter) return;
   sprintf(strchr(state->letters, '\0'), "%c%s", option.letter, option.value_name ? ":" : "");
 }
@@ -93,13 +99,16 @@ static void add_all_options(parser *state) {
                                      "the server (else $LEASEDOG_URL, or redis://127.0.0.1:6379)"});
   add_option(state, (command_option){"policy", 0, "FILE", parse_filled_text, &shared->policy,
                                      "a policy file or shipped policy (else $LEASEDOG_POLICY)"});
-  add_option(state, (command_option){"prefix", 0, "TEXT", parse_text, &shared->prefix,
-                                     "put before every name to make its key"});
+  add_option(state,
+             (command_option){"prefix", 0, "TEXT", parse_text, &shared->prefix,
+                              "put before every name to make its key (else $LEASEDOG_PREFIX)"});
   if (state->syntax->prints_data) {
     add_option(state, (command_option){"json", 0, NULL, parse_flag, &shared->json, "print JSON"});
   }
   add_option(state,
              (command_option){"help", 'h', NULL, parse_flag, &state->wants_help, "show this text"});
+  add_option(state,
+             (command_option){"version", 'V', NULL, parse_flag, &state->wants_version, NULL});
 }
 
 static void print_help(const parser *state) {
@@ -143,6 +152,7 @@ static void take_option(parser *state, const command_option *option) {
     refuse_url(state->syntax, optarg);
     usage_error(state->syntax, "--%s: %s", option->name, leasedog_last_error());
   }
+  if (state->wants_version) exit(print_version());
   if (!state->wants_help) return;
   print_help(state);
   exit(EXIT_SUCCESS);
@@ -203,6 +213,5 @@ command_line parse_command_line(const command_syntax *syntax, int argc, char **a
   if (state.operand_count < required_operand_count(syntax)) {
     usage_error(syntax, "%s is missing", syntax->required_operands[state.operand_count]);
   }
-  if (syntax->takes_command && !state.line.command[0]) usage_error(syntax, "COMMAND is missing");
   return state.line;
 }

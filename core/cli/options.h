@@ -40,7 +40,7 @@ typedef struct command_syntax {
   const char *required_operands[MAX_OPERANDS]; /* their names */
   const word_advice *foreign_words;            /* may be NULL */
   int optional_operand_count;
-  bool takes_command; /* the words after the operands are another program's */
+  bool takes_command; /* the words after the operands, if any, are another program's */
   bool prints_data;   /* it takes --json */
 } command_syntax;
 

@@ -44,6 +44,12 @@ function cli.await_family(wrapper)
   return tonumber(shell), tonumber(grandchild)
 end
 
+-- The first child of a process: of a wrapper, its guardian, and of that, the command.
+function cli.child_of(pid)
+  local children = support.read_file(("/proc/%d/task/%d/children"):format(pid, pid))
+  return assert(tonumber(children:match "%d+"))
+end
+
 function cli.await_death(...)
   for _, pid in ipairs { ... } do
     support.wait_until(function()

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "cli/options.h"
-#include "cli/run/job.h"
 
 const char *const workload_names[] = {"sequential", "pipelined", "contended", "hold", "idle", NULL};
 const char *const mode_names[] = {"loop", "thread", "blocking", NULL};
@@ -117,7 +116,7 @@ static char *make_prefix(bench_settings *bench) {
   snprintf(bench->run_tag, sizeof bench->run_tag,
            "leasedog-bench:%010llx:", (unsigned long long)(id >> 24));
   buffer prefix = {0};
-  buffer_printf(&prefix, "%s%s", bench->shared.prefix ? bench->shared.prefix : "", bench->run_tag);
+  buffer_printf(&prefix, "%s%s", prefix_of(&bench->shared), bench->run_tag);
   return buffer_take_string(&prefix);
 }
 

@@ -1,13 +1,51 @@
 #include "cli/run/kin.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-enum { MAX_GENERATIONS = 64 };
+/* What lies deeper comes into view as KILL, which is repeated, takes its ancestors away. */
+enum { MAX_GENERATIONS = 128 };
+
+char *read_process_file(pid_t process, const char *file, char *text, size_t size) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/%d/%s", (int)process, file);
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  ssize_t len = fd < 0 ? 0 : read(fd, text, size - 1);
+  if (fd >= 0) close(fd);
+  text[len < 0 ? 0 : len] = '\0';
+  return text;
+}
+
+process_facts facts_of_process(pid_t process) {
+  process_facts facts = {0};
+  char stat[128]; /* "PID (NAME) STATE PARENT ...", where NAME is any bytes */
+  const char *start = strchr(read_process_file(process, "stat", stat, sizeof stat), '(');
+  const char *end = strrchr(stat, ')');
+  if (!start || !end || strlen(end) < strlen(") S 1")) return facts;
+  snprintf(facts.name, sizeof facts.name, "%.*s", (int)(end - start - 1), start + 1);
+  facts.parent = (pid_t)strtol(end + strlen(") S "), NULL, 10);
+  return facts;
+}
+
+static bool ignores_hangup(pid_t process) {
+  char status[4096];
+  const char *line =
+      strstr(read_process_file(process, "status", status, sizeof status), "\nSigIgn:");
+  return line && (strtoull(line + strlen("\nSigIgn:"), NULL, 16) >> (SIGHUP - 1) & 1);
+}
+
+/* After `unshare --pid` alone, /proc still numbers the processes of the outer namespace. */
+static bool is_proc_ours(void) {
+  char self[16] = "";
+  return readlink("/proc/self", self, sizeof self - 1) > 0 && strtol(self, NULL, 10) == getpid();
+}
 
 static bool has_id(const id_set *set, pid_t id) {
   for (int i = 0; i < set->count; i++) {
@@ -16,23 +54,19 @@ static bool has_id(const id_set *set, pid_t id) {
   return false;
 }
 
-static bool group_exists(pid_t group) { return kill(-group, 0) == 0 || errno != ESRCH; }
-
+/* To kill(), 0 and -1 mean far more than one group. */
 static void add_id(id_set *set, pid_t id) {
-  if (id > 1 && set->count < MAX_IDS && !has_id(set, id)) set->ids[set->count++] = id;
-}
-
-static void add_group(kin *family, pid_t group) {
-  if (group > 1 && group_exists(group)) add_id(&family->groups, group);
+  if (abs(id) > 1 && set->count < MAX_IDS && !has_id(set, id)) set->ids[set->count++] = id;
 }
 
 typedef void child_visitor(kin *family, pid_t child, int generation);
 
-static void visit_children(kin *family, pid_t parent, int generation, child_visitor *visit) {
+/* False if the kernel does not list them. */
+static bool visit_children(kin *family, pid_t parent, int generation, child_visitor *visit) {
   char pattern[64];
   snprintf(pattern, sizeof pattern, "/proc/%d/task/*/children", (int)parent);
   glob_t lists;
-  if (generation == MAX_GENERATIONS || glob(pattern, GLOB_NOSORT, NULL, &lists) != 0) return;
+  if (generation == MAX_GENERATIONS || glob(pattern, GLOB_NOSORT, NULL, &lists) != 0) return false;
   for (size_t i = 0; i < lists.gl_pathc; i++) {
     FILE *list = fopen(lists.gl_pathv[i], "re");
     if (!list) continue;
@@ -42,12 +76,19 @@ static void visit_children(kin *family, pid_t parent, int generation, child_visi
     fclose(list);
   }
   globfree(&lists);
+  return true;
 }
 
 static void add_relative(kin *family, pid_t process, int generation) {
   pid_t group = getpgid(process);
-  if (getsid(process) != family->session || has_id(&family->strangers, group)) return;
-  add_group(family, group);
+  bool is_among_strangers = group <= 1 || has_id(&family->strangers, group);
+  if (group < 0 || (is_among_strangers && family->skips_strangers)) return;
+  if (family->only_session != 0 && getsid(process) != family->only_session) return;
+  if (family->spares_nohup && ignores_hangup(process)) return;
+  /* A signal to a group also reaches a child that is being forked at that moment. */
+  add_id(&family->targets, is_among_strangers ? process : -group);
+  if (family->process_count++ == 0) family->first_process = process;
+  if (kill(process, 0) != 0 && errno == EPERM) family->unreachable_process = process;
   visit_children(family, process, generation, add_relative);
 }
 
@@ -57,34 +98,28 @@ static void add_inherited_child(kin *family, pid_t child, int generation) {
   kin_add_stranger(family, child); /* the group that it may yet make */
 }
 
-void kin_init(kin *family) {
-  *family = (kin){.wrapper = getpid(), .session = getsid(0)};
+bool kin_init(kin *family) {
   kin_add_stranger(family, getpgrp());
-  visit_children(family, family->wrapper, 0, add_inherited_child);
+  bool has_children = waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0;
+  if (has_children && is_proc_ours()) visit_children(family, getpid(), 0, add_inherited_child);
+  return has_children;
 }
 
 void kin_add_stranger(kin *family, pid_t group) { add_id(&family->strangers, group); }
 
 bool kin_survey(kin *family) {
-  id_set known = family->groups;
-  family->groups.count = 0;
-  add_group(family, family->job_group);
-  if (family->wrapper != 0) {
-    visit_children(family, family->wrapper, 0, add_relative);
-    return family->groups.count > 0;
+  family->targets.count = family->process_count = family->unreachable_process = 0;
+  if (family->job_group != 0 && kill(-family->job_group, 0) != 0 && errno == ESRCH) {
+    family->job_group = 0;
   }
-  /* Orphans no longer come to the wrapper, so the groups seen a moment ago are the only trail. */
-  for (int i = 0; i < known.count; i++) add_group(family, known.ids[i]);
-  for (int i = 0; i < family->groups.count; i++) {
-    visit_children(family, family->groups.ids[i], 0, add_relative);
-  }
-  return family->groups.count > 0;
+  bool is_listed = is_proc_ours() && visit_children(family, family->root, 0, add_relative);
+  if (!is_listed || !family->spares_nohup) add_id(&family->targets, -family->job_group);
+  return family->targets.count > 0;
 }
 
-void kin_signal(kin *family, int signal_number) {
-  kin_survey(family);
-  for (int i = 0; i < family->groups.count; i++) {
-    kill(-family->groups.ids[i], signal_number);
-    kill(-family->groups.ids[i], SIGCONT);
+void kin_signal(const kin *family, int signal_number) {
+  for (int i = 0; i < family->targets.count; i++) {
+    kill(family->targets.ids[i], signal_number);
+    kill(family->targets.ids[i], SIGCONT);
   }
 }

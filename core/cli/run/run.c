@@ -1,19 +1,36 @@
 /* `leasedog run`: take the lock, supervise the job, release. */
+#include "cli/run/run.h"
+
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/run/signals.h"
-#include "cli/run/wrapper.h"
 
 #define WAIT_NOTICE_AFTER_US US_PER_S
 
+enum { MAX_ENCLOSING_RUNS = 32 };
+
+/* ---- News of the lock ---------------------------------------------------------------------- */
+
+static void set_outcome(wrapper *run, leasedog_outcome outcome, const char *detail) {
+  run->has_outcome = true;
+  run->outcome = outcome;
+  snprintf(run->refusal, sizeof run->refusal, "%s", detail);
+}
+
+static void on_request_event(const leasedog_event *event) {
+  if (event->type == LEASEDOG_EVENT_ACQUIRED || event->type == LEASEDOG_EVENT_REFUSED) {
+    set_outcome(event->data, event->outcome, event->detail);
+  }
+}
+
 static void on_released(wrapper *run, const leasedog_event *event) {
-  if (!run->has_job_ended || run->is_lost) return;
+  if (event->lock != run->lock || run->started_at_us == 0 || run->is_lost) return;
   if (event->outcome == LEASEDOG_OK) {
     if (run->settings.is_verbose) complain("released \"%s\"", run->shown_name);
   } else if (event->outcome == LEASEDOG_LOST || event->outcome == LEASEDOG_NOT_HELD) {
@@ -30,9 +47,7 @@ static void on_lock_event(const leasedog_event *event) {
   switch (event->type) {
   case LEASEDOG_EVENT_ACQUIRED:
   case LEASEDOG_EVENT_REFUSED:
-    run->has_outcome = true;
-    run->outcome = event->outcome;
-    snprintf(run->refusal, sizeof run->refusal, "%s", event->detail);
+    on_request_event(event);
     break;
   case LEASEDOG_EVENT_AT_RISK:
     run->is_at_risk = true;
@@ -52,18 +67,154 @@ static void on_lock_event(const leasedog_event *event) {
   }
 }
 
-void await_news(wrapper *run, int64_t until_us) {
-  sleep_until(run->timer_fd, until_us, run->signal_fd, leasedog_fd(run->engine));
-  leasedog_dispatch(run->engine, SIZE_MAX);
+/* ---- Waiting ------------------------------------------------------------------------------- */
+
+static void mention_wait(wrapper *run) {
+  run->mention_wait_at_us = NEVER_US;
+  if (run->settings.is_quiet || run->token != 0) return;
+  if (run->settings.is_verbose || isatty(STDERR_FILENO)) {
+    complain("waiting for \"%s\"", run->shown_name);
+  }
 }
 
-static bool prepare_processes(wrapper *run) {
-  kin_init(&run->family);
-  if (!job_prepare(&run->command, run->settings.name, run->settings.command)) return false;
-  run->family.job_group = run->command.group;
-  return (run->times = timetable_create()) != NULL &&
-         guardian_start(&run->watcher, run->times, &run->family, run->command.gate_fd) &&
-         (run->signal_fd = signals_open()) >= 0 && (run->timer_fd = create_wake_timer()) >= 0;
+/* Waits for the outcome of a call that has just returned `start`. */
+static leasedog_outcome await_outcome(wrapper *run, leasedog_outcome start) {
+  run->has_outcome = false;
+  if (start != LEASEDOG_OK) set_outcome(run, start, leasedog_last_error());
+  while (!run->has_outcome) {
+    await_news(run, run->mention_wait_at_us);
+    run->ending_signal = take_signal(run);
+    if (run->ending_signal != 0) set_outcome(run, LEASEDOG_CANCELLED, "");
+    if (run->is_lost) set_outcome(run, LEASEDOG_LOST, "it was lost before the command started");
+    if (!run->has_outcome && leasedog_now_us() >= run->mention_wait_at_us) mention_wait(run);
+  }
+  return run->outcome;
+}
+
+static int64_t wait_left_ms(const wrapper *run) {
+  if (run->give_up_at_us == NEVER_US) return LEASEDOG_FOREVER;
+  return max_i64((run->give_up_at_us - leasedog_now_us() + US_PER_MS - 1) / US_PER_MS, 0);
+}
+
+static leasedog_options options_of(wrapper *run, int64_t wait_ms, leasedog_event_fn *on_event) {
+  leasedog_options options = run->settings.lock;
+  options.wait_ms = wait_ms;
+  options.on_event = on_event;
+  options.data = run;
+  return options;
+}
+
+static leasedog_outcome request_lock(wrapper *run, int64_t wait_ms) {
+  leasedog_options options = options_of(run, wait_ms, on_lock_event);
+  const char *name = run->settings.name;
+  return leasedog_acquire(run->engine, name, strlen(name), &options, &run->lock);
+}
+
+/* Redis stores a plain lock and a read-write lock differently, and to the library a name in use as
+ * the other one is a conflict. To the user of flock, it is just taken. */
+static bool is_held_in_other_form(const wrapper *run) {
+  return run->outcome == LEASEDOG_CONFLICT && run->settings.lock.kind != LEASEDOG_KIND_PERMIT &&
+         (strstr(run->refusal, "in use as a read-write lock") ||
+          strstr(run->refusal, "in use as an exclusive lock"));
+}
+
+static leasedog_outcome attempt(wrapper *run, int64_t wait_ms) {
+  if (await_outcome(run, request_lock(run, wait_ms)) != LEASEDOG_OK) {
+    leasedog_release(run->lock);
+    run->lock = NULL;
+  }
+  return run->outcome;
+}
+
+static leasedog_outcome wait_for_lock(wrapper *run) {
+  while (attempt(run, wait_left_ms(run)) != LEASEDOG_OK && is_held_in_other_form(run)) {
+    leasedog_options options = LEASEDOG_OPTIONS_INIT;
+    options.wait_ms = wait_left_ms(run);
+    options.on_event = on_request_event;
+    options.data = run;
+    const char *name = run->settings.name;
+    leasedog_lock *watch = NULL;
+    await_outcome(run, leasedog_watch_release(run->engine, name, strlen(name), &options, &watch));
+    leasedog_release(watch);
+    if (run->outcome != LEASEDOG_OK) break;
+  }
+  return run->outcome;
+}
+
+/* ---- A run inside a run of the same lock --------------------------------------------------- */
+
+typedef struct nesting {
+  wrapper *run;
+  enclosing_run runs[MAX_ENCLOSING_RUNS];
+  int count;
+  const enclosing_run *holder; /* the one that has the lock on this server, or NULL */
+  uint64_t token;
+  bool is_holder_reading;
+} nesting;
+
+static void find_enclosing_holder(leasedog_outcome outcome, const char *detail,
+                                  const leasedog_status *status, void *data) {
+  nesting *nest = data;
+  set_outcome(nest->run, outcome, detail);
+  if (outcome != LEASEDOG_OK) return;
+  nest->is_holder_reading = strcmp(status->kind, "read") == 0;
+  char host[HOST_NAME_MAX + 1] = "";
+  gethostname(host, sizeof host);
+  for (size_t i = 0; i < status->holder_count; i++) {
+    const leasedog_holder *holder = &status->holders[i];
+    for (int j = 0; j < nest->count; j++) {
+      if (holder->pid != nest->runs[j].wrapper || strcmp(holder->host, host) != 0) continue;
+      nest->holder = &nest->runs[j];
+      nest->token = holder->token;
+    }
+  }
+  /* Permits do not name their holders. It is a deadlock if the enclosing runs have them all. */
+  bool is_semaphore = strcmp(status->kind, "permit") == 0;
+  if (is_semaphore && status->holder_count > 0 && status->holder_count <= (size_t)nest->count) {
+    const char *token_text = getenv("LEASEDOG_TOKEN");
+    const char *name = getenv("LEASEDOG_NAME");
+    bool is_its_token = token_text && name && strcmp(name, nest->run->settings.name) == 0;
+    nest->holder = &nest->runs[0];
+    nest->token = is_its_token ? strtoull(token_text, NULL, 10) : 0;
+  }
+}
+
+static leasedog_outcome reenter(wrapper *run, const nesting *nest) {
+  bool is_reading = run->settings.lock.kind == LEASEDOG_KIND_READ;
+  /* A second read would wait behind a writer that waits for the first. */
+  bool may_reenter = run->settings.may_reenter || (is_reading && nest->is_holder_reading);
+  if (!may_reenter && run->settings.lock.wait_ms == 0) return wait_for_lock(run);
+  const char *obstacle =
+      nest->is_holder_reading && !is_reading ? "a shared lock cannot become an exclusive one"
+      : !nest->holder->waits_for_us ? "--reenter needs that run to have neither --allow-daemons "
+                                      "nor --close"
+      : !may_reenter                ? "--reenter runs the command under that hold"
+                                    : NULL;
+  if (obstacle) {
+    fail(LEASEDOG_INVALID,
+         "an enclosing `leasedog run` (pid %d) holds it, so waiting would deadlock; %s",
+         (int)nest->holder->wrapper, obstacle);
+  }
+  run->token = nest->token;
+  set_outcome(run, obstacle ? LEASEDOG_INVALID : LEASEDOG_OK, leasedog_last_error());
+  return run->outcome;
+}
+
+/* The enclosing run may use another server, or hold one permit of many, so Redis is asked. */
+static leasedog_outcome take_nested_lock(wrapper *run, nesting *nest) {
+  if (attempt(run, 0) == LEASEDOG_OK || run->outcome == LEASEDOG_CANCELLED) return run->outcome;
+  if (run->outcome != LEASEDOG_BUSY && !is_held_in_other_form(run)) return wait_for_lock(run);
+  const char *name = run->settings.name;
+  await_outcome(run,
+                leasedog_inspect(run->engine, name, strlen(name), find_enclosing_holder, nest));
+  if (run->outcome == LEASEDOG_CANCELLED) return run->outcome;
+  return nest->holder ? reenter(run, nest) : wait_for_lock(run);
+}
+
+/* ---- Taking and releasing ------------------------------------------------------------------ */
+
+static leasedog_outcome fail_to_start(void) {
+  return fail(LEASEDOG_EXHAUSTED, "cannot start a process: %s", strerror(errno));
 }
 
 static leasedog_outcome open_engine(wrapper *run) {
@@ -75,124 +226,127 @@ static leasedog_outcome open_engine(wrapper *run) {
   return leasedog_open(&config, &run->engine);
 }
 
-/* Takes its time out of the wait. A signal may end the process here: nothing is asked for yet. */
-static leasedog_outcome await_connection(wrapper *run) {
-  int64_t *wait_ms = &run->settings.lock.wait_ms;
-  if (*wait_ms == 0 || *wait_ms == LEASEDOG_FOREVER) {
-    return leasedog_await_connection(run->engine, CONNECT_TIMEOUT_MS);
-  }
-  int64_t start_us = leasedog_now_us();
-  leasedog_outcome outcome =
-      leasedog_await_connection(run->engine, min_i64(*wait_ms, CONNECT_TIMEOUT_MS));
-  *wait_ms = max_i64(*wait_ms - (leasedog_now_us() - start_us) / US_PER_MS, 0);
-  return outcome;
-}
-
-/* Asks even without a connection, so that a bad request is what gets reported. */
-static leasedog_outcome request_lock(wrapper *run) {
+/* A signal may end the process here: nothing is asked for yet. */
+static leasedog_outcome get_connected(wrapper *run, nesting *nest) {
   leasedog_outcome outcome = open_engine(run);
   if (outcome != LEASEDOG_OK) return outcome;
-  leasedog_outcome connection = await_connection(run);
-  signals_catch_endings();
-  run_settings *settings = &run->settings;
-  settings->lock.on_event = on_lock_event;
-  settings->lock.data = run;
-  outcome = leasedog_acquire(run->engine, settings->name, strlen(settings->name), &settings->lock,
-                             &run->lock);
-  return outcome != LEASEDOG_OK ? outcome : connection;
+  nest->count = job_find_enclosing_runs(&run->work, nest->runs, MAX_ENCLOSING_RUNS);
+  if (!job_await_readiness(&run->work)) return fail_to_start();
+  int64_t wait_ms = run->settings.lock.wait_ms;
+  bool has_time_limit = wait_ms != 0 && wait_ms != LEASEDOG_FOREVER;
+  /* The request itself outwaits a server that is late. */
+  if (has_time_limit) return LEASEDOG_OK;
+  outcome = leasedog_await_connection(run->engine, CONNECT_TIMEOUT_MS);
+  if (outcome == LEASEDOG_OK) return outcome;
+  /* It asks even so, in order that a bad request is what gets reported. */
+  leasedog_lock *probe = NULL;
+  const char *name = run->settings.name;
+  leasedog_outcome request =
+      leasedog_acquire(run->engine, name, strlen(name), &run->settings.lock, &probe);
+  leasedog_release(probe);
+  return request != LEASEDOG_OK ? request : outcome;
 }
 
-static void mention_wait(const wrapper *run) {
-  const char *outer_name = getenv("LEASEDOG_NAME");
-  bool is_nested = outer_name && strcmp(outer_name, run->settings.name) == 0;
-  if (run->settings.is_quiet) return;
-  if (!is_nested && !run->settings.is_verbose && !isatty(STDERR_FILENO)) return;
-  complain("waiting for \"%s\"%s", run->shown_name,
-           is_nested ? ", which an enclosing `leasedog run` seems to hold" : "");
-}
-
-/* Returns the signal that ended the wait, or 0. */
-static int await_outcome(wrapper *run) {
-  int64_t mention_at_us = leasedog_now_us() + WAIT_NOTICE_AFTER_US;
-  while (!run->has_outcome) {
-    await_news(run, mention_at_us);
-    received_signal received = signals_read(run->signal_fd);
-    run->was_interrupted_by_keyboard = received.number == SIGINT && received.is_from_keyboard;
-    if (received.number != 0) return received.number;
-    if (run->has_outcome || leasedog_now_us() < mention_at_us) continue;
-    mention_wait(run);
-    mention_at_us = NEVER_US;
-  }
-  return 0;
+/* Redis is told of the minimum before the command starts, so that it outlasts a crash. */
+static leasedog_outcome take_minimum_hold(wrapper *run) {
+  if (!run->lock || run->settings.min_hold_ms <= LEASEDOG_MIN_LEASE_MS) return LEASEDOG_OK;
+  leasedog_options options = options_of(run, LEASEDOG_FOREVER, on_request_event);
+  options.lease_ms = run->settings.min_hold_ms;
+  const char *name = run->settings.name;
+  return await_outcome(
+      run, leasedog_acquire(run->engine, name, strlen(name), &options, &run->minimum_hold));
 }
 
 static int report_refusal(const wrapper *run) {
+  if (run->ending_signal != 0) return exit_status_of_signal(run->ending_signal);
+  bool is_cause_known = was_logged(run->refusal);
+  fail(run->outcome, "did not get \"%s\" (%s)%s%s", run->shown_name,
+       leasedog_outcome_name(run->outcome), is_cause_known ? "" : ": ",
+       is_cause_known ? "" : run->refusal);
   bool is_giving_up = run->outcome == LEASEDOG_BUSY || run->outcome == LEASEDOG_TIMEOUT;
-  fail(run->outcome, "did not get \"%s\" (%s): %s", run->shown_name,
-       leasedog_outcome_name(run->outcome), run->refusal);
   if (!is_giving_up) return report_failure(run->outcome);
   if (!run->settings.is_quiet) complain("%s", leasedog_last_error());
   return (int)run->settings.busy_status;
 }
 
-/* False, with the exit status, if the job is not to run. */
-static bool take_lock(wrapper *run, int *status) {
-  leasedog_outcome outcome = request_lock(run);
+/* False, with the exit status, if the job is not to run. `nest` must outlast the engine. */
+static bool take_lock(wrapper *run, nesting *nest, int *status) {
+  int64_t now_us = leasedog_now_us();
+  run->give_up_at_us = after_ms(now_us, run->settings.lock.wait_ms);
+  run->mention_wait_at_us = now_us + WAIT_NOTICE_AFTER_US;
+  leasedog_outcome outcome = get_connected(run, nest);
   if (outcome != LEASEDOG_OK) {
     *status = report_failure(outcome);
     return false;
   }
-  int signal_number = await_outcome(run);
-  if (signal_number == 0 && run->outcome == LEASEDOG_OK) return true;
-  *status = signal_number != 0 ? exit_status_of_signal(signal_number) : report_refusal(run);
+  catch_ending_signals();
+  outcome = nest->count > 0 ? take_nested_lock(run, nest) : wait_for_lock(run);
+  if (run->lock) run->token = leasedog_token(run->lock);
+  if (outcome == LEASEDOG_OK && take_minimum_hold(run) == LEASEDOG_OK) return true;
+  *status = report_refusal(run);
   return false;
 }
 
 static int64_t cooldown_ms_of(const wrapper *run) {
-  if (!run->has_job_ended || run->is_lost) return 0;
-  int64_t held_ms = (leasedog_now_us() - run->granted_at_us) / US_PER_MS;
-  return max_i64(run->settings.cooldown_ms, run->settings.min_hold_ms - held_ms);
+  if (!run->work.record->has_started) return 0;
+  int64_t held_ms = (leasedog_now_us() - run->started_at_us) / US_PER_MS;
+  return max_i64(run->is_lost ? 0 : run->settings.cooldown_ms, run->settings.min_hold_ms - held_ms);
 }
 
+/* The name goes with the last hold that is still held. If that can be `lock`, it is, since its
+ * release tells whether the key was still ours. */
 static void release_and_close(wrapper *run) {
   int64_t cooldown_ms = cooldown_ms_of(run);
-  if (cooldown_ms == 0 || leasedog_release_with_cooldown(run->lock, cooldown_ms) != LEASEDOG_OK) {
+  leasedog_lock *holds[] = {run->overtime_hold, run->minimum_hold, run->lock};
+  for (size_t i = 0; i < sizeof holds / sizeof holds[0]; i++) {
+    if (!holds[i]) continue;
+    if (cooldown_ms != 0 && leasedog_release_with_cooldown(holds[i], cooldown_ms) == LEASEDOG_OK) {
+      continue;
+    }
     if (cooldown_ms != 0) complain("%s", leasedog_last_error());
-    leasedog_release(run->lock);
+    leasedog_release(holds[i]);
   }
   leasedog_close(run->engine);
+  job_close(&run->work);
 }
 
 static int run_job(wrapper *run) {
-  run->granted_at_us = leasedog_now_us();
   if (run->settings.is_verbose) {
-    complain("got \"%s\" with token %" PRIu64, run->shown_name, leasedog_token(run->lock));
+    complain("%s \"%s\" with token %" PRIu64, run->lock ? "got" : "re-entered", run->shown_name,
+             run->token);
   }
   supervise_job(run);
-  bool had_terminal = terminal_take_back(&run->tty);
   release_and_close(run);
-  guardian_dismiss(&run->watcher);
-  if (run->is_lost || (run->times->was_term_sent && !run->is_clearing_leftovers)) {
+  const job_record *record = run->work.record;
+  if (run->is_lost || (record->was_term_sent && !run->is_clearing_leftovers)) {
     return exit_status_of(LEASEDOG_LOST);
   }
-  if (job_died_of(&run->command, SIGINT) && (had_terminal || run->was_interrupted_by_keyboard)) {
+  if (record->leader_signal == SIGINT &&
+      (run->did_job_end_with_terminal || run->was_interrupted_by_keyboard)) {
     /* A Ctrl-C that reached only the job was meant for the script that called us as well. */
     die_of_interrupt(!run->was_interrupted_by_keyboard);
   }
-  return job_exit_status(&run->command);
+  return record->leader_status;
 }
 
 int run_command(int argc, char **argv) {
   wrapper run = {.settings = read_run_settings(argc, argv)};
-  printable(run.shown_name, sizeof run.shown_name, run.settings.name, strlen(run.settings.name));
-  if (!prepare_processes(&run)) {
-    return report_failure(fail(LEASEDOG_EXHAUSTED, "cannot start a process: %s", strerror(errno)));
-  }
+  const run_settings *settings = &run.settings;
+  char key[2 * LEASEDOG_MAX_NAME_BYTES + 1];
+  snprintf(key, sizeof key, "%s", settings->name);
+  hide_credentials(key);
+  printable(run.shown_name, sizeof run.shown_name, key, strlen(key));
+  snprintf(key, sizeof key, "%s%s", prefix_of(&settings->shared), settings->name);
+  run.work.lock_name = settings->name;
+  run.work.lock_key = key;
+  run.work.argv = settings->command;
+  run.work.extent = settings->extent;
+  if (!job_prepare(&run.work) || !open_news(&run)) return report_failure(fail_to_start());
+
+  nesting nest = {.run = &run};
   int status = EXIT_FAILURE;
-  if (take_lock(&run, &status)) return run_job(&run);
+  if (take_lock(&run, &nest, &status)) return run_job(&run);
   release_and_close(&run);
-  job_discard(&run.command);
-  guardian_dismiss(&run.watcher);
   if (run.was_interrupted_by_keyboard) die_of_interrupt(false);
   return status;
 }

@@ -6,13 +6,6 @@ local uv = require "luv"
 local STUBBORN = [[trap '' TERM; sleep 60 & trap 'echo term' TERM; echo "pids $$ $!"
   while :; do wait; done]]
 
--- The job's leader, and the guardian.
-local function children_of(wrapper)
-  local path = ("/proc/%d/task/%d/children"):format(wrapper.pid, wrapper.pid)
-  local leader, guardian = support.read_file(path):match "(%d+) (%d+)"
-  return assert(tonumber(leader)), tonumber(guardian)
-end
-
 describe("leasedog run, without its lock,", function()
   local redis
 
@@ -91,7 +84,7 @@ describe("leasedog run, without its lock,", function()
 
   it("has its command killed by the kernel when the guardian dies too", function()
     local wrapper, shell, grandchild = start_stubborn(redis)
-    local _, guardian = children_of(wrapper)
+    local guardian = cli.child_of(wrapper.pid)
     uv.kill(guardian, "sigkill")
     cli.await_death(guardian)
     assert.is_true(support.is_alive(shell))
@@ -114,7 +107,8 @@ describe("leasedog run, without its lock,", function()
     redis:call("SET", "a", "theirs", "PX", 600000)
     local waiter = cli.spawn_run(redis, { "a" }, "echo ran")
     cli.await_waiter(redis, "a")
-    local leader, guardian = children_of(waiter)
+    local guardian = cli.child_of(waiter.pid)
+    local leader = cli.child_of(guardian)
     waiter:signal "KILL"
     cli.await_death(leader, guardian)
     assert.equal("", waiter:stdout() .. waiter:stderr())

@@ -75,9 +75,9 @@ describe("leasedog run", function()
     redis:assert_clean()
   end)
 
-  it("neither waits for nor signals a daemon, or a child that it inherited", function()
+  it("neither waits for nor signals an allowed daemon, or a child that it inherited", function()
     local script = [[timeout 60 sleep 60 & echo $!
-      exec "$0" run --url "$1" a -- sh -c "$2"]]
+      exec "$0" run --allow-daemons --url "$1" a -- sh -c "$2"]]
     local job = "(setsid sh -c 'echo $$; exec sleep 60 >&-' &) | cat; kill $$"
     local result = support.run { "sh", "-c", script, support.paths.leasedog, redis.url, job }
     assert.equal(128 + 15, result.status)

@@ -18,8 +18,10 @@ describe("the command line", function()
     ["run -z a -- true"] = 'unknown option "-z"',
     ["force a"] = "`unlock --force NAME`",
     ["acquire a"] = "needs a live holder",
-    ["run a -c true"] = "NAME -- sh -c",
-    ["run --shared a -- true"] = "--kind read",
+    ["run a -c echo hello"] = "one quoted line",
+    ["run -u a -- true"] = "unlock --force",
+    ["run --no-fork a -- true"] = "renew the lease",
+    ["run -w -1 a -- true"] = "negative",
     ["run --watchdog 1s --policy game a -- true"] = "LEASEDOG_POLICY",
     ["run a -w"] = "--wait needs a value",
     ["run --quiet=yes a -- true"] = "--quiet takes no value",
@@ -64,6 +66,52 @@ describe("the command line", function()
       assert.equal(64, result.status)
       assert.not_matches("hunter2", result.stderr)
     end
+  end)
+
+  it("takes passwords out of what ps shows, and out of run's messages", function()
+    local redis = support.start_redis { password = "hunter2" }
+    local function assert_hidden(pid)
+      local shown = support.read_file("/proc/" .. pid .. "/cmdline")
+      assert.matches("lease", shown)
+      assert.not_matches("hunter2", shown)
+    end
+    for _, url in ipairs { redis.url, ("redis://127.0.0.1:%d?password=hunter2"):format(redis.port) } do
+      local holder = cli.hold({ url = url }, { "-s", "a" })
+      assert_hidden(holder.pid)
+      assert_hidden(cli.child_of(holder.pid))
+    end
+    local console = support.spawn({ support.paths.leasedog, "--url=" .. redis.url, "console" }, {
+      stdin = true,
+    })
+    console:write "status a\n"
+    console:expect "read"
+    assert_hidden(console.pid)
+    local misplaced = cli.call("run", "-v", "--url", redis.url, redis.url, redis.url)
+    assert.equal(127, misplaced.status)
+    assert.not_matches("hunter2", misplaced.stderr)
+  end)
+
+  it("serves an operator while LEASEDOG_POLICY is broken", function()
+    local redis = support.start_redis()
+    cli.hold(redis, { "a" })
+    for _, policy in ipairs { support.temp_file("broken.lua", "return {"), "/no/such/file.lua" } do
+      local env = { LEASEDOG_URL = redis.url, LEASEDOG_POLICY = policy }
+      for _, words in ipairs { { "list" }, { "status", "a" }, { "top" }, { "doctor" } } do
+        local result = support.run({ support.paths.leasedog, unpack(words) }, { env = env })
+        assert.equal(0, result.status, result.stderr)
+        assert.matches("without LEASEDOG_POLICY", result.stderr)
+      end
+    end
+    local env = { LEASEDOG_URL = redis.url, LEASEDOG_POLICY = "/no/such/file.lua" }
+    support.spawn({ support.paths.leasedog, "unlock", "--force", "a" }, { env = env }):succeed()
+    assert.equal(0, redis:call("EXISTS", "a"))
+  end)
+
+  it("takes the prefix from LEASEDOG_PREFIX unless one is given", function()
+    local redis, options = support.start_redis(), { env = { LEASEDOG_PREFIX = "app:" } }
+    local probe = ("redis-cli -p %d EXISTS app:a"):format(redis.port)
+    assert.equal("1\n", cli.run(redis, { "a" }, probe, options).stdout)
+    assert.equal("0\n", cli.run(redis, { "--prefix=", "a" }, probe, options).stdout)
   end)
 
   it("says how to name a server when there is none", function()
