@@ -4,12 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/reserve.h"
+
 enum { FIRST_CAPACITY_BYTES = 256 };
 
 bool buffer_grow(buffer *out, size_t extra) {
   size_t capacity = out->capacity == 0 ? FIRST_CAPACITY_BYTES : out->capacity * 2;
   if (capacity <= out->len + extra) capacity = out->len + extra + 1;
-  char *bytes = realloc(out->bytes, capacity);
+  char *bytes =
+      out->is_vital ? reserve_grow(out->bytes, out->len, capacity) : realloc(out->bytes, capacity);
   if (bytes == NULL) {
     out->failed = true;
     return false;
@@ -39,6 +42,6 @@ char *buffer_take_string(buffer *out) {
 }
 
 void buffer_destroy(buffer *out) {
-  free(out->bytes);
-  *out = (buffer){0};
+  reserve_free(out->bytes);
+  *out = (buffer){.is_vital = out->is_vital};
 }

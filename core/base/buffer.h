@@ -11,6 +11,8 @@ typedef struct buffer {
   char *bytes;
   size_t len, capacity;
   bool failed;
+  bool
+      is_vital; /* it may grow into the reserve, and so must not be given to buffer_take_string() */
 } buffer;
 
 bool buffer_grow(buffer *out, size_t extra);
@@ -40,4 +42,5 @@ __attribute__((format(printf, 2, 3))) void buffer_printf(buffer *out, const char
 /* Hands the bytes over as a string for free(), or NULL if an append failed. Empties the buffer. */
 char *buffer_take_string(buffer *out);
 
+/* Leaves it empty, and as vital as it was. */
 void buffer_destroy(buffer *out);

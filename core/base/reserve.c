@@ -112,4 +112,4 @@ bool reserve_contains(const void *block) {
   return (uintptr_t)block - (uintptr_t)units < sizeof units;
 }
 
-bool reserve_is_low(void) { return areas[RESERVE_LINK].taken_count > LINK_UNITS / 2; }
+bool reserve_is_low(void) { return areas[RESERVE_LINK].taken_count > LINK_UNITS / 4; }

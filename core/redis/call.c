@@ -25,6 +25,8 @@ static void end_run(call_encoder *encoder, size_t row_count) {
  * Returns how many arguments the runs have, or 0 if memory ran out. */
 static size_t write_rows(call_encoder *encoder, store_request *const *requests, size_t count) {
   row *current = &encoder->current;
+  current->keys.is_vital = current->arguments.is_vital = true;
+  encoder->shared.is_vital = encoder->runs.is_vital = true;
   size_t argument_count = 0;
   size_t run_length = 0;
   buffer_clear(&current->keys);

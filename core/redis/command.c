@@ -1,6 +1,6 @@
 #include "redis/command.h"
 
-#include <stdlib.h>
+#include "base/reserve.h"
 
 typedef struct plain_command {
   awaited sent; /* its link also serves while it waits */
@@ -13,7 +13,7 @@ static void finish(awaited *sent, const redisReply *reply, const store_result *f
   plain_command *command = CONTAINER_OF(sent, plain_command, sent);
   command->done(reply, failure, command->data);
   buffer_destroy(&command->encoded);
-  free(command);
+  reserve_free(command);
 }
 
 static void on_reply(awaited *sent, connection *from, const redisReply *reply) {
@@ -23,9 +23,9 @@ static void on_reply(awaited *sent, connection *from, const redisReply *reply) {
 
 bool commands_add(list *commands, const bytes_view *arguments, size_t count, redis_reply_fn *done,
                   void *data) {
-  buffer encoded = {0};
+  buffer encoded = {.is_vital = true};
   append_command(&encoded, arguments, count);
-  plain_command *command = encoded.failed ? NULL : malloc(sizeof *command);
+  plain_command *command = encoded.failed ? NULL : reserve_allocate(RESERVE_LINK, sizeof *command);
   if (command == NULL) {
     buffer_destroy(&encoded);
     return false;

@@ -1,12 +1,11 @@
 #include "redis/connection.h"
 
-#include <stdlib.h>
-
+#include "base/reserve.h"
 #include "redis/liveness.h"
 #include "redis/tls.h"
 
 /* Then the loop's other watchers get a turn. */
-enum { MOST_PIECES_PER_TURN = 16 };
+enum { PIECE_BYTES = 16 << 10, MOST_PIECES_PER_TURN = 16 };
 
 static void leave_unwritten(connection *conn) {
   if (list_node_is_linked(&conn->network_link)) {
@@ -58,11 +57,11 @@ void connection_await(connection *conn, awaited *command) {
 
 static void discard(awaited *command, connection *from, const redisReply *reply) {
   (void)from, (void)reply;
-  free(command);
+  reserve_free(command);
 }
 
 void connection_tell(connection *conn, const bytes_view *arguments, size_t count) {
-  awaited *command = malloc(sizeof *command);
+  awaited *command = reserve_allocate(RESERVE_LINK, sizeof *command);
   conn->wire.output.failed |= command == NULL;
   connection_send(conn, arguments, count);
   if (command == NULL) return;
@@ -92,15 +91,15 @@ static void deliver(connection *conn, const redisReply *reply) {
 
 static void take_piece(connection *conn, const char *bytes, size_t len) {
   conn->heard_us = leasedog_now_us();
-  reply_reader_feed(&conn->reader, bytes, len);
-  redisReply *reply = NULL;
-  while (conn->state != CONNECTION_CLOSED && (reply = reply_reader_next(&conn->reader)) != NULL) {
+  bytes_view unread = {bytes, len};
+  const redisReply *reply = NULL;
+  while (conn->state != CONNECTION_CLOSED &&
+         (reply = reply_reader_next(&conn->reader, &unread)) != NULL) {
     deliver(conn, reply);
-    freeReplyObject(reply);
   }
   if (conn->reader.fault != NULL) {
-    connection_close(conn, conn->is_adopted ? STORE_UNAVAILABLE : STORE_UNSUPPORTED,
-                     conn->reader.fault);
+    bool may_pass = conn->is_adopted || conn->reader.is_out_of_memory;
+    connection_close(conn, may_pass ? STORE_UNAVAILABLE : STORE_UNSUPPORTED, conn->reader.fault);
   }
   if (conn->is_silent && conn->state == CONNECTION_READY) liveness_end_silence(conn);
 }
@@ -114,7 +113,7 @@ static void close_as_broken(connection *conn) {
 }
 
 static void read_input(connection *conn) {
-  char piece[READER_PIECE_BYTES];
+  char piece[PIECE_BYTES];
   for (int i = 0; i < MOST_PIECES_PER_TURN && conn->state != CONNECTION_CLOSED; i++) {
     ssize_t len = stream_read(&conn->wire, piece, sizeof piece);
     if (len > 0) take_piece(conn, piece, (size_t)len);
@@ -154,7 +153,7 @@ static void on_dial_failed(dialer *dialing, store_code code, const char *cause) 
 
 connection *connection_open(network *net, const address *peer, connection_purpose purpose,
                             const connection_handler *handler, void *owner, unsigned rotation) {
-  connection *conn = malloc(sizeof *conn);
+  connection *conn = reserve_allocate(RESERVE_LINK, sizeof *conn);
   if (conn == NULL) return NULL;
   *conn = (connection){.net = net,
                        .peer = *peer,
@@ -162,13 +161,10 @@ connection *connection_open(network *net, const address *peer, connection_purpos
                        .handler = handler,
                        .owner = owner,
                        .dialer = {.on_connected = on_connected, .on_failed = on_dial_failed},
-                       .wire.fd = -1,
+                       .wire = {.fd = -1, .output.is_vital = true},
                        .watcher.on_ready = on_ready,
                        .opened_us = leasedog_now_us()};
-  if (!reply_reader_init(&conn->reader)) {
-    free(conn);
-    return NULL;
-  }
+  reply_reader_init(&conn->reader);
   dialer_start(&conn->dialer, net, peer, purpose != FOR_SENTINEL, rotation);
   return conn;
 }
@@ -180,6 +176,6 @@ void connections_flush(network *net) {
   for (list_node *node; (node = list_shift(&net->closed)) != NULL;) {
     connection *conn = CONTAINER_OF(node, connection, network_link);
     reply_reader_destroy(&conn->reader);
-    free(conn);
+    reserve_free(conn);
   }
 }

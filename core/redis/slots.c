@@ -1,6 +1,6 @@
 #include "redis/slots.h"
 
-#include <stdlib.h>
+#include "base/reserve.h"
 
 /* Numbers this small reach every slot, whatever comes before and after them. */
 enum { MOST_TAGS = 2000000 };
@@ -29,6 +29,7 @@ uint16_t slot_of(const char *key, size_t len) {
 static bytes_view write_name(counter_names *names, uint32_t tag) {
   char space[DECIMAL_MAX_BYTES];
   bytes_view digits = decimal(space, tag);
+  names->name.is_vital = true;
   buffer_clear(&names->name);
   buffer_append_string(&names->name, names->base);
   buffer_append_string(&names->name, ":{");
@@ -58,13 +59,16 @@ bytes_view counter_name(counter_names *names, uint16_t slot) {
   /* The plain counter serves its own slot, so the names there keep it when slots come into use. */
   bytes_view base = view_of_string(names->base);
   if (slot == slot_of(base.bytes, base.len)) return base;
-  if (names->tags == NULL) names->tags = calloc(SLOT_COUNT, sizeof *names->tags);
-  if (names->tags == NULL) return VIEW_OF("");
+  if (names->tags == NULL) {
+    names->tags = reserve_allocate(RESERVE_LINK, SLOT_COUNT * sizeof *names->tags);
+    if (names->tags == NULL) return VIEW_OF("");
+    memset(names->tags, 0, SLOT_COUNT * sizeof *names->tags);
+  }
   if (names->tags[slot] == 0) find_tag(names, slot);
   return write_name(names, names->tags[slot]);
 }
 
 void counter_names_destroy(counter_names *names) {
-  free(names->tags);
+  reserve_free(names->tags);
   buffer_destroy(&names->name);
 }

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/reserve.h"
 #include "redis/tls.h"
 
 enum { KEPT_OUTPUT_BYTES = 2 << 20 };
@@ -35,7 +36,9 @@ static void drop_written(stream *wire) {
   memmove(output->bytes, output->bytes + wire->written_len, left);
   output->len = left;
   wire->written_len = 0;
-  if (left == 0 && output->capacity > KEPT_OUTPUT_BYTES) buffer_destroy(output);
+  if (left > 0) return;
+  if (output->capacity > KEPT_OUTPUT_BYTES || reserve_contains(output->bytes))
+    buffer_destroy(output);
 }
 
 void stream_write(stream *wire) {

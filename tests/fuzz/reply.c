@@ -1,5 +1,5 @@
-/* A server's bytes give the same replies however they are split up, and any reply is safe in each
- * function that reads one. `make fuzz` also limits the size of an allocation. */
+/* A server's bytes give the replies that hiredis reads, however they are split up, and any reply is
+ * safe in each function that reads one. `make fuzz` also limits the size of an allocation. */
 #include "redis/reply.h"
 
 #include "fuzz.h"
@@ -35,20 +35,40 @@ static void read_every_way(const redisReply *reply) {
         (target.port != 0 && is_one_printable_line(target.text)));
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than REPLY_MAX_DEPTH
+static bool is_same(const redisReply *ours, const redisReply *theirs) {
+  if (theirs == NULL || ours->type != theirs->type || ours->integer != theirs->integer ||
+      ours->elements != theirs->elements ||
+      !views_are_equal(reply_text(ours), reply_text(theirs))) {
+    return false;
+  }
+  for (size_t i = 0; i < ours->elements; i++) {
+    if (!is_same(ours->element[i], theirs->element[i])) return false;
+  }
+  return true;
+}
+
 /* Twice the number of replies, and one more if a fault followed. */
 static size_t read_in_pieces(const char *bytes, size_t len, size_t piece_len) {
   reply_reader reader;
-  HOLDS(reply_reader_init(&reader));
+  reply_reader_init(&reader);
+  redisReader *peer = redisReaderCreate();
+  redisReaderFeed(peer, bytes, len);
   size_t count = 0;
   for (size_t at = 0; at < len && reader.fault == NULL; at += piece_len) {
-    reply_reader_feed(&reader, bytes + at, len - at < piece_len ? len - at : piece_len);
-    for (redisReply *reply; (reply = reply_reader_next(&reader)) != NULL; count++) {
+    bytes_view unread = {bytes + at, len - at < piece_len ? len - at : piece_len};
+    for (const redisReply *reply; (reply = reply_reader_next(&reader, &unread)) != NULL; count++) {
+      redisReply *expected = NULL;
+      /* hiredis is stricter about numbers, such as 007. */
+      if (redisReaderGetReply(peer, (void **)&expected) == REDIS_OK)
+        HOLDS(is_same(reply, expected));
+      freeReplyObject(expected);
       read_every_way(reply);
-      freeReplyObject(reply);
     }
   }
   size_t summary = 2 * count + (reader.fault != NULL);
   reply_reader_destroy(&reader);
+  redisReaderFree(peer);
   return summary;
 }
 
