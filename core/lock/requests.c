@@ -1,8 +1,8 @@
 #include "lock/requests.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
+#include "base/reserve.h"
 #include "lock/lifecycle.h"
 
 #define OUT_OF_MEMORY_PAUSE_US (10 * US_PER_MS)
@@ -38,7 +38,7 @@ static void free_request(locks *all, lock_request *request) {
   request->hold->unanswered_count--;
   all->unanswered_count--;
   if (request->step == STEP_RENEW) all->stats.pending_renewal_count--;
-  free(request);
+  reserve_free(request);
 }
 
 static void on_done(store_request *base, const store_result *result) {
@@ -64,7 +64,10 @@ static void write_row(const store_request *base, row *out) {
 }
 
 static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t patience_us) {
-  lock_request *request = held->unanswered_count < UINT16_MAX ? malloc(sizeof *request) : NULL;
+  if (held->unanswered_count == UINT16_MAX) return NULL;
+  lock_request *request =
+      reserve_allocate(is_waiting(held) && step != STEP_RELEASE ? RESERVE_ACQUIRES : RESERVE_UPKEEP,
+                       sizeof *request);
   if (request == NULL) return NULL;
   const lock_kind *kind = kind_of(held);
   *request =
@@ -75,7 +78,7 @@ static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t
                               .needs_replica = step != STEP_RELEASE && kind->form != FORM_NONE,
                               .is_try = step == STEP_ACQUIRE && held->is_try,
                               .patience_us = patience_us,
-                              .pressing_us = all->now_us + patience_us - patience_us / 4,
+                              .due_us = all->now_us + patience_us,
                               .write_row = write_row,
                               .done = on_done},
                      .locks = all,
@@ -90,6 +93,15 @@ static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t
   return request;
 }
 
+/* A policy may renew so often that the link is never free. Such a renewal is not late until a third
+ * of the lease has gone. */
+static void time_renewal(const locks *all, const hold *held, store_request *renewal) {
+  renewal->lease_us = held->lease_ms * US_PER_MS;
+  renewal->deadline_us = held->deadline_us;
+  int64_t planned_us = min_i64(schedule_due_us(&all->schedule, held), all->now_us);
+  renewal->due_us = max_i64(planned_us, renewal->deadline_us - renewal->lease_us * 2 / 3);
+}
+
 int64_t requests_send(locks *all, hold *held, lock_step step, uint32_t lease_ms,
                       int64_t patience_us, request_result_fn *on_result) {
   lock_request *request = new_request(all, held, step, patience_us);
@@ -98,6 +110,8 @@ int64_t requests_send(locks *all, hold *held, lock_step step, uint32_t lease_ms,
     return all->now_us + min_i64(patience_us, OUT_OF_MEMORY_PAUSE_US);
   }
   request->lease_ms = lease_ms;
+  request->base.lease_us = lease_ms * US_PER_MS;
+  if (step == STEP_RENEW && held->state == HOLD_HELD) time_renewal(all, held, &request->base);
   request->on_result = on_result;
   held->request = request;
   if (step == STEP_RELEASE) reentry_note_release(all, held, held->serial);

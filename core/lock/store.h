@@ -40,7 +40,8 @@ typedef struct store_result {
   bool may_have_run; /* false only if Redis certainly changed nothing for this row */
 } store_result;
 
-/* On a saturated link, renewals have a share of their own, and of the rest the lower goes first. */
+/* On a saturated link, renewals have a window of their own, and of the rest the lower goes first.
+ */
 typedef enum store_priority {
   STORE_PRIORITY_RENEW,
   STORE_PRIORITY_RELEASE,
@@ -58,9 +59,14 @@ typedef struct store_request {
   bool needs_replica; /* withhold STORE_OK until a replica has confirmed the write */
   bool is_try;        /* nobody will send it again, so it fails while Redis is known to be down */
   /* After this long without a reply the submitter tries again, so by then the store should be
-   * offering a fresh connection. The late reply is still wanted. */
+   * offering a fresh connection. The late reply is still wanted. The store lengthens that of a
+   * renewal if the link is slower. */
   int64_t patience_us;
-  int64_t pressing_us; /* a renewal that is still unsent by then keeps acquires back */
+  int64_t lease_us; /* that it asks for or has to save; 0 if none */
+  /* A renewal that is unsent by then is late, and no new lock is taken until it has gone. A request
+   * that takes a lock fails if it is kept back in that way beyond this time. */
+  int64_t due_us;
+  int64_t deadline_us; /* of a renewal: when the lock will be lost without it */
   /* Called when the row is about to be sent, and again if it is redirected. */
   void (*write_row)(const struct store_request *request, row *out);
   /* Exactly once unless withdrawn, and never inside a call of the `store` table. It may submit and
@@ -74,6 +80,20 @@ typedef struct store_request {
   uint16_t slot;
   uint8_t redirects;
 } store_request;
+
+static inline bool store_takes_lock(const store_request *request) {
+  return request->priority == STORE_PRIORITY_ACQUIRE && request->needs_replica;
+}
+
+/* What a row asks of the link and the server, in a unit that is roughly a byte. */
+static inline int64_t store_row_weight(size_t key_len) { return (int64_t)key_len + 16; }
+
+/* A lock's upkeep is the weight that it needs carried in this time, at one row for each lease. */
+#define STORE_UPKEEP_PERIOD_MS 100000000U
+
+static inline int64_t store_upkeep(size_t key_len, uint32_t lease_ms) {
+  return store_row_weight(key_len) * (STORE_UPKEEP_PERIOD_MS / lease_ms);
+}
 
 typedef struct store_channel {
   const char *name;

@@ -2,9 +2,22 @@
 
 #include "base/clock.h"
 
+_Static_assert(STORE_PRIORITY_RENEW == 0, "the classes of renewals come first among the lanes");
+
+/* The classes end at 1, 4, 16 and 64 seconds. */
+static unsigned rank_of(const store_request *request) {
+  if (request->priority != STORE_PRIORITY_RENEW) return LEASE_CLASS_COUNT - 1 + request->priority;
+  unsigned rank = 0;
+  while (rank < LEASE_CLASS_COUNT - 1 && request->lease_us > US_PER_S << (2 * rank)) rank++;
+  return rank;
+}
+
 static list *enter(backlog *waiting, store_request *request, unsigned lane_index) {
-  lane *chosen = &waiting->lanes[request->priority][lane_index];
-  chosen->owner = waiting;
+  lane *chosen = &waiting->lanes[rank_of(request)][lane_index];
+  if (list_is_empty(&chosen->requests)) {
+    *chosen = (lane){.owner = waiting, .index = lane_index};
+    list_append(&waiting->busy_lanes[request->priority], &chosen->link);
+  }
   request->queue = chosen;
   request->sent_us = 0;
   waiting->least_patience_us = waiting->count++ == 0
@@ -25,45 +38,47 @@ bool backlog_remove(store_request *request) {
   lane *from = request->queue;
   if (from == NULL) return false;
   list_remove(&from->requests, &request->link);
+  if (list_is_empty(&from->requests)) {
+    list_remove(&from->owner->busy_lanes[request->priority], &from->link);
+  }
   from->owner->count--;
   request->queue = NULL;
   return true;
 }
 
-unsigned backlog_next_lane(backlog *waiting, store_priority priority) {
-  unsigned index = waiting->next_lane[priority];
-  for (unsigned step = 0; step < LANE_COUNT && waiting->count > 0; step++) {
-    if (++index == LANE_COUNT) index = 0;
-    if (!list_is_empty(&waiting->lanes[priority][index].requests)) {
-      return waiting->next_lane[priority] = index;
-    }
+lane *backlog_next_lane(const backlog *waiting, store_priority priority, bool may_take_locks) {
+  LIST_FOR_EACH(entry, &waiting->busy_lanes[priority]) {
+    if (may_take_locks || !store_takes_lock(lane_first(LANE_OF(entry)))) return LANE_OF(entry);
   }
-  return LANE_COUNT;
+  return NULL;
 }
 
-bool backlog_is_pressing(const backlog *waiting, int64_t now_us) {
-  for (unsigned index = 0; index < LANE_COUNT; index++) {
-    list_node *first = waiting->lanes[STORE_PRIORITY_RENEW][index].requests.first;
-    if (first != NULL && CONTAINER_OF(first, store_request, link)->pressing_us <= now_us)
-      return true;
-  }
-  return false;
+void lane_use_turn(lane *served) {
+  list *lanes = &served->owner->busy_lanes[lane_first(served)->priority];
+  list_remove(lanes, &served->link);
+  list_append(lanes, &served->link);
 }
 
-store_request *backlog_take(backlog *waiting, store_priority priority, unsigned lane_index) {
-  list_node *first = waiting->lanes[priority][lane_index].requests.first;
-  if (first == NULL) return NULL;
-  store_request *request = CONTAINER_OF(first, store_request, link);
-  backlog_remove(request);
-  return request;
+static double lateness(const lane *renewals, int64_t now_us) {
+  const store_request *first = lane_first(renewals);
+  return (double)(now_us - first->due_us) / (double)max_i64(first->lease_us, 1);
+}
+
+lane *backlog_latest_renewals(const backlog *waiting, int64_t now_us) {
+  lane *latest = NULL;
+  LIST_FOR_EACH(entry, &waiting->busy_lanes[STORE_PRIORITY_RENEW]) {
+    lane *each = LANE_OF(entry);
+    if (latest == NULL || lateness(each, now_us) > lateness(latest, now_us)) latest = each;
+  }
+  return latest;
 }
 
 static store_request *take_any(backlog *waiting) {
   for (store_priority priority = 0; priority < STORE_PRIORITY_COUNT; priority++) {
-    store_request *request = backlog_take(waiting, priority, waiting->next_lane[priority]);
-    if (request != NULL) return request;
-    unsigned index = backlog_next_lane(waiting, priority);
-    if (index != LANE_COUNT) return backlog_take(waiting, priority, index);
+    if (list_is_empty(&waiting->busy_lanes[priority])) continue;
+    store_request *request = lane_first(LANE_OF(waiting->busy_lanes[priority].first));
+    backlog_remove(request);
+    return request;
   }
   return NULL;
 }

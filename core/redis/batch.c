@@ -3,13 +3,15 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/reserve.h"
 #include "redis/state.h"
 
 _Static_assert(REDIS_SCRIPT_COUNT <= 64, "traffic.loaded_scripts has a bit for each script");
 
-/* What is in the window cannot be overtaken, so it holds only enough to keep Redis busy. Renewals
- * have as much again to themselves. */
-enum { WINDOW_ROWS = 4096, WINDOW_BYTES = 1 << 20 };
+/* Roughly what a row and a call add to the bytes of their keys. */
+enum { ROW_OVERHEAD_BYTES = 8, CALL_OVERHEAD_BYTES = 160 };
+
+enum { MOST_KEY_BYTES_AT_ONCE = 128 << 10, MOST_REFUSALS_PER_FLUSH = 1024 };
 
 /* With slots, this many rows at a time are searched for those that can share a call. */
 enum { MOST_SORTED_ROWS = 1024 };
@@ -35,20 +37,18 @@ static void answer(batch *sent, connection *conn, const redisReply *reply) {
 static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
   batch *sent = CONTAINER_OF(call, batch, call);
   conn->traffic.rows -= sent->count;
-  conn->traffic.bytes -= sent->encoded_len;
-  if (sent->requests[0]->priority == STORE_PRIORITY_RENEW) {
-    conn->traffic.renewal_rows -= sent->count;
-    conn->traffic.renewal_bytes -= sent->encoded_len;
-  }
+  conn->traffic.bytes -= sent->flight.bytes;
+  if (sent->flight.is_renewal) conn->traffic.renewal_bytes -= sent->flight.bytes;
   node_mark_busy(sent->server);
   if (reply == NULL) {
     batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
   } else if (reply_is_error(reply)) {
     batch_handle_refusal(sent, conn, reply);
   } else {
+    windows_note_reply(&sent->server->windows, &sent->flight, call->sent_us, conn->heard_us);
     answer(sent, conn, reply);
   }
-  free(sent);
+  reserve_free(sent);
 }
 
 static int64_t wall_clock_us(void) {
@@ -77,17 +77,33 @@ static bool encode(redis_client *client, batch *call, const store_request *first
       !call_encode(&client->encoder, &header, call->requests, call->count, &conn->wire.output)) {
     return false;
   }
-  call->encoded_len = conn->wire.output.len - start;
+  call->flight.bytes = conn->wire.output.len - start;
   conn->traffic.loaded_scripts |= script_bit;
   return true;
 }
 
-static void fill(batch *call, store_request *const *requests) {
+static flight describe_flight(const node *server, const traffic *ahead,
+                              const store_request *first) {
+  bool are_others_few = ahead->bytes - ahead->renewal_bytes <= (size_t)2 * LEAST_WINDOW_BYTES;
+  return (flight){.lease_us = first->lease_us,
+                  .due_us = first->due_us,
+                  .is_renewal = first->priority == STORE_PRIORITY_RENEW,
+                  .is_alone = ahead->rows == 0,
+                  .is_light = are_others_few && server->windows.overloaded_since_us == 0};
+}
+
+static void fill(batch *call, const connection *conn, store_request *const *requests) {
   call->call = (awaited){
       .sent_us = leasedog_now_us(), .patience_us = NEVER_US, .timeout_us = 1, .on_reply = on_reply};
+  call->flight = describe_flight(call->server, &conn->traffic, requests[0]);
+  /* A second renewal before the first can be answered would only add to the load. */
+  int64_t least_patience_us = call->flight.is_renewal ? 2 * connection_round_trip_us(conn) : 0;
   for (size_t i = 0; i < call->count; i++) {
     store_request *request = call->requests[i] = requests[i];
     request->sent_us = call->call.sent_us;
+    request->patience_us =
+        max_i64(request->patience_us, min_i64(least_patience_us, request->lease_us / 2));
+    call->flight.lease_us = min_i64(call->flight.lease_us, request->lease_us);
     call->call.patience_us = min_i64(call->call.patience_us, max_i64(request->patience_us, 1));
     call->call.timeout_us = max_i64(call->call.timeout_us, request->patience_us);
     call->needs_replica |= request->needs_replica;
@@ -96,37 +112,38 @@ static void fill(batch *call, store_request *const *requests) {
 
 /* Or the user would take a lock, and only then find that it cannot be renewed or released. */
 static bool lacks_rights(const connection *conn, const store_request *request) {
-  return conn->facts.missing_rights[0] != '\0' && request->priority == STORE_PRIORITY_ACQUIRE &&
-         request->needs_replica && strstr(request->script->source, "\"HSET\"") != NULL;
+  return conn->facts.missing_rights[0] != '\0' && store_takes_lock(request) &&
+         strstr(request->script->source, "\"HSET\"") != NULL;
 }
 
-static void send_call(node *server, connection *conn, store_request *const *requests, size_t count,
+/* False if memory ran out. */
+static bool send_call(node *server, connection *conn, store_request *const *requests, size_t count,
                       bool is_asking) {
   if (lacks_rights(conn, requests[0])) {
     const char *cause = CAUSE("holding a lock needs %s, which this user may not run on Redis at %s",
                               conn->facts.missing_rights, conn->peer.text);
-    return fail_all(requests, count, failure_of(STORE_DENIED, cause, false));
+    fail_all(requests, count, failure_of(STORE_DENIED, cause, false));
+    return true;
   }
-  batch *call = malloc(sizeof *call + count * sizeof(store_request *));
+  batch *call = reserve_allocate(RESERVE_LINK, sizeof *call + count * sizeof(store_request *));
   if (call != NULL) {
     *call = (batch){.server = server,
                     .is_asking = is_asking,
                     .is_one_slot = server->client->has_slots,
                     .count = count};
-    fill(call, requests);
+    fill(call, conn, requests);
   }
   if (call == NULL || !encode(server->client, call, requests[0], conn)) {
-    free(call);
-    return fail_all(requests, count, failure_of(STORE_UNAVAILABLE, "out of memory", false));
+    reserve_free(call);
+    fail_all(requests, count, failure_of(STORE_UNAVAILABLE, "out of memory", false));
+    return false;
   }
   replicas_note_sent(call, conn);
   conn->traffic.rows += count;
-  conn->traffic.bytes += call->encoded_len;
-  if (requests[0]->priority == STORE_PRIORITY_RENEW) {
-    conn->traffic.renewal_rows += count;
-    conn->traffic.renewal_bytes += call->encoded_len;
-  }
+  conn->traffic.bytes += call->flight.bytes;
+  if (call->flight.is_renewal) conn->traffic.renewal_bytes += call->flight.bytes;
   connection_await(conn, &call->call);
+  return true;
 }
 
 static int compare_numbers(const void *a, const void *b) {
@@ -135,10 +152,11 @@ static int compare_numbers(const void *a, const void *b) {
 }
 
 /* The rows of a slot keep their order. */
-static void send_by_slot(node *server, connection *conn, store_request **requests, size_t count) {
+static bool send_by_slot(node *server, connection *conn, store_request **requests, size_t count) {
   uint32_t order[MOST_SORTED_ROWS];
   for (size_t i = 0; i < count; i++) order[i] = requests[i]->slot * MOST_SORTED_ROWS + (uint32_t)i;
   qsort(order, count, sizeof *order, compare_numbers);
+  bool are_all_sent = true;
   for (size_t at = 0; at < count;) {
     store_request *same[CALL_MAX_ROWS];
     size_t same_count = 0;
@@ -146,47 +164,115 @@ static void send_by_slot(node *server, connection *conn, store_request **request
     while (at < count && order[at] / MOST_SORTED_ROWS == slot && same_count < CALL_MAX_ROWS) {
       same[same_count++] = requests[order[at++] % MOST_SORTED_ROWS];
     }
-    send_call(server, conn, same, same_count, false);
+    are_all_sent &= send_call(server, conn, same, same_count, false);
   }
+  return are_all_sent;
 }
 
-static void send_from_lane(node *server, connection *conn, store_priority priority,
-                           unsigned lane_index) {
-  bool is_alone = lane_index >= LANE_ALONE;
+static bytes_view key_of(const store_request *request) {
+  return (bytes_view){request->key, request->key_len};
+}
+
+/* Takes about half a window, so that the link has the other half while the reply is handled. */
+static bool send_from_lane(node *server, connection *conn, lane *from, const window *room) {
   bool has_slots = server->client->has_slots;
-  size_t most = has_slots ? MOST_SORTED_ROWS : CALL_MAX_ROWS;
+  /* A proxy may give each call to the server of its first key. */
+  bool may_mix_names = has_slots || conn->facts.is_one_keyspace;
+  size_t most = from->index >= LANE_ALONE ? 1 : has_slots ? MOST_SORTED_ROWS : CALL_MAX_ROWS;
+  size_t overhead_bytes = has_slots ? CALL_OVERHEAD_BYTES : ROW_OVERHEAD_BYTES;
   store_request *requests[MOST_SORTED_ROWS];
   size_t count = 0;
-  for (size_t bytes = 0; count < (is_alone ? 1 : most) && bytes < WINDOW_BYTES / 4; count++) {
-    requests[count] = backlog_take(&server->requests, priority, lane_index);
-    if (requests[count] == NULL) break;
-    bytes += requests[count]->key_len;
+  size_t key_bytes = 0;
+  for (store_request *next = lane_first(from);;) {
+    backlog_remove(next);
+    requests[count++] = next;
+    key_bytes += next->key_len;
+    next = lane_first(from);
+    if (next == NULL || count == most || key_bytes >= MOST_KEY_BYTES_AT_ONCE ||
+        key_bytes + count * overhead_bytes >= window_bytes(room) / 2 ||
+        (!may_mix_names && !views_are_equal(key_of(next), key_of(requests[0])))) {
+      break;
+    }
   }
   if (has_slots && count > 1) return send_by_slot(server, conn, requests, count);
-  if (count > 0) send_call(server, conn, requests, count, lane_index == LANE_ASKING);
+  return send_call(server, conn, requests, count, from->index == LANE_ASKING);
 }
 
-static bool has_room(const traffic *sent, store_priority priority) {
-  if (priority == STORE_PRIORITY_RENEW) {
-    return sent->renewal_rows < WINDOW_ROWS && sent->renewal_bytes < WINDOW_BYTES;
+static bool has_room(window *room, size_t used_bytes) {
+  room->is_full = used_bytes >= window_bytes(room);
+  return !room->is_full;
+}
+
+/* Any reply brings another flush, so it is safe to stop while a call is out. */
+static bool has_memory(const traffic *sent) { return sent->rows == 0 || !reserve_is_low(); }
+
+/* Room may be a round trip away, and then the renewal needs another. */
+static bool cannot_wait(const windows *link, const store_request *renewal, int64_t now_us) {
+  return renewal->deadline_us != 0 && renewal->deadline_us - now_us < link->base_us * 5 / 2;
+}
+
+/* Returns whether they are late. */
+static bool send_renewals(node *server, connection *conn, int64_t now_us) {
+  windows *link = &server->windows;
+  const traffic *sent = &conn->traffic;
+  bool are_late = link->are_renewals_late;
+  link->renewals.is_full = false;
+  for (lane *latest; (latest = backlog_latest_renewals(&server->requests, now_us)) != NULL;) {
+    const store_request *first = lane_first(latest);
+    if (!has_room(&link->renewals, sent->renewal_bytes) || !has_memory(sent)) {
+      are_late |= first->due_us <= now_us;
+      if (!has_memory(sent) || !cannot_wait(link, first, now_us)) break;
+    }
+    if (!send_from_lane(server, conn, latest, &link->renewals) && sent->rows > 0) return true;
   }
-  return sent->rows - sent->renewal_rows < WINDOW_ROWS &&
-         sent->bytes - sent->renewal_bytes < WINDOW_BYTES;
+  return are_late && sent->renewal_bytes > 0;
 }
 
-/* Renewals can fill a link by themselves, for ever. So they share it with releases, which lighten
- * their load, and with acquires for as long as they keep up. */
+static void send_others(node *server, connection *conn, store_priority priority,
+                        bool may_take_locks) {
+  window *room = &server->windows.others;
+  const traffic *sent = &conn->traffic;
+  for (lane *next; (next = backlog_next_lane(&server->requests, priority, may_take_locks));) {
+    if (!has_room(room, sent->bytes - sent->renewal_bytes) || !has_memory(sent)) return;
+    lane_use_turn(next);
+    if (!send_from_lane(server, conn, next, room) && sent->rows > 0) return;
+  }
+}
+
+/* Fails the requests for locks that an overload has kept back for as long as their patience. */
+static void refuse_kept_back(node *server, const connection *conn, int64_t now_us) {
+  store_request *refused[MOST_REFUSALS_PER_FLUSH];
+  size_t count = 0;
+  int64_t overload_us = now_us - server->windows.overloaded_since_us;
+  list *lanes = &server->requests.busy_lanes[STORE_PRIORITY_ACQUIRE];
+  for (list_node *entry = lanes->first, *following; entry != NULL; entry = following) {
+    following = list_next(lanes, entry);
+    for (store_request *first;
+         count < MOST_REFUSALS_PER_FLUSH && (first = lane_first(LANE_OF(entry)));) {
+      if (!store_takes_lock(first) || first->due_us > now_us || first->patience_us > overload_us)
+        break;
+      backlog_remove(first);
+      refused[count++] = first;
+    }
+  }
+  if (count == 0) return;
+  const char *cause =
+      CAUSE("renewing the locks that are held takes all that Redis at %s or the link "
+            "to it can carry; release some, or lengthen the lease",
+            conn->peer.text);
+  fail_all(refused, count, failure_of(STORE_UNAVAILABLE, cause, false));
+}
+
+/* A lock is taken only while no renewal is late. Every held lock has then crossed the link within
+ * one period of renewal, which shows that the link can carry them all once in each. */
 void batches_send(node *server, connection *conn) {
-  backlog *waiting = &server->requests;
-  for (store_priority priority = 0; priority < STORE_PRIORITY_COUNT; priority++) {
-    if (priority == STORE_PRIORITY_ACQUIRE && !has_room(&conn->traffic, STORE_PRIORITY_RENEW) &&
-        backlog_is_pressing(waiting, leasedog_now_us())) {
-      return;
-    }
-    while (has_room(&conn->traffic, priority)) {
-      unsigned lane_index = backlog_next_lane(waiting, priority);
-      if (lane_index == LANE_COUNT) break;
-      send_from_lane(server, conn, priority, lane_index);
-    }
-  }
+  windows *link = &server->windows;
+  int64_t now_us = leasedog_now_us();
+  bool is_overloaded = send_renewals(server, conn, now_us);
+  if (!is_overloaded) link->overloaded_since_us = 0;
+  if (is_overloaded && link->overloaded_since_us == 0) link->overloaded_since_us = now_us;
+  link->others.is_full = false;
+  send_others(server, conn, STORE_PRIORITY_RELEASE, true);
+  send_others(server, conn, STORE_PRIORITY_ACQUIRE, !is_overloaded);
+  if (is_overloaded) refuse_kept_back(server, conn, now_us);
 }

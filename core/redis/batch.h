@@ -6,13 +6,14 @@
 typedef struct batch {
   awaited call;
   node *server;
-  size_t encoded_len;
+  flight flight;
   bool is_asking, is_one_slot, needs_replica;
   size_t count;
   store_request *requests[];
 } batch;
 
-/* Sends from the backlog, by priority, until the connection's window is full. */
+/* Sends from the backlog, by priority, until the windows are full. Takes no new lock while
+ * renewals are late. */
 void batches_send(node *server, connection *conn);
 
 /* Gives every request of the call the same result. */

@@ -40,11 +40,11 @@ typedef struct connection_handler {
 
 /* What a node has under way on a connection. */
 typedef struct traffic {
-  uint64_t loaded_scripts;            /* by index */
-  size_t rows, bytes;                 /* sent and not answered */
-  size_t renewal_rows, renewal_bytes; /* of those */
-  list unconfirmed;                   /* answers that are withheld until a WAIT returns */
-  int64_t wait_patience_us;           /* the most of the rows that are owed a WAIT; 0 if none is */
+  uint64_t loaded_scripts;  /* by index */
+  size_t rows, bytes;       /* sent and not answered */
+  size_t renewal_bytes;     /* of those */
+  list unconfirmed;         /* answers that are withheld until a WAIT returns */
+  int64_t wait_patience_us; /* the most of the rows that are owed a WAIT; 0 if none is */
   bool is_in_wait, has_waited;
   uint64_t raised_counters[SLOT_COUNT / 64]; /* see token_floor.h */
 } traffic;
@@ -79,6 +79,11 @@ struct connection {
   int64_t round_trips_us[2]; /* the latest */
   bool was_excused;          /* the previous check came too late to judge anything */
 };
+
+/* The shorter of the latest two, so that one hiccup does not count. */
+static inline int64_t connection_round_trip_us(const connection *conn) {
+  return min_i64(conn->round_trips_us[0], conn->round_trips_us[1]);
+}
 
 /* NULL if memory ran out. Calls the handler only later. */
 connection *connection_open(network *net, const address *peer, connection_purpose purpose,

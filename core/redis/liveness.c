@@ -11,8 +11,8 @@ static int64_t quiet_since_us(const connection *conn, const awaited *command) {
 
 static int64_t suspect_at_us(const connection *conn, const awaited *command) {
   if (command->patience_us == 0 || conn->is_silent) return NEVER_US;
-  int64_t round_trip_us = min_i64(conn->round_trips_us[0], conn->round_trips_us[1]);
-  int64_t least_us = LEAST_PATIENCE_US + LEAST_PATIENCE_ROUND_TRIPS * round_trip_us;
+  int64_t least_us =
+      LEAST_PATIENCE_US + LEAST_PATIENCE_ROUND_TRIPS * connection_round_trip_us(conn);
   return quiet_since_us(conn, command) +
          max_i64(least_us, min_i64(command->patience_us, LONGEST_TIMEOUT_US));
 }

@@ -6,6 +6,7 @@
 #include "redis/link.h"
 #include "redis/replicas.h"
 #include "redis/subscriber.h"
+#include "redis/window.h"
 
 /* A node's part in a cluster. */
 typedef struct membership {
@@ -24,6 +25,7 @@ typedef struct node {
   list_node busy_link; /* while the next flush has something to do here */
   server_link link;
   backlog requests;
+  windows windows;
   list commands; /* plain ones, not sent yet */
   bool was_used;
   subscriber messages;

@@ -1,0 +1,67 @@
+#include "redis/window.h"
+
+#include "base/clock.h"
+
+/* A shorter queue could not be told from the jitter of a busy machine. */
+#define SHORT_QUEUE_US (20 * US_PER_MS)
+#define SHORTEST_QUEUE_US (2 * US_PER_MS)
+#define LONGEST_RENEWAL_TRIP_US (2 * US_PER_S)
+
+enum { MOST_WINDOW_BYTES = 32 << 20, RENEWAL_TRIPS_PER_LEASE = 8 };
+
+/* A route can also get longer, and only a call with little ahead of it can tell that from a queue.
+ */
+static void update_base(windows *link, const flight *call, int64_t trip_us, int64_t now_us) {
+  if (call->is_alone || trip_us < link->base_us) {
+    link->base_us = trip_us;
+  } else if (call->is_light) {
+    double share = (double)min_i64(now_us - link->sampled_us, trip_us) / (double)trip_us / 2;
+    link->base_us += (int64_t)((double)(trip_us - link->base_us) * share);
+  }
+  link->sampled_us = now_us;
+}
+
+/* A grant and its first renewal must both return within one lease, so a queue may take only a part
+ * of what two round trips leave of it. */
+static int64_t allowed_queue_us(const windows *link, const flight *call) {
+  int64_t queue_us = max_i64(link->base_us / 2, SHORT_QUEUE_US);
+  if (call->lease_us == 0) return queue_us;
+  return max_i64(min_i64(queue_us, (call->lease_us / 2 - link->base_us) / 4), SHORTEST_QUEUE_US);
+}
+
+/* Over one round trip, this at most doubles or halves the window. */
+static void resize(window *changed, const flight *call, double share) {
+  if (share > 0 && !changed->is_full) return;
+  share = share > 1 ? 1 : share < -0.5 ? -0.5 : share;
+  int64_t bytes = (int64_t)window_bytes(changed) + (int64_t)((double)call->bytes * share);
+  changed->growth_bytes =
+      max_i64(LEAST_WINDOW_BYTES, min_i64(bytes, MOST_WINDOW_BYTES)) - FIRST_WINDOW_BYTES;
+}
+
+void windows_note_reply(windows *link, const flight *call, int64_t sent_us, int64_t now_us) {
+  int64_t trip_us = max_i64(now_us - sent_us, 1);
+  update_base(link, call, trip_us, now_us);
+  int64_t queue_us = allowed_queue_us(link, call);
+  int64_t grow_below_us = link->base_us + queue_us;
+  int64_t shrink_above_us = grow_below_us;
+  window *own = &link->others;
+  if (call->is_renewal) {
+    /* Renewals yield last. The later they are, the longer a queue they accept, so that a wrong
+     * idea of the base cannot hold them back. */
+    own = &link->renewals;
+    shrink_above_us =
+        max_i64(grow_below_us + queue_us,
+                min_i64(call->lease_us / RENEWAL_TRIPS_PER_LEASE, LONGEST_RENEWAL_TRIP_US));
+    grow_below_us = min_i64(grow_below_us + max_i64(sent_us - call->due_us, 0), shrink_above_us);
+    link->are_renewals_late = now_us - call->due_us > link->base_us + shrink_above_us;
+  }
+  if (trip_us > shrink_above_us) {
+    resize(own, call, (double)shrink_above_us / (double)trip_us - 1);
+  } else if (trip_us < grow_below_us) {
+    resize(own, call, (double)(grow_below_us - trip_us) / (double)queue_us);
+  }
+  /* What is granted at some pace comes up for renewal at the same pace. */
+  if (!call->is_renewal && !link->are_renewals_late) {
+    link->renewals.growth_bytes = max_i64(link->renewals.growth_bytes, link->others.growth_bytes);
+  }
+}
