@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "base/unwind.h"
 #include "runtime/engine.h"
 
 /* How long the thread leaves the reactor to a caller who may come back. What is posted meanwhile
@@ -16,6 +17,7 @@ typedef struct sleeper {
 } sleeper;
 
 static void sleep_for(leasedog_engine *engine, pthread_cond_t *signal, int64_t duration_us) {
+  DEFER_CANCELLATION();
   struct timespec until;
   clock_gettime(CLOCK_MONOTONIC, &until);
   int64_t until_us = until.tv_nsec / 1000 + min_i64(duration_us, INT32_MAX * US_PER_MS);
@@ -83,14 +85,14 @@ static void run_until(leasedog_engine *engine, driver_condition *is_done, const 
 
 static bool is_thread_displaced(const leasedog_engine *engine, const void *subject) {
   (void)subject;
-  return engine->driver.is_stopping || !list_is_empty(&engine->driver.sleepers);
+  return engine->mail.phase >= PHASE_RELEASING || !list_is_empty(&engine->driver.sleepers);
 }
 
 static void *run_thread(void *argument) {
   leasedog_engine *engine = argument;
   driver *self = &engine->driver;
   mailbox_lock(&engine->mail);
-  for (uint64_t seen_count = 0; !self->is_stopping;) {
+  for (uint64_t seen_count = 0; engine->mail.phase < PHASE_RELEASING;) {
     if (seen_count != self->borrow_count) {
       seen_count = self->borrow_count;
       sleep_for(engine, &self->thread_signal, BORROWER_GRACE_US);
@@ -173,11 +175,10 @@ bool driver_await(leasedog_engine *engine, driver_condition *is_met, const void 
 
 static bool is_free_or_closed(const leasedog_engine *engine, const void *subject) {
   (void)subject;
-  return engine->driver.runner == RUN_BY_NOBODY || engine->driver.is_stopping;
+  return engine->driver.runner == RUN_BY_NOBODY || engine->mail.phase >= PHASE_RELEASING;
 }
 
-/* False if a close got there first. */
-static bool take_reactor(leasedog_engine *engine) {
+bool driver_take_reactor(leasedog_engine *engine) {
   driver *self = &engine->driver;
   self->entrant_count++;
   while (!is_free_or_closed(engine, NULL)) {
@@ -185,19 +186,19 @@ static bool take_reactor(leasedog_engine *engine) {
     sleep_until_signalled(engine, &(errand){is_free_or_closed, NULL, NEVER_US});
   }
   self->entrant_count--;
-  if (!self->is_stopping) borrow(self);
-  return !self->is_stopping;
+  if (engine->mail.phase >= PHASE_RELEASING) return false;
+  borrow(self);
+  return true;
 }
 
-void driver_stop(leasedog_engine *engine) {
+void driver_end_thread(leasedog_engine *engine) {
   driver *self = &engine->driver;
-  mailbox_lock(&engine->mail);
-  take_reactor(engine);
-  self->is_stopping = true;
   driver_wake_satisfied(engine);
+  if (!self->has_thread) return;
   pthread_cond_signal(&self->thread_signal);
   mailbox_unlock(&engine->mail);
   pthread_join(self->thread, NULL);
+  mailbox_lock(&engine->mail);
 }
 
 leasedog_outcome engine_enter(leasedog_engine *engine) {
@@ -206,7 +207,7 @@ leasedog_outcome engine_enter(leasedog_engine *engine) {
   mailbox_lock(mail);
   mail->visitor_count++;
   bool has_entered =
-      mail->phase == PHASE_OPEN && (!engine->driver.has_thread || take_reactor(engine));
+      mail->phase == PHASE_OPEN && (!engine->driver.has_thread || driver_take_reactor(engine));
   mail->visitor_count--;
   engine_unlock_or_free(engine);
   return has_entered ? LEASEDOG_OK : fail_closed();

@@ -12,7 +12,7 @@ typedef struct driver {
   bool has_thread; /* constant */
   pthread_t thread;
   pthread_cond_t thread_signal;
-  bool is_thread_asleep, is_stopping;
+  bool is_thread_asleep;
   enum { RUN_BY_NOBODY, RUN_BY_THREAD, RUN_BY_CALLER } runner;
   uint64_t borrow_count;
   list sleepers; /* blocked callers that do not have the reactor */
@@ -24,9 +24,6 @@ typedef struct driver {
 
 leasedog_outcome driver_start(leasedog_engine *engine);
 
-/* Ends the thread, and leaves the reactor to this one for good. */
-void driver_stop(leasedog_engine *engine);
-
 /* ---- With the mutex ---- */
 
 typedef bool driver_condition(const leasedog_engine *engine, const void *subject);
@@ -35,6 +32,12 @@ typedef bool driver_condition(const leasedog_engine *engine, const void *subject
  */
 bool driver_await(leasedog_engine *engine, driver_condition *is_met, const void *subject,
                   int64_t deadline_us);
+
+/* Waits until this thread has the reactor. False if a close got there first. */
+bool driver_take_reactor(leasedog_engine *engine);
+
+/* Waits for the engine's thread, if it has one, to notice PHASE_RELEASING and end. */
+void driver_end_thread(leasedog_engine *engine);
 
 /* Has a turn happen soon. */
 void driver_wake(leasedog_engine *engine);

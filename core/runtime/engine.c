@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/unwind.h"
 #include "runtime/orders.h"
 
 #define DEFAULT_URL "redis://127.0.0.1:6379"
@@ -43,11 +44,13 @@ static void set_schedule_timer(leasedog_engine *engine) {
 }
 
 static void begin_turn(leasedog_engine *engine) {
+  DEFER_CANCELLATION();
   policy_keeper_begin_turn(engine->policy);
   locks_run_due(&engine->locks);
 }
 
 static void end_turn(leasedog_engine *engine, bool dispatches) {
+  DEFER_CANCELLATION();
   redis_client_flush(engine->redis);
   set_schedule_timer(engine);
   mailbox *mail = &engine->mail;
@@ -168,6 +171,7 @@ static leasedog_outcome open_parts(leasedog_engine *engine, const leasedog_confi
 }
 
 leasedog_outcome leasedog_open(const leasedog_config *config, leasedog_engine **engine) {
+  DEFER_CANCELLATION();
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start_counting_forks);
   *engine = NULL;

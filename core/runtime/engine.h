@@ -79,14 +79,21 @@ policy_listener listeners_for_policy(leasedog_engine *engine);
 /* With the mutex: the caller is done with this handle. */
 void engine_give_back(leasedog_lock *lock);
 
-/* Counts this thread as a visitor, so that a close does not free the engine under it. */
-void engine_visit(leasedog_engine *engine);
+/* Follows that, and lets the mutex go. After a close no dispatch is coming, so this runs the
+ * handle's last callbacks, and may free the engine. */
+void engine_unlock_after_give_back(leasedog_engine *engine);
+
+/* Ends a visit, which kept a close from freeing the engine under this thread. */
+void engine_end_visit(void *engine);
 
 /* Lets the mutex go, and frees a closed engine that nothing needs any more. */
 void engine_unlock_or_free(leasedog_engine *engine);
 
 /* After a dispatch: carries out a close that a callback asked for, and says whether it did. */
 bool engine_close_if_asked(leasedog_engine *engine);
+
+/* The part of such a close that runs no callback, for when the callback did not return. */
+void engine_shut_down_if_asked(leasedog_engine *engine);
 
 /* Frees an engine that failed to open. */
 void engine_discard(leasedog_engine *engine);

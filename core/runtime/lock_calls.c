@@ -10,20 +10,8 @@ void leasedog_cancel(leasedog_lock *lock) {
 }
 
 void engine_give_back(leasedog_lock *lock) {
-  mailbox *mail = &lock->engine->mail;
   lock->is_given_back = true;
-  /* The closing thread takes no turn while it runs the last callbacks, or waits for another's. */
-  if (mail->are_holds_over) {
-    lock->release_outcome =
-        lock->loss_reason != LEASEDOG_REASON_NONE ? LEASEDOG_LOST : LEASEDOG_NOT_HELD;
-    lock->is_released = true;
-  }
-  if (mail->phase != PHASE_CLOSED) {
-    mailbox_post_command(lock->engine, lock, COMMAND_RELEASE);
-    return;
-  }
-  lock->is_retired = true;
-  mailbox_free_if_unused(mail, lock);
+  mailbox_post_release(lock->engine, lock);
 }
 
 leasedog_outcome leasedog_release_with_cooldown(leasedog_lock *lock, int64_t cooldown_ms) {
@@ -37,7 +25,7 @@ leasedog_outcome leasedog_release_with_cooldown(leasedog_lock *lock, int64_t coo
   mailbox_lock(&engine->mail);
   lock->cooldown_ms = (uint32_t)cooldown_ms;
   engine_give_back(lock);
-  engine_unlock_or_free(engine);
+  engine_unlock_after_give_back(engine);
   return LEASEDOG_OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include "base/unwind.h"
 #include "runtime/engine.h"
 
 enum { COMMANDS_PER_LOCKING = 64 };
@@ -78,6 +79,7 @@ static void carry_out(locks *all, const command *order) {
 
 size_t mailbox_take_input(leasedog_engine *engine, size_t max_count) {
   mailbox *mail = &engine->mail;
+  DEFER_CANCELLATION();
   size_t total = 0;
   for (bool has_more = true; has_more && total < max_count;) {
     command commands[COMMANDS_PER_LOCKING];
@@ -111,6 +113,22 @@ static void add_to_outbox(mailbox *mail, leasedog_lock *lock) {
   mail->outbox.end = &lock->next_in_outbox;
 }
 
+void mailbox_post_release(leasedog_engine *engine, leasedog_lock *lock) {
+  mailbox *mail = &engine->mail;
+  if (mail->phase <= PHASE_RELEASING) {
+    mailbox_post_command(engine, lock, COMMAND_RELEASE);
+    return;
+  }
+  leasedog_reason reason = lock->loss_reason;
+  hold_event released = {LEASEDOG_EVENT_RELEASED,
+                         reason != LEASEDOG_REASON_NONE ? LEASEDOG_LOST : LEASEDOG_NOT_HELD, reason,
+                         NULL};
+  handle_record(lock, &released, &mail->latest_detail);
+  add_to_outbox(mail, lock);
+  lock->is_retired = true;
+  mailbox_free_if_unused(mail, lock);
+}
+
 void mailbox_on_event(void *self, hold *held, const hold_event *event) {
   mailbox *mail = &((leasedog_engine *)self)->mail;
   mailbox_lock(mail);
@@ -122,6 +140,7 @@ void mailbox_on_event(void *self, hold *held, const hold_event *event) {
 void mailbox_attach_callback(mailbox *mail, leasedog_lock *lock, leasedog_event_fn *on_event) {
   mailbox_lock(mail);
   lock->on_event = on_event;
+  /* After a close, it hears of everything when it is given back. */
   if (mail->phase != PHASE_CLOSED) add_to_outbox(mail, lock);
   mailbox_update_fd(mail);
   driver_wake_satisfied(lock->engine);
@@ -146,6 +165,7 @@ void mailbox_update_fd(mailbox *mail) {
   bool is_due = mailbox_has_output(mail);
   if (!mail->is_fd_polled || is_due == mail->is_fd_readable) return;
   mail->is_fd_readable = is_due;
+  DEFER_CANCELLATION();
   eventfd_t count = 1;
   if (is_due) {
     eventfd_write(mail->event_fd, count);

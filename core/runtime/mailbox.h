@@ -12,12 +12,20 @@ typedef struct handle_queue {
   leasedog_lock *first, **end;
 } handle_queue;
 
-typedef enum engine_phase { PHASE_OPEN, PHASE_CLOSING, PHASE_CLOSED } engine_phase;
+/* How far a close has come. Only closing.c changes it. */
+typedef enum engine_phase {
+  PHASE_OPEN,
+  PHASE_CLOSE_ASKED,    /* by a callback, so it begins when that callback ends */
+  PHASE_STOPPING,       /* the closing thread waits for the reactor */
+  PHASE_RELEASING,      /* it has the reactor for good, and waits for Redis */
+  PHASE_CALLBACKS_LEFT, /* the loop side is gone, and no thread is running the last callbacks */
+  PHASE_LAST_CALLBACKS, /* a thread is running them */
+  PHASE_CLOSED,         /* only handles and blocked calls keep the engine's memory */
+} engine_phase;
 
 typedef struct mailbox {
   pthread_mutex_t mutex;
   engine_phase phase;
-  bool are_holds_over; /* late in a close: a release has nothing left to wait for */
   /* The engine's memory outlives its close for as long as a handle or a blocked call needs it. */
   size_t handle_count, visitor_count, max_handle_count;
 
@@ -30,7 +38,7 @@ typedef struct mailbox {
   shared_text *latest_detail;
   int event_fd;
   bool is_fd_polled, is_fd_readable;
-  bool is_dispatching, closes_after_callback;
+  bool is_dispatching;
   pthread_t dispatcher;
 
   size_t notice_count, dropped_notice_count;
@@ -56,6 +64,9 @@ static inline bool mailbox_has_output(const mailbox *mail) {
 }
 
 void mailbox_post_command(leasedog_engine *engine, leasedog_lock *lock, unsigned command);
+
+/* Passes a release to the loop side or, once that is gone, completes it here. */
+void mailbox_post_release(leasedog_engine *engine, leasedog_lock *lock);
 
 /* Frees the handle if nothing needs it any more. */
 void mailbox_free_if_unused(mailbox *mail, leasedog_lock *lock);

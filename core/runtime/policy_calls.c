@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "base/error.h"
+#include "base/unwind.h"
 #include "policy/changes.h"
 #include "policy/describe.h"
 #include "runtime/engine.h"
@@ -17,6 +18,7 @@ static uint64_t fresh_seed(void) {
 }
 
 static leasedog_outcome put_in_force(leasedog_engine *engine, int key, policy *next) {
+  DEFER_CANCELLATION();
   leasedog_outcome outcome = engine_enter(engine);
   if (outcome != LEASEDOG_OK) {
     policy_free(next);
