@@ -1,9 +1,11 @@
 #include "base/reactor.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -190,6 +192,21 @@ void reactor_unwatch(reactor *events, io_watcher *watcher) {
   list_remove(&events->io_watchers, &watcher->link);
 }
 
+int reactor_open_socket(reactor *events, int family) {
+  if (events->spare_fd_count > 0) close(events->spare_fds[--events->spare_fd_count]);
+  return socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+/* dup3() closes the socket without ever leaving its number free. */
+void reactor_close_socket(reactor *events, int fd) {
+  if (events->spare_fd_count < REACTOR_MAX_SPARE_FDS &&
+      dup3(events->wake_fd, fd, O_CLOEXEC) == fd) {
+    events->spare_fds[events->spare_fd_count++] = fd;
+  } else {
+    close(fd);
+  }
+}
+
 /* ---- Sleeping and waking ---- */
 
 /* Only a loop that is asleep costs a system call. */
@@ -315,6 +332,7 @@ void reactor_destroy(reactor *events) {
   leave_loop(events);
   libev.ev_loop_destroy(events->private_loop);
   close(events->wake_fd);
+  while (events->spare_fd_count > 0) close(events->spare_fds[--events->spare_fd_count]);
   events->loop = NULL;
 }
 

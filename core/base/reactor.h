@@ -13,6 +13,8 @@
 
 typedef struct reactor reactor;
 
+enum { REACTOR_MAX_SPARE_FDS = 16 };
+
 /* All zeroes is a stopped watcher. Set its callback, and find its owner with CONTAINER_OF. Stopping
  * a stopped watcher does nothing. A callback may stop and free its watcher. */
 typedef struct io_watcher {
@@ -49,6 +51,9 @@ struct reactor {
   int known_fd_count; /* libev has room for descriptors below this */
   bool has_unstarted_watcher;
 
+  int spare_fds[REACTOR_MAX_SPARE_FDS];
+  int spare_fd_count;
+
   timer_watcher *next_timer; /* the root of the heap */
   timer_watcher *due_timers; /* those about to run, chained as siblings */
   ev_timer alarm;
@@ -71,6 +76,11 @@ void reactor_wake(reactor *events);
 /* Starts or changes a watch for EV_READ, EV_WRITE or both. Stop it before closing `fd`. */
 void reactor_watch(reactor *events, io_watcher *watcher, int fd, int ev_events);
 void reactor_unwatch(reactor *events, io_watcher *watcher);
+
+/* These open and close a non-blocking stream socket. A closed one's descriptor is kept for the
+ * next, because a host that is at its limit would take it, and held locks need the reconnect. */
+int reactor_open_socket(reactor *events, int family);
+void reactor_close_socket(reactor *events, int fd);
 
 /* Starts or moves a one-shot timer, on leasedog_now_us()'s clock. NEVER_US stops it. */
 void reactor_set_timer(reactor *events, timer_watcher *watcher, int64_t due_us);
