@@ -50,7 +50,7 @@ function Loop.new(handle, options)
     on_error = options.on_error,
     on_lock_event = options.on_lock_event,
   }, Loop)
-  local log = options.log
+  local log = options.log --[[@as function]] -- no notice is queued unless it is one
   self.requests[0] = {
     _on_notice = function(_, _, message, notice)
       self:call(log, notice, message)

@@ -1,7 +1,7 @@
 -- Writes programs that use the module in ordinary ways, chosen by a seed. Each shape of use is code
 -- of its own, since what a compiler gets wrong depends on the code around the call.
 --
--- A program repeats each shape until the compiler has nothing more to add, and prints every distinct
+-- A program repeats each shape until the compiler has nothing more to add, and prints each distinct
 -- tally of what the shape saw. It prints the same on every interpreter that is right.
 local shapes = {}
 
@@ -56,6 +56,8 @@ local EPILOGUE = [[
 assert(not is_compiling or our_trace_count > 20, "the module was not compiled")
 ]]
 
+local KINDS = { "exclusive", "exclusive", "read", "read", "write", "permit", "fair", "fenced" }
+
 local TAKES = {
   "lock = must(engine:acquire(NAME, OPTIONS))",
   "lock = must(engine:try(NAME, OPTIONS))",
@@ -77,7 +79,7 @@ local PROBES = {
   'note("value", select(2, engine:try("x", { lease = -1, label = "l" })))',
   'if not is_async then note("itself", select(2, engine:acquire(NAME, { kind = "write" }))) end',
   'note("inspect", must(engine:inspect(lock:name())).state)',
-  'note("with_lock", engine:with_lock(base .. "w" .. i, OPTIONS, function(w) return w:state() end))',
+  'note("with_lock", engine:with_lock(base .. "w" .. i, OPTIONS, function(w) return w:kind() end))',
   [[local term = must(engine:campaign(base .. "c" .. i, "me", { wait = true, on_lost = on_lost }))
     note("campaign", term:kind())
     note("resign", term:resign())]],
@@ -160,7 +162,7 @@ local function write_options(choose, kind, is_one_name, ending)
 end
 
 local function write_shape(choose, number)
-  local kind = choose { "exclusive", "exclusive", "read", "read", "write", "permit", "fair", "fenced" }
+  local kind = choose(KINDS)
   local ending = choose(ENDINGS)
   local names = { "base .. ':' .. i", "{ base .. ':a' .. i, base .. ':b' .. i }" }
   -- A lease of 100 ms may run out at any moment, so nothing else may depend on such a lock.
