@@ -12,6 +12,7 @@ static void enqueue(store_request *request, void *client) {
 
 static void submit(void *self, store_request *request) {
   request->redirects = 0;
+  if (request->is_try && node_turn_away(client_route(self, request), request)) return;
   enqueue(request, self);
 }
 
@@ -79,6 +80,11 @@ void redis_client_flush(redis_client *client) {
   connections_flush(&client->net);
 }
 
+void redis_client_refresh_credentials(redis_client *client) {
+  login_refresh(&client->net.data_login);
+  login_refresh(&client->net.sentinel_login);
+}
+
 bool redis_client_is_connected(const redis_client *client) {
   LIST_FOR_EACH(entry, &client->nodes) {
     if (NODE_OF(entry)->link.is_up) return client->is_settled;
@@ -113,6 +119,11 @@ static leasedog_outcome open_parts(redis_client *client, const leasedog_config *
   network *net = &client->net;
   leasedog_outcome outcome = url_parse(config->url, &net->url);
   if (outcome == LEASEDOG_OK) outcome = url_add_environment(&net->url);
+  if (outcome == LEASEDOG_OK) {
+    outcome = login_open(&net->data_login, net, &net->url.data, config->credentials, config->data);
+  }
+  if (outcome == LEASEDOG_OK)
+    outcome = login_open(&net->sentinel_login, net, &net->url.sentinels, NULL, NULL);
   if (outcome == LEASEDOG_OK && (net->url.uses_tls || net->url.sentinel_uses_tls)) {
     outcome = tls_context_open(&net->url, &net->tls);
   }
@@ -133,10 +144,7 @@ leasedog_outcome redis_client_open(const leasedog_config *config, reactor *event
   redis_client *opened = calloc(1, sizeof *opened);
   *client = NULL;
   if (opened == NULL) return fail_out_of_memory();
-  opened->net = (network){.events = events,
-                          .listener = *listener,
-                          .credentials = config->credentials,
-                          .credentials_data = config->data};
+  opened->net = (network){.events = events, .listener = *listener};
   leasedog_outcome outcome = open_parts(opened, config);
   if (outcome == LEASEDOG_OK) *client = opened;
   if (outcome != LEASEDOG_OK) redis_client_close(opened);
@@ -161,6 +169,8 @@ void redis_client_close(redis_client *client) {
   connections_flush(&client->net);
   if (client->topology != NULL) client->topology->destroy(client->topology);
   free(client->map);
+  login_close(&client->net.data_login);
+  login_close(&client->net.sentinel_login);
   tls_context_close(client->net.tls);
   url_destroy(&client->net.url);
   counter_names_destroy(&client->counters);

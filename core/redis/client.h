@@ -45,6 +45,9 @@ store redis_client_store(redis_client *client);
  * is cheap when there is nothing to do. */
 void redis_client_flush(redis_client *client);
 
+/* As leasedog_refresh_credentials(). */
+void redis_client_refresh_credentials(redis_client *client);
+
 /* On a cluster, whether any node is. */
 bool redis_client_is_connected(const redis_client *client);
 

@@ -9,14 +9,17 @@
 #define CALM_REFRESH_US (5 * US_PER_S)
 #define URGENT_REFRESH_US (200 * US_PER_MS)
 #define VOTE_ROUND_US US_PER_S
+#define LEAST_DETOUR_DELAY_US (150 * US_PER_MS)
 
 typedef struct cluster {
   topology base;
   redis_client *client;
   timer_watcher timer;
   int64_t refreshed_us, swept_us;
-  int64_t map_asked_us; /* of the map in use */
-  int64_t vote_us;      /* when the current round began */
+  int64_t map_asked_us;    /* of the map in use */
+  int64_t vote_us;         /* when the current round began */
+  int64_t connect_took_us; /* to the first node */
+  size_t surveyed_count;   /* of the URL's hosts that have yet to say who they are */
 } cluster;
 
 static cluster *cluster_of(const node *server) {
@@ -83,9 +86,85 @@ static void on_slots(const redisReply *reply, const store_result *failure, void 
 }
 
 #define MAP_QUESTION VIEWS(WORD("CLUSTER"), WORD("SLOTS"))
+#define NODES_QUESTION VIEWS(WORD("CLUSTER"), WORD("NODES"))
+
+/* A line of CLUSTER NODES begins: id, address, flags, the id of its primary. */
+static void on_identity(const redisReply *reply, const store_result *failure, void *data) {
+  node *sender = data;
+  redis_client *client = sender->client;
+  if (failure != NULL || reply_is_error(reply)) return;
+  url_host seen = {0};
+  memcpy(seen.run_id, sender->link.run_id, RUN_ID_BYTES);
+  size_t node_count = 0;
+  for (bytes_view nodes = reply_text(reply); nodes.len > 0; node_count++) {
+    bytes_view line = view_split(&nodes, '\n');
+    bytes_view id = view_split(&line, ' ');
+    view_split(&line, ' ');
+    if (view_starts_with(line, "myself")) copy_run_id(seen.id, id);
+  }
+  seen.is_alone = node_count == 1;
+  for (size_t i = 0; i < client->net.url.host_count; i++) {
+    if (address_equals(&client->net.url.hosts[i], &sender->link.peer))
+      client->map->url_hosts[i] = seen;
+  }
+  /* A node with a new id behind an old forward has a new map, which places the detours. */
+  bool is_new = sender->member.is_listed && strcmp(seen.id, sender->member.id) != 0;
+  if (is_new) doubt(client->topology);
+  if (!is_new || !seen.is_alone) slot_map_place_detours(client);
+}
+
+/* Connecting has asked that host who it is. The nodes that waited for the answer try again. */
+static void on_surveyed(const redisReply *reply, const store_result *failure, void *data) {
+  (void)reply, (void)failure;
+  cluster *self = data;
+  if (--self->surveyed_count > 0) return;
+  LIST_FOR_EACH(entry, &self->client->nodes) {
+    if (node_has_waiting(NODE_OF(entry))) link_hurry(&NODE_OF(entry)->link);
+  }
+}
+
+static void survey_url_hosts(cluster *self) {
+  redis_client *client = self->client;
+  for (size_t i = 0; i < client->net.url.host_count; i++) {
+    if (client->map->url_hosts[i].id[0] != '\0') continue;
+    node *host = slot_map_node_at(client, &client->net.url.hosts[i]);
+    if (host == NULL || host->member.is_listed) continue;
+    self->surveyed_count += node_command(host, VIEWS(WORD("PING")), on_surveyed, self);
+  }
+}
+
+bool cluster_seek_detour(node *server) {
+  cluster *self = cluster_of(server);
+  slot_map *map = self->client->map;
+  if (!server->member.is_listed || server->has_been_up || self->client->net.is_closing ||
+      url_names_host(&self->client->net.url, &server->link.peer)) {
+    return false;
+  }
+  if (!map->takes_detours) survey_url_hosts(self);
+  map->takes_detours = true;
+  slot_map_place_detours(self->client);
+  return self->surveyed_count > 0 || !address_equals(&server->link.peer, &server->member.announced);
+}
+
+/* An address behind NAT often swallows a connect, and a request cannot wait for that to time out.
+ */
+static void seek_detour_if_silent(cluster *self, node *server) {
+  if (!self->client->map->has_other_names || list_is_empty(&server->link.connections)) return;
+  int64_t silent_us = self->refreshed_us - CONNECTION_OF(server->link.connections.first)->opened_us;
+  if (silent_us > LEAST_DETOUR_DELAY_US + 2 * self->connect_took_us) cluster_seek_detour(server);
+}
 
 void cluster_on_node_up(node *server) {
+  const redis_client *client = server->client;
   connection *conn = link_connection(&server->link, NEVER_US);
+  if (address_equals(&server->link.peer, &server->member.announced)) {
+    server->member.is_direct = true;
+    server->expected = (sighting){0};
+  }
+  if (url_names_host(&client->net.url, &server->link.peer))
+    command_ask(conn, NODES_QUESTION, on_identity, server);
+  if (client->is_settled) return;
+  cluster_of(server)->connect_took_us = leasedog_now_us() - conn->opened_us;
   server->member.map_asked_us = leasedog_now_us();
   if (!command_ask(conn, MAP_QUESTION, on_slots, server)) link_drop(&server->link, "out of memory");
 }
@@ -126,7 +205,7 @@ node *cluster_follow(node *sender, const redisReply *redirect, uint16_t slot) {
   address peer;
   if (!reply_read_redirect(redirect, &sender->link.peer, &peer)) return NULL;
   redis_client *client = sender->client;
-  node *target = slot_map_node_at(client, &peer);
+  node *target = slot_map_node_at(client, url_reachable_address(&client->net.url, &peer));
   if (target == NULL || refusal_of(redirect) != REFUSAL_MOVED) return target;
   client->map->owners[slot] = target;
   client->map->has_moved = target->member.is_primary = true;
@@ -136,8 +215,9 @@ node *cluster_follow(node *sender, const redisReply *redirect, uint16_t slot) {
 
 /* ---- Votes ---- */
 
-/* A line of CLUSTER NODES begins: id, address, flags, the id of its primary. */
-static bool is_primary_without_replicas(bytes_view nodes, const char *id) {
+/* What a reply to CLUSTER NODES says of a primary, as replicas_count_vote() takes it. */
+static int64_t count_down_replicas(bytes_view nodes, const char *id) {
+  int64_t down_count = 0;
   bool is_primary = false;
   while (nodes.len > 0) {
     bytes_view line = view_split(&nodes, '\n');
@@ -145,13 +225,15 @@ static bool is_primary_without_replicas(bytes_view nodes, const char *id) {
     view_split(&line, ' ');
     bytes_view flags = view_split(&line, ' ');
     bool is_down = view_contains(flags, ",fail");
-    if (!is_down && view_equals(view_split(&line, ' '), id)) return false;
+    bool is_its_replica = view_equals(view_split(&line, ' '), id);
+    if (is_its_replica && !is_down) return NOT_ALL_DOWN;
+    down_count += is_its_replica;
     if (is_subject) is_primary = !is_down && view_contains(flags, "master");
     /* A primary that was replaced keeps its flag until it returns, but not its slots. */
     for (int field = 0; field < 4 && is_subject; field++) view_split(&line, ' ');
-    if (is_subject && line.len == 0) return false;
+    if (is_subject && line.len == 0) return NOT_ALL_DOWN;
   }
-  return is_primary;
+  return is_primary ? down_count : NOT_ALL_DOWN;
 }
 
 static void on_nodes(const redisReply *reply, const store_result *failure, void *data) {
@@ -170,8 +252,8 @@ static void on_nodes(const redisReply *reply, const store_result *failure, void 
   for (size_t i = 0; i < map->primary_count; i++) {
     node *subject = map->primaries[i];
     if (!replicas_are_missing(subject)) continue;
-    bool agrees = is_primary_without_replicas(reply_text(reply), subject->member.id);
-    replicas_count_vote(subject, agrees, map->primary_count, self->vote_us);
+    int64_t down_count = count_down_replicas(reply_text(reply), subject->member.id);
+    replicas_count_vote(subject, down_count, map->primary_count, self->vote_us);
   }
 }
 
@@ -181,8 +263,7 @@ static void begin_vote(cluster *self) {
   for (size_t i = 0; i < map->primary_count; i++) {
     node *voter = map->primaries[i];
     replicas_begin_vote(voter);
-    if (voter->member.vote_asked_us == 0 &&
-        node_command(voter, VIEWS(WORD("CLUSTER"), WORD("NODES")), on_nodes, voter)) {
+    if (voter->member.vote_asked_us == 0 && node_command(voter, NODES_QUESTION, on_nodes, voter)) {
       voter->member.vote_asked_us = self->vote_us;
     }
   }
@@ -214,7 +295,8 @@ static void on_timer(timer_watcher *watcher) {
   bool is_any_unreachable = false;
   bool needs_vote = false;
   for (size_t i = 0; i < map->primary_count; i++) {
-    const node *server = map->primaries[i];
+    node *server = map->primaries[i];
+    seek_detour_if_silent(self, server);
     is_any_unreachable |= server->link.is_wanted && !link_is_responsive(&server->link);
     needs_vote |= replicas_are_missing(server);
   }
@@ -236,8 +318,8 @@ bool cluster_start(redis_client *client) {
     free(self);
     return false;
   }
-  *self =
-      (cluster){.base = {doubt, NULL, stop, destroy}, .client = client, .timer.on_due = on_timer};
+  *self = (cluster){
+      .base = {doubt, NULL, NULL, stop, destroy}, .client = client, .timer.on_due = on_timer};
   client->topology = &self->base;
   client->net.is_cluster = true;
   client_use_slots(client);

@@ -4,7 +4,6 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #define NEXT_ADDRESS_DELAY_US (100 * US_PER_MS)
 /* Longer than the resolver takes to give up on one name server and ask the next. */
@@ -21,7 +20,8 @@ static void stop_watching(dialer *dialing) {
   reactor_unwatch(dialing->net->events, &dialing->lookup_watcher);
   reactor_stop_timer(dialing->net->events, &dialing->timer);
   for (size_t i = 0; i < dialing->started_count; i++) {
-    if (dialing->dials[i].fd >= 0) close(take_socket(&dialing->dials[i]));
+    if (dialing->dials[i].fd >= 0)
+      reactor_close_socket(dialing->net->events, take_socket(&dialing->dials[i]));
   }
 }
 
@@ -46,7 +46,7 @@ static void set_timer(dialer *dialing, int64_t due_us) {
 
 static void note_failure(dial *attempt, int error) {
   dialer *dialing = attempt->dialer;
-  if (attempt->fd >= 0) close(take_socket(attempt));
+  if (attempt->fd >= 0) reactor_close_socket(dialing->net->events, take_socket(attempt));
   dialing->last_errno = error;
   dialing->failed_count++;
   set_timer(dialing, 0);
@@ -60,6 +60,9 @@ static void on_dial_ready(io_watcher *watcher, int ev_events) {
     error = errno;
   }
   if (error != 0) return note_failure(attempt, error);
+  if (attempt->address != NULL) {
+    memcpy(attempt->dialer->last_endpoint, attempt->address->ai_addr, attempt->address->ai_addrlen);
+  }
   int fd = take_socket(attempt);
   stop_watching(attempt->dialer);
   attempt->dialer->on_connected(attempt->dialer, fd);
@@ -80,7 +83,7 @@ static void start_next_dial(dialer *dialing) {
   attempt->dialer = dialing;
   attempt->watcher.on_ready = on_dial_ready;
   int family = attempt->address != NULL ? attempt->address->ai_family : AF_UNIX;
-  attempt->fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  attempt->fd = reactor_open_socket(dialing->net->events, family);
   if (attempt->fd < 0 || (connect_to(attempt) != 0 && errno != EINPROGRESS)) {
     return note_failure(attempt, errno);
   }
@@ -105,17 +108,28 @@ static void start_dialing(dialer *dialing) {
 }
 
 static void end_lookup(dialer *dialing) {
-  const lookup *job = dialing->lookup;
+  lookup *job = dialing->lookup;
   reactor_unwatch(dialing->net->events, &dialing->lookup_watcher);
   if (!atomic_load(&job->is_done)) {
     return give_up(dialing, STORE_UNAVAILABLE,
                    job->ask ? "the credentials callback or the name lookup timed out"
-                            : "the name lookup timed out");
+                   : job->password_file[0]
+                       ? "reading the password file or the name lookup timed out"
+                       : "the name lookup timed out");
   }
   if (job->is_refused) return give_up(dialing, STORE_DENIED, "the credentials callback failed");
-  if (job->resolver_error == 0) return start_dialing(dialing);
+  /* Short of memory, threads or descriptors, what served last time keeps the locks alive. */
+  bool is_short = job->thread_error != 0 || job->resolver_error == EAI_MEMORY ||
+                  job->resolver_error == EAI_SYSTEM;
+  if (is_short && job->addresses == NULL && dialing->last_endpoint->any.sa_family != AF_UNSPEC) {
+    lookup_use_endpoint(job, dialing->last_endpoint);
+  }
+  bool has_address = job->addresses != NULL || job->target.port == 0;
+  if (login_take(dialing->login, job) && has_address) return start_dialing(dialing);
   give_up(dialing, STORE_UNAVAILABLE,
-          CAUSE("cannot resolve the name: %s", gai_strerror(job->resolver_error)));
+          job->thread_error != 0
+              ? CAUSE("cannot start a thread: %s", strerrordesc_np(job->thread_error))
+              : CAUSE("cannot resolve the name: %s", gai_strerror(job->resolver_error)));
 }
 
 static void on_lookup_ready(io_watcher *watcher, int ev_events) {
@@ -134,7 +148,7 @@ static dial *finished_dial(dialer *dialing) {
 
 static void on_timer(timer_watcher *watcher) {
   dialer *dialing = CONTAINER_OF(watcher, dialer, timer);
-  if (dialer_is_looking_up(dialing)) return end_lookup(dialing);
+  if (dialing->lookup != NULL && dialing->started_count == 0) return end_lookup(dialing);
   dial *finished = finished_dial(dialing);
   if (finished != NULL) {
     on_dial_ready(&finished->watcher, EV_WRITE);
@@ -150,16 +164,16 @@ static void on_timer(timer_watcher *watcher) {
   }
 }
 
-void dialer_start(dialer *dialing, network *net, const address *target, bool asks_for_credentials,
+void dialer_start(dialer *dialing, network *net, const address *target, bool is_data_server,
                   unsigned rotation) {
   dialing->net = net;
   dialing->rotation = rotation;
   dialing->timer.on_due = on_timer;
   dialing->lookup_watcher.on_ready = on_lookup_ready;
-  dialing->lookup =
-      lookup_start(target, asks_for_credentials ? net->credentials : NULL, net->credentials_data);
-  if (dialing->lookup == NULL) {
-    dialing->last_errno = errno;
+  dialing->login = is_data_server ? &net->data_login : &net->sentinel_login;
+  dialing->lookup = lookup_start(target, &dialing->login->source);
+  if (dialing->lookup == NULL || dialing->lookup->thread_error != 0) {
+    dialing->last_errno = ENOMEM;
     set_timer(dialing, 0);
   } else if (dialing->lookup->done_fd < 0) {
     start_dialing(dialing);

@@ -18,9 +18,12 @@ typedef struct dialer {
   /* One of them is called, once, and never from inside dialer_start(). */
   void (*on_connected)(struct dialer *dialing, int fd);
   void (*on_failed)(struct dialer *dialing, store_code code, const char *cause);
+  /* Where the last dial to this target connected. Set it before the loop runs again. */
+  ip_endpoint *last_endpoint;
 
   network *net;
-  lookup *lookup; /* has the credentials too, until dialer_stop() */
+  login *login;
+  lookup *lookup;
   io_watcher lookup_watcher;
   timer_watcher timer;
   int64_t give_up_us;
@@ -32,7 +35,7 @@ typedef struct dialer {
 
 /* `dialing` is all zeroes but for its callbacks. `rotation` picks the address to begin with, so
  * that one which accepts and then stays mute cannot hide the others. */
-void dialer_start(dialer *dialing, network *net, const address *target, bool asks_for_credentials,
+void dialer_start(dialer *dialing, network *net, const address *target, bool is_data_server,
                   unsigned rotation);
 
 bool dialer_is_looking_up(const dialer *dialing);

@@ -2,7 +2,6 @@
 
 #include "redis/liveness.h"
 
-#define LEAST_ATTEMPT_GAP_US (20 * US_PER_MS)
 /* A connection that dies younger than this does not reset the backoff. */
 #define SETTLED_AGE_US (1 * US_PER_S)
 
@@ -111,7 +110,10 @@ static void note_failed_attempt(server_link *link, store_code code, const char *
 
 static void note_closed(server_link *link, connection *conn) {
   list_remove(&link->connections, &conn->owner_link);
-  if (!conn->is_adopted) return note_failed_attempt(link, conn->failure, conn->cause);
+  if (!conn->is_adopted) {
+    link->failed_attempt_took_us = leasedog_now_us() - conn->opened_us;
+    return note_failed_attempt(link, conn->failure, conn->cause);
+  }
   if (leasedog_now_us() - conn->opened_us >= SETTLED_AGE_US) link->failure_count = 0;
   if (link->failure_count > 0) back_off(link);
   if (link->failure_count == 0) link->failure_count = 1; /* the first attempt is at once */
@@ -180,8 +182,9 @@ static void start_attempt(server_link *link) {
   link->attempted_us = leasedog_now_us();
   connection *conn =
       connection_open(link->net, &link->peer, link->purpose, &handler, link, link->attempt_count++);
-  if (conn != NULL) return list_append(&link->connections, &conn->owner_link);
-  note_failed_attempt(link, STORE_UNAVAILABLE, "out of memory");
+  if (conn == NULL) return note_failed_attempt(link, STORE_UNAVAILABLE, "out of memory");
+  conn->dialer.last_endpoint = &link->last_endpoint;
+  list_append(&link->connections, &conn->owner_link);
 }
 
 /* ---- The owner's calls ---- */
@@ -242,6 +245,7 @@ void link_drop(server_link *link, const char *reason) {
 void link_move(server_link *link, const address *peer, const char *reason) {
   link_drop(link, reason);
   link->peer = *peer;
+  link->last_endpoint = (ip_endpoint){0};
   link->failure_count = 0;
   link->backoff_ends_us = 0;
   plan(link);

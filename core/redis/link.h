@@ -5,6 +5,8 @@
 
 #include "redis/connection.h"
 
+#define LEAST_ATTEMPT_GAP_US (20 * US_PER_MS)
+
 typedef struct server_link server_link;
 
 /* Each is optional. */
@@ -32,11 +34,13 @@ struct server_link {
   bool is_held;   /* begin no attempt: the address is in doubt */
   bool is_up;     /* some connection is ready, though maybe silent */
   char run_id[RUN_ID_BYTES];
+  ip_endpoint last_endpoint;
 
   timer_watcher timer;
   unsigned failure_count, attempt_count;
   int64_t attempted_us; /* when the latest attempt began or failed */
   int64_t backoff_ends_us;
+  int64_t failed_attempt_took_us; /* the latest one */
   int64_t demand_us; /* the least patience of those who wait for a connection, or NEVER_US */
 };
 

@@ -1,28 +1,29 @@
 #include "redis/openssl.h"
 
 #include <dlfcn.h>
-#include <pthread.h>
+
+#include "base/error.h"
+#include "base/shared_library.h"
 
 struct openssl_functions openssl;
 
-static size_t missing_count = 1;
-
-static void *find(void *library, const char *name) {
+static void *find(void *library, const char *name, const char **missing) {
   void *function = dlsym(library, name);
-  missing_count += function == NULL;
+  if (function == NULL) *missing = name;
   return function;
 }
 
-static void load(void) {
+static leasedog_outcome load(void) {
   void *library = dlopen(OPENSSL_SONAME, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (library == NULL) return;
-  missing_count = 0;
-#define LOAD(name) openssl.name = (__typeof__(name) *)find(library, #name);
+  if (library == NULL) return fail_to_load(OPENSSL_SONAME);
+  const char *missing = NULL;
+#define LOAD(name) openssl.name = (__typeof__(name) *)find(library, #name, &missing);
   OPENSSL_FUNCTIONS(LOAD)
+  if (missing == NULL) return LEASEDOG_OK;
+  return fail(LEASEDOG_INVALID, "cannot load " OPENSSL_SONAME ": it has no %s", missing);
 }
 
-bool openssl_load(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, load);
-  return missing_count == 0;
+leasedog_outcome openssl_load(void) {
+  static _Atomic bool is_loaded;
+  return shared_library_load(&is_loaded, load);
 }

@@ -4,7 +4,8 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
-#include <stdbool.h>
+
+#include "leasedog.h"
 
 #define OPENSSL_SONAME "libssl.so.3"
 
@@ -34,4 +35,4 @@ extern struct openssl_functions {
 } openssl;
 
 /* Any thread. Fills `openssl` the first time. */
-bool openssl_load(void);
+leasedog_outcome openssl_load(void);

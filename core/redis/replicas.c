@@ -1,7 +1,6 @@
 #include "redis/replicas.h"
 
-#include <stdlib.h>
-
+#include "base/reserve.h"
 #include "redis/batch.h"
 #include "redis/state.h"
 
@@ -47,8 +46,15 @@ void replicas_note_facts(node *server, const connection *conn) {
   network *net = &server->client->net;
   replica_need *need = &server->replicas;
   bool were_missing = replicas_are_missing(server);
-  need->has_had_replica |= conn->facts.online_replica_count > 0;
-  need->shows_none = conn->facts.online_replica_count == 0 && conn->facts.probe < PROBE_WAIT;
+  const replica_counts *shown = &conn->facts.replicas;
+  /* One that is synchronizing when we first look may hold older data, and could be promoted. One
+   * that joins later has nothing to serve until it is online. */
+  need->has_had_replica |= shown->online > 0 || (!need->has_looked && shown->attached > 0);
+  need->has_looked = true;
+  need->attached_count = shown->attached;
+  need->shows_none = shown->online == 0 && conn->facts.probe < PROBE_WAIT;
+  /* No WAIT is sent while the need is waived, so none could show that a replica is back. */
+  if (shown->acknowledging > 0) need->did_wait_fail = false;
   if (!were_missing && replicas_are_missing(server)) client_doubt(server->client);
   bool has_other_source = net->url.service != NULL || conn->facts.is_cluster;
   if (conn->facts.probe < PROBE_WAIT || has_other_source || need->has_had_replica ||
@@ -65,8 +71,10 @@ void replicas_begin_vote(node *server) {
   server->replicas.yes_count = server->replicas.no_count = 0;
 }
 
-void replicas_count_vote(node *server, bool agrees, size_t voter_count, int64_t asked_us) {
+void replicas_count_vote(node *server, int64_t down_count, size_t voter_count, int64_t asked_us) {
   replica_need *need = &server->replicas;
+  /* A voter cannot speak for a replica that it has not yet discovered. */
+  bool agrees = down_count >= need->attached_count;
   if (agrees && ++need->yes_count * 2 > voter_count) need->waived_until_us = asked_us + WAIVER_US;
   if (!agrees && ++need->no_count * 2 >= voter_count) need->waived_until_us = 0;
 }
@@ -88,7 +96,8 @@ static ssize_t withhold(store_request **requests, const store_result *results, s
     text_bytes += results[i].text_len + 1;
   }
   if (row_count == 0) return 0;
-  withheld *kept = malloc(sizeof *kept + row_count * sizeof(withheld_row) + text_bytes);
+  withheld *kept =
+      reserve_allocate(RESERVE_LINK, sizeof *kept + row_count * sizeof(withheld_row) + text_bytes);
   if (kept == NULL) return -1;
   kept->count = 0;
   char *text = (char *)&kept->rows[row_count];
@@ -131,7 +140,7 @@ static void answer_withheld(connection *conn, const store_result *failure) {
     for (withheld_row *each = kept->rows; each < kept->rows + kept->count; each++) {
       each->request->done(each->request, failure != NULL ? failure : &each->result);
     }
-    free(kept);
+    reserve_free(kept);
   }
 }
 
@@ -155,6 +164,8 @@ static void fail_as_unconfirmed(const wait_command *wait, connection *conn, int6
                                (long long)wait->replica_count));
   }
   const char *other_way = client->topology == NULL ? ""
+                          : wait->server->replicas.has_unlisted_replica
+                              ? "the sentinels list every replica (one has replica-announced no), "
                           : client->net.url.service != NULL
                               ? "a majority of the sentinels finds its replicas down, "
                               : "a majority of the cluster's primaries finds its replicas down, ";
@@ -189,11 +200,11 @@ static void on_wait_reply(awaited *sent, connection *conn, const redisReply *rep
   conn->traffic.is_in_wait = false;
   node_mark_busy(wait->server);
   if (reply != NULL) read_wait_reply(wait, conn, reply);
-  free(wait);
+  reserve_free(wait);
 }
 
 static void send_wait(node *server, connection *conn, int64_t replica_count, int64_t patience_us) {
-  wait_command *wait = malloc(sizeof *wait);
+  wait_command *wait = reserve_allocate(RESERVE_LINK, sizeof *wait);
   if (wait == NULL) return fail_withheld(conn, STORE_UNAVAILABLE, "out of memory");
   int64_t timeout_us =
       min_i64(max_i64(patience_us / WAITS_PER_PATIENCE, SHORTEST_WAIT_US), LONGEST_WAIT_US);

@@ -12,7 +12,9 @@ struct node;
 typedef struct replica_need {
   /* Never unset: a deposed primary also shows no replica, and goes on accepting writes. */
   bool has_had_replica;
-  bool shows_none, did_wait_fail;
+  bool has_looked, shows_none, did_wait_fail;
+  bool has_unlisted_replica; /* the sentinels count one that they say nothing about */
+  int64_t attached_count;    /* by the primary's own account */
   int64_t waived_until_us;
   size_t yes_count, no_count; /* in the current round of voting */
 } replica_need;
@@ -41,6 +43,9 @@ bool replicas_are_missing(const struct node *server);
 
 void replicas_begin_vote(struct node *server);
 
-/* One voter's word, in the round begun at `asked_us`, on whether this node is the primary and all
- * its replicas are down. */
-void replicas_count_vote(struct node *server, bool agrees, size_t voter_count, int64_t asked_us);
+enum { NOT_ALL_DOWN = -1 };
+
+/* One voter's answer in the round begun at `asked_us`. If it says that this node is the primary and
+ * that all its replicas are down, `down_count` is how many it knows; otherwise NOT_ALL_DOWN. */
+void replicas_count_vote(struct node *server, int64_t down_count, size_t voter_count,
+                         int64_t asked_us);

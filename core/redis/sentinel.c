@@ -19,7 +19,10 @@ typedef struct opinion {
   address primary; /* its port is 0 if the sentinel names none */
   int64_t epoch;
   size_t sentinel_count;
+  int64_t replica_count; /* also those that it does not list; -1 if unknown */
   bool is_primary_well;
+  address watched; /* during a failover, still the old primary */
+  sighting seen;   /* of `watched` */
 } opinion;
 
 typedef struct sentinel {
@@ -73,7 +76,8 @@ static void note_failure(sentinel *asked, store_code code, const char *cause) {
     if (!self->sentinels[i]->has_failed) return;
   }
   if (self->has_primary) return link_hold(&self->client->home->link, false);
-  node_report_failure(self->client->home, self->failure, self->cause);
+  node_report_failure(self->client->home, self->failure, self->cause,
+                      asked->link.failed_attempt_took_us);
 }
 
 static size_t count_naming(const service *self, const address *primary) {
@@ -100,18 +104,36 @@ static void follow(service *self, const opinion *heard) {
     self->has_primary = true;
     self->epoch = heard->epoch;
     home->replicas.waived_until_us = 0;
+    home->expected = (sighting){0};
+    home->has_been_up = false;
     replicas_begin_vote(home);
-    link_move(&home->link, &heard->primary, reason);
-    link_move(&home->messages.link, &heard->primary, reason);
+    node_move(home, &heard->primary, reason);
   }
+  if (address_equals(&heard->watched, &home->link.peer)) home->expected = heard->seen;
   link_hold(&home->link, false);
 }
 
 /* ---- Answers ---- */
 
+static bool read_address(const sentinel *asked, const redisReply *host, const redisReply *port,
+                         address *out) {
+  address announced;
+  if (!address_of_host(&announced, reply_text(host), reply_number(port))) return false;
+  *out = *url_reachable_address(&asked->link.net->url, &announced);
+  return true;
+}
+
 static void on_master(const redisReply *reply, const store_result *failure, void *data) {
   (void)failure;
-  opinion *latest = &((sentinel *)data)->latest;
+  sentinel *asked = data;
+  opinion *latest = &asked->latest;
+  latest->replica_count = reply_number(reply_field(reply, "num-slaves"));
+  if (!read_address(asked, reply_field(reply, "ip"), reply_field(reply, "port"), &latest->watched))
+    latest->watched.port = 0;
+  copy_run_id(latest->seen.run_id, reply_text(reply_field(reply, "runid")));
+  int64_t age_ms = count_of_digits(reply_text(reply_field(reply, "info-refresh")), INT32_MAX);
+  latest->seen.running_at_us =
+      age_ms < 0 ? INT64_MIN : asked->service->round_us - age_ms * US_PER_MS;
   latest->epoch = reply_number(reply_field(reply, "config-epoch"));
   latest->is_primary_well = view_equals(reply_text(reply_field(reply, "flags")), "master");
   int64_t other_count = reply_number(reply_field(reply, "num-other-sentinels"));
@@ -130,8 +152,7 @@ static void on_address(const redisReply *reply, const store_result *failure, voi
         asked, is_denied ? STORE_DENIED : STORE_UNSUPPORTED,
         CAUSE("%s does not answer as a sentinel: %s", peer, REPLY_ERROR_TEXT(reply)));
   }
-  if (!address_of_host(&asked->latest.primary, reply_text(reply_at(reply, 0)),
-                       reply_number(reply_at(reply, 1)))) {
+  if (!read_address(asked, reply_at(reply, 0), reply_at(reply, 1), &asked->latest.primary)) {
     return note_failure(
         asked, STORE_UNSUPPORTED,
         CAUSE("%s knows no service named \"%s\"", peer, PRINTABLE(name, strlen(name))));
@@ -149,11 +170,13 @@ static bool is_down(const redisReply *replica) {
          (view_contains(flags, "disconnected") && silent_ms >= GONE_REPLICA_SILENCE_MS);
 }
 
-static bool are_all_down(const redisReply *replicas) {
+/* A sentinel counts, and may promote, a replica with "replica-announced no", but does not list it.
+ */
+static bool are_all_down(const redisReply *replicas, int64_t known_count) {
   for (size_t i = 0; i < reply_count(replicas); i++) {
     if (!is_down(reply_at(replicas, i))) return false;
   }
-  return replicas->type == REDIS_REPLY_ARRAY;
+  return replicas->type == REDIS_REPLY_ARRAY && (int64_t)reply_count(replicas) == known_count;
 }
 
 /* One sentinel may be known by two addresses. */
@@ -172,14 +195,17 @@ static void on_replicas(const redisReply *reply, const store_result *failure, vo
   node *home = self->client->home;
   asked->is_asked = false;
   if (failure != NULL) return;
+  int64_t known_count = asked->latest.replica_count;
   /* Also those that are down: so it looks from the deposed side of a partition. */
-  home->replicas.has_had_replica |= reply_count(reply) > 0;
+  home->replicas.has_had_replica |= reply_count(reply) > 0 || known_count > 0;
+  home->replicas.has_unlisted_replica =
+      !reply_is_error(reply) && known_count > (int64_t)reply_count(reply);
   if (asked->latest.primary.port != 0) follow(self, &asked->latest);
   if (!may_vote(asked)) return;
   asked->voted_round = self->round;
-  bool agrees = asked->latest.is_primary_well && are_all_down(reply) &&
+  bool agrees = asked->latest.is_primary_well && are_all_down(reply, known_count) &&
                 address_equals(&asked->latest.primary, &home->link.peer);
-  replicas_count_vote(home, agrees, voter_count(self), self->round_us);
+  replicas_count_vote(home, agrees ? known_count : NOT_ALL_DOWN, voter_count(self), self->round_us);
 }
 
 static void on_id(const redisReply *reply, const store_result *failure, void *data) {
@@ -209,8 +235,7 @@ static void on_sentinels(const redisReply *reply, const store_result *failure, v
     const redisReply *other = reply_at(reply, i);
     address peer;
     if (view_equals(reply_text(reply_field(other, "flags")), "sentinel") &&
-        address_of_host(&peer, reply_text(reply_field(other, "ip")),
-                        reply_number(reply_field(other, "port")))) {
+        read_address(data, reply_field(other, "ip"), reply_field(other, "port"), &peer)) {
       discover(((sentinel *)data)->service, &peer, reply_text(reply_field(other, "runid")));
     }
   }
@@ -229,6 +254,7 @@ static void ask(sentinel *asked, bool is_new) {
   if (asked->is_asked || !link_is_responsive(&asked->link)) return;
   connection *conn = link_connection(&asked->link, NEVER_US);
   asked->asked_round = self->round;
+  handshake_renew_login(conn);
   if (is_new) command_ask(conn, VIEWS(WORD("SENTINEL"), WORD("MYID")), on_id, asked);
   asked->is_asked = ask_about_service(asked, conn, "MASTER", on_master) &&
                     ask_about_service(asked, conn, "GET-MASTER-ADDR-BY-NAME", on_address) &&
@@ -243,6 +269,11 @@ static int64_t round_length_us(const node *home) {
   return replicas_are_missing(home) ? DOUBTFUL_ROUND_US : CALM_ROUND_US;
 }
 
+static void hurry(topology *base) {
+  service *self = CONTAINER_OF(base, service, base);
+  for (size_t i = 0; i < self->count; i++) link_hurry(&self->sentinels[i]->link);
+}
+
 static void begin_round(timer_watcher *watcher) {
   service *self = CONTAINER_OF(watcher, service, timer);
   node *home = self->client->home;
@@ -251,10 +282,8 @@ static void begin_round(timer_watcher *watcher) {
   self->round++;
   self->round_us = leasedog_now_us();
   replicas_begin_vote(home);
-  for (size_t i = 0; i < self->count; i++) {
-    if (!home->link.is_up && node_has_waiting(home)) link_hurry(&self->sentinels[i]->link);
-    ask(self->sentinels[i], false);
-  }
+  if (!home->link.is_up && node_has_waiting(home)) hurry(&self->base);
+  for (size_t i = 0; i < self->count; i++) ask(self->sentinels[i], false);
   reactor_set_timer(self->client->net.events, watcher, self->round_us + round_length_us(home));
 }
 
@@ -308,8 +337,9 @@ static void destroy(topology *base) {
 bool sentinel_start(redis_client *client) {
   service *self = malloc(sizeof *self);
   if (self == NULL) return false;
-  *self = (service){
-      .base = {doubt, on_node_down, stop, destroy}, .client = client, .timer.on_due = begin_round};
+  *self = (service){.base = {doubt, on_node_down, hurry, stop, destroy},
+                    .client = client,
+                    .timer.on_due = begin_round};
   client->topology = &self->base;
   on_node_down(&self->base);
   for (size_t i = 0; i < client->net.url.host_count; i++) {

@@ -72,21 +72,23 @@ static bool is_ip_address(const char *host) {
 /* Sentinels and cluster nodes announce each other by IP address, which certificates seldom carry.
  * A host name that the user wrote in the URL vouches for those. */
 static int accept_url_names(int is_valid, X509_STORE_CTX *check) {
-  if (is_valid || openssl.X509_STORE_CTX_get_error(check) != X509_V_ERR_IP_ADDRESS_MISMATCH) {
-    return is_valid;
-  }
+  int error = openssl.X509_STORE_CTX_get_error(check);
+  bool is_misnamed =
+      error == X509_V_ERR_IP_ADDRESS_MISMATCH || error == X509_V_ERR_HOSTNAME_MISMATCH;
+  if (is_valid || !is_misnamed) return is_valid;
   const SSL *session =
       openssl.X509_STORE_CTX_get_ex_data(check, openssl.SSL_get_ex_data_X509_STORE_CTX_idx());
   const redis_url *url = openssl.SSL_get_ex_data(session, 0);
-  for (size_t i = 0; i < url->host_count && url->tls_server_name == NULL; i++) {
+  bool is_accepted = !url->verifies_name;
+  bool may_vouch = error == X509_V_ERR_IP_ADDRESS_MISMATCH && url->tls_server_name == NULL;
+  for (size_t i = 0; i < url->host_count && may_vouch && !is_accepted; i++) {
     const char *host = url->hosts[i].host;
-    if (is_ip_address(host)) continue;
-    if (openssl.X509_check_host(openssl.X509_STORE_CTX_get0_cert(check), host, 0, 0, NULL) != 1)
-      continue;
-    openssl.X509_STORE_CTX_set_error(check, X509_V_OK);
-    return 1;
+    is_accepted =
+        !is_ip_address(host) &&
+        openssl.X509_check_host(openssl.X509_STORE_CTX_get0_cert(check), host, 0, 0, NULL) == 1;
   }
-  return 0;
+  if (is_accepted) openssl.X509_STORE_CTX_set_error(check, X509_V_OK);
+  return is_accepted;
 }
 
 static leasedog_outcome fail_on_file(const char *parameter, const char *path, const char *kind) {
@@ -137,8 +139,9 @@ static leasedog_outcome configure(SSL_CTX *settings, const redis_url *url) {
 }
 
 leasedog_outcome tls_context_open(const redis_url *url, tls_context **context) {
-  if (!openssl_load())
-    return fail(LEASEDOG_INVALID, "TLS needs OpenSSL 3, but " OPENSSL_SONAME " cannot be loaded");
+  leasedog_outcome outcome = openssl_load();
+  if (outcome != LEASEDOG_OK)
+    return fail(outcome, "TLS needs OpenSSL 3: %s", leasedog_last_error());
   /* The engine's thread may still be inside OpenSSL when the host calls exit(). */
   openssl.OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
   openssl.ERR_clear_error();

@@ -13,16 +13,21 @@ typedef enum pubsub_mode {
   PUBSUB_MODE_BOTH,
 } pubsub_mode;
 
-/* A string is NULL unless it was given. */
+/* Whom to log in as. Here and below, a string is NULL unless it was given. */
+typedef struct account {
+  char *username, *password, *password_file;
+  bool is_password_alone; /* "redis://word@host", where the word might be meant as a user */
+} account;
+
 typedef struct redis_url {
   address *hosts; /* sentinels if there is a `service`; else the server, or some cluster nodes */
   size_t host_count;
   char *service;
   int64_t database;
-  char *username, *password;
-  bool is_password_alone; /* "redis://word@host", where the word might be meant as a user */
-  char *sentinel_username, *sentinel_password;
-  bool uses_tls, sentinel_uses_tls, verifies_tls;
+  account data, sentinels;
+  address *address_map; /* by turns, what a server announces and where it is reached */
+  size_t mapped_count;
+  bool uses_tls, sentinel_uses_tls, verifies_tls, verifies_name;
   char *tls_ca, *tls_cert, *tls_key, *tls_server_name;
   int64_t min_replicas;
   pubsub_mode pubsub;
@@ -32,7 +37,12 @@ typedef struct redis_url {
  * to destroy. */
 leasedog_outcome url_parse(const char *text, redis_url *url);
 
-/* Takes the credentials that the URL left out from the environment. OK or EXHAUSTED. */
+/* Takes the credentials that the URL left out from the environment. OK, INVALID or EXHAUSTED. */
 leasedog_outcome url_add_environment(redis_url *url);
+
+/* Where to connect for an address that a sentinel or a cluster gives. */
+const address *url_reachable_address(const redis_url *url, const address *announced);
+
+bool url_names_host(const redis_url *url, const address *peer);
 
 void url_destroy(redis_url *url);

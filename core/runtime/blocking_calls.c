@@ -141,6 +141,6 @@ leasedog_outcome leasedog_release_blocking(leasedog_lock *lock, int64_t timeout_
   }
   lock->is_awaited = false;
   mailbox_free_if_unused(&engine->mail, lock);
-  engine_unlock_or_free(engine);
+  engine_unlock_after_give_back(engine);
   return outcome;
 }

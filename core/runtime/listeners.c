@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/unwind.h"
 #include "runtime/query.h"
 
 enum { MAX_WAITING_NOTICES = 1024 };
@@ -20,8 +21,8 @@ static void show_notice(leasedog_engine *engine, job *work) {
   size_t dropped_count = --mail->notice_count == 0 ? mail->dropped_notice_count : 0;
   mail->dropped_notice_count -= dropped_count;
   mailbox_unlock(mail);
+  ON_ANY_EXIT(free, shown);
   if (engine->log != NULL) engine->log(shown->type, shown->message, engine->log_data);
-  free(shown);
   if (dropped_count == 0 || engine->log == NULL) return;
   char message[ERROR_MESSAGE_BYTES];
   snprintf(message, sizeof message,
@@ -124,6 +125,20 @@ redis_listener listeners_for_redis(leasedog_engine *engine) {
                           .on_notice = on_notice,
                           .backoff_us = backoff_us,
                           .command_timeout_us = command_timeout_us};
+}
+
+static void refresh_credentials(leasedog_engine *engine, job *work) {
+  free(work);
+  if (!engine->is_closing) redis_client_refresh_credentials(engine->redis);
+}
+
+leasedog_outcome leasedog_refresh_credentials(leasedog_engine *engine) {
+  job *work = malloc(sizeof *work);
+  if (work == NULL) return fail_out_of_memory();
+  *work = (job){.run = refresh_credentials};
+  leasedog_outcome outcome = engine_post(engine, work);
+  if (outcome != LEASEDOG_OK) free(work);
+  return outcome;
 }
 
 static void on_policy_changed(void *self) {
