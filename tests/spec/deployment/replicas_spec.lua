@@ -128,3 +128,20 @@ describe("a primary without a replica", function()
     end, "a confirmed grant")
   end)
 end)
+
+describe("a replica that is hard to see", function()
+  it("must confirm if it is synchronizing when the engine connects, unlike a backup", function()
+    local primary = support.start_redis { args = { "--repl-diskless-sync-delay", 3600 } }
+    local function await_attached(count)
+      support.wait_until(function()
+        return primary:info "connected_slaves" == count
+      end, "a synchronization to begin")
+    end
+    support.spawn { "redis-cli", "-s", primary.socket, "--rdb", support.temp_dir() .. "/backup" }
+    await_attached(1)
+    assert(engines.connect(primary, QUICK):try "backed up")
+    support.start_redis { args = { "--replicaof", primary.host, primary.port } }
+    await_attached(2)
+    assert.equal("unavailable", outcome(engines.connect(primary, QUICK):try "door"))
+  end)
+end)

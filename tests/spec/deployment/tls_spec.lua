@@ -51,6 +51,26 @@ describe("TLS", function()
     assert(engines.connect({ url = unknown .. "?tls_verify=false" }):try "unverified")
   end)
 
+  it("verifies as much as another client's URL asks for", function()
+    local _, url = start(by_name)
+    local function outcome_of(host, query, scheme)
+      local given = url(host):gsub("%?.*", "") .. query:gsub("FILE", authority.cert)
+      local engine, outcome = leasedog.connect { url = given:gsub("^rediss", scheme or "%0") }
+      if engine then
+        engine:close()
+      end
+      return engines.outcome(engine, outcome)
+    end
+    for _, query in ipairs { "?ssl_cert_reqs=none", "?ssl_cert_reqs=CERT_NONE", "?verifyPeer=NONE", "?skip_verify=true", "/#insecure", "?ssl_ca_certs=FILE&ssl_check_hostname=False", "?tls_ca=FILE&verifyPeer=CA" } do
+      assert.equal("ok", outcome_of("127.0.0.1", query), query)
+    end
+    for _, query in ipairs { "?ssl_cert_reqs=required", "?ssl_cert_reqs=optional", "?ssl_ca_certs=", "?skip_verify=false", "?ssl_check_hostname=false", "?verifyPeer=CA" } do
+      assert.equal("denied", outcome_of("localhost", query), query)
+    end
+    assert.equal("denied", outcome_of("127.0.0.1", "?ssl_ca_certs=FILE"))
+    assert.equal("ok", outcome_of("localhost", "?ssl_ca_certs=FILE&ssl=true", "redis"))
+  end)
+
   it("is suggested when a plain URL leads to a TLS port", function()
     local _, url = start(by_address)
     local plain = url("127.0.0.1"):gsub("^rediss", "redis"):gsub("%?.*", "")

@@ -193,3 +193,51 @@ describe("the link to Redis", function()
     end
   end)
 end)
+
+describe("a try while Redis is known to be down", function()
+  -- With these, a try that waited for the next planned attempt would outlast the test.
+  local PATIENT = 'backoff = "1h", command_timeout = "1h"'
+
+  local function outcome_of_try(engine)
+    return select(2, engines.start_waiting(engine, "door", { wait = 0 }).answer())
+  end
+
+  it("does not wait out the backoff, and finds Redis once it is back", function()
+    local redis = support.start_redis()
+    local engine = engines.connect(redis, PATIENT)
+    redis:stop()
+    for _ = 1, 50 do
+      assert.equal("unavailable", outcome_of_try(engine))
+    end
+    assert.matches("Connection refused", select(2, outcome_of_try(engine)))
+    redis:restart()
+    support.wait_until(function()
+      return outcome_of_try(engine) == nil
+    end, "a grant")
+  end)
+
+  it("does not wait out the backoff of the sentinels", function()
+    local url = ("redis+sentinel://127.0.0.1:%d/locks"):format(support.free_port())
+    local engine = engines.connect({ url = url }, PATIENT, { wait = false })
+    for _ = 1, 300 do
+      assert.equal("unavailable", outcome_of_try(engine))
+    end
+  end)
+
+  it("gives the cause of a dial that has just timed out, without waiting for another", function()
+    local proxy = support.start_proxy(support.start_redis())
+    proxy:black_hole()
+    local log = {}
+    local engine = engines.connect(proxy, "command_timeout = 1500", {
+      wait = false,
+      log = function(_, message)
+        table.insert(log, message)
+      end,
+    })
+    engines.await_event(engine, log, "no reply")
+    for _ = 1, 20 do
+      assert.equal(log[1], select(2, outcome_of_try(engine)))
+    end
+    assert.is_true(proxy:connections() <= 3)
+  end)
+end)

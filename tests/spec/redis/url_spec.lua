@@ -33,6 +33,22 @@ describe("a URL", function()
       ["rediss://127.0.0.1?tls_verify=no"] = { '"no"', "true or false" },
       ["rediss://127.0.0.1?tls_ca=/no/such.pem"] = { "/no/such.pem", "No such file" },
       ["redis+sentinel://127.0.0.1"] = { "SERVICE" },
+      ["sentinel://127.0.0.1/0;sentinel://127.0.0.2/0"] = { "no service", "?service=" },
+      ["redis-sentinel://127.0.0.1/0"] = { "no service" },
+      ["redis://127.0.0.1/0#locks"] = { "redis-sentinel://" },
+      ["redis+sentinel://127.0.0.1/a?master_name=b"] = { "service is given twice" },
+      ["redis://127.0.0.1/1,redis://127.0.0.2/2"] = { "database is given twice" },
+      ["rediss://127.0.0.1,redis://127.0.0.2"] = { "one scheme" },
+      ["redis://127.0.0.1?ssl_cert_reqs=required"] = { "ssl_cert_reqs", "rediss://" },
+      ["rediss://127.0.0.1?ssl=false"] = { "ssl contradicts" },
+      ["rediss://127.0.0.1?ssl_cert_reqs="] = { "required or none" },
+      ["rediss://127.0.0.1?tls_verify=true&ssl_cert_reqs=none"] = { "contradicts" },
+      ["rediss://127.0.0.1?ssl_cert_reqs=none&ssl_check_hostname=true"] = { "host name" },
+      ["rediss://127.0.0.1?ssl_ciphers=x"] = { '"ssl_ciphers"' },
+      ["redis://127.0.0.1?keyPrefix=app:"] = { "LEASEDOG_PREFIX" },
+      ["redis://127.0.0.1?address_map=127.0.0.2:1"] = { "ANNOUNCED:PORT=REACHABLE:PORT" },
+      ["redis://:a@127.0.0.1?password_file=/b"] = { "give one" },
+      ["127.0.0.1:6380,password=a,ssl=True"] = { "rediss://:PASSWORD@HOST:PORT" },
       ["unix://redis.sock"] = { '"redis.sock"', "unix:///PATH" },
       ["redis://127.0.0.1\27[2J"] = { "\\x1b" },
       ["redis://" .. ("a"):rep(20000)] = { "16384" },
@@ -59,6 +75,11 @@ describe("a URL", function()
       "redis://127.0.0.1/0&password=hunter2",
       "redis://127.0.0.1:6379,password=hunter2",
       "unix://user:hunter2/redis.sock",
+      "redis://127.0.0.1?pass=a&hunter2",
+      "redis://127.0.0.1?PASSWORD=a&db=hunter2",
+      "redis://user:hunter2,redis://x@127.0.0.1",
+      "redis://user:1#hunter2",
+      "127.0.0.1:6380,password=hunter2,ssl=True",
     } do
       assert.not_matches("hunter2", refusal_of(url))
     end
@@ -76,6 +97,38 @@ describe("a URL", function()
       "unix://:" .. password .. "@" .. redis.socket,
     } do
       assert(engines.connect({ url = url }):try("door"):release { wait = true })
+    end
+  end)
+
+  it("works as other clients write it", function()
+    local redis = support.start_redis { password = "data" }
+    local config = ("sentinel monitor locks 127.0.0.1 %d 1\n"):format(redis.port)
+    local open = support.start_redis { config = config, args = { "--sentinel" } }
+    local shut = support.start_redis { config = config, args = { "--sentinel" }, password = "watch" }
+    local places = { HOST = redis.port, OPEN = open.port, SHUT = shut.port, GONE = support.free_port() }
+    redis:call("SELECT", 2)
+    for _, form in ipairs {
+      "redis://:data@HOST/2?protocol=3&socket_timeout=5&health_check_interval=30",
+      "redis://default:data@HOST/2?family=0&connectTimeout=9000&maxRetriesPerRequest=3",
+      "redis://:data@HOST?db=2&dial_timeout=3s&pool_size=10&ssl=False",
+      "redis://data@HOST?database=2&timeout=10s&clientName=app",
+      "redis+socket://:data@" .. redis.socket .. "?virtual_host=2",
+      "redis-socket://data@" .. redis.socket .. "?database=2",
+      "redis-sentinel://data@GONE,OPEN/2#locks",
+      "redis-sentinel://data@OPEN/2?timeout=10s#locks",
+      "redis-sentinel://data@OPEN?sentinelMasterId=locks&database=2",
+      "redis+sentinel://:data@OPEN/2#locks",
+      "valkey+sentinel://:data@OPEN/locks/2",
+      "redis+sentinel://:data@SHUT/locks/2?sentinel_password=watch",
+      "redis://:watch@GONE/2?master_name=locks&addr=SHUT&password=data",
+      "sentinel://:data@GONE/2;sentinel://:data@OPEN/2?master_name=locks",
+    } do
+      local url = form:gsub("%f[%w]%u%u%u%u%f[%W]", function(place)
+        return places[place] and "127.0.0.1:" .. places[place]
+      end)
+      local lock = assert(engines.connect({ url = url }):try "door")
+      assert.equal(1, redis:call("EXISTS", "door"), form)
+      assert(lock:release { wait = true })
     end
   end)
 
