@@ -110,7 +110,7 @@ static void lose(locks *all, group *self, leasedog_reason reason, const char *de
   self->whole->deadline_us = 0;
   self->whole->was_lost = true;
   self->whole->reason = (uint8_t)reason;
-  FOR_EACH_SLOT(slot, self) { slot->member->has_fixed_lease = true; }
+  FOR_EACH_SLOT(slot, self) { holding_stop_renewing(all, slot->member); }
   notify(all, self->whole, (hold_event){LEASEDOG_EVENT_LOST, LEASEDOG_LOST, reason, detail});
 }
 

@@ -18,6 +18,15 @@ static void set_holder_due(locks *all, hold *held, int64_t due_us) {
   set_due(all, held, min_i64(due_us, limit_due_us(held)));
 }
 
+static int64_t upkeep_of(const hold *held) {
+  return held->has_fixed_lease ? 0 : store_upkeep(held->key_len, held->lease_ms);
+}
+
+void holding_stop_renewing(locks *all, hold *held) {
+  if (held->state == HOLD_HELD) all->upkeep -= upkeep_of(held);
+  held->has_fixed_lease = true;
+}
+
 static void set_reason(locks *all, hold *held, leasedog_reason reason) {
   all->stats.at_risk_count +=
       (reason != LEASEDOG_REASON_NONE) - (held->reason != LEASEDOG_REASON_NONE);
@@ -46,6 +55,7 @@ void holding_end(locks *all, hold *held) {
   held->attempt = 0;
   held->is_backing_off = false;
   all->stats.held_count--;
+  all->upkeep -= upkeep_of(held);
   histogram_record(&all->stats.hold, all->now_us - held->since_us);
 }
 
@@ -139,6 +149,7 @@ void holding_start(locks *all, hold *held, const grant *given) {
   held->token_state = given->is_token_unstored ? TOKEN_DUE : TOKEN_STORED;
   atomic_store_explicit(&held->token, given->token, memory_order_relaxed);
   atomic_store_explicit(&held->lease_ms, given->lease_ms, memory_order_relaxed);
+  all->upkeep += upkeep_of(held);
   atomic_store_explicit(&held->deadline_us, given->deadline_us, memory_order_release);
   if (kind_of(held)->is_exclusive) names_set_role(held, ROLE_HOLDING);
   start_limit(all, held);
@@ -170,8 +181,11 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
   all->stats.smallest_margin_us =
       min_i64(all->stats.smallest_margin_us, old_deadline_us - all->now_us);
   histogram_record(&all->stats.renewal_lag, all->now_us - request->submitted_us);
-  if (!held->has_fixed_lease)
+  if (!held->has_fixed_lease && request->lease_ms != held->lease_ms) {
+    all->upkeep -= upkeep_of(held);
     atomic_store_explicit(&held->lease_ms, request->lease_ms, memory_order_relaxed);
+    all->upkeep += upkeep_of(held);
+  }
   if (held->is_member) group_on_member_renewed(all, held);
   held->confirmed_us = all->now_us;
   if (held->token_state == TOKEN_POSTPONED) held->token_state = TOKEN_DUE;

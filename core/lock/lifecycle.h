@@ -123,6 +123,9 @@ void holding_on_due(locks *all, hold *held);
 
 /* Renews a fixed lease this once, if no request is under way. */
 void holding_restart_lease(locks *all, hold *held, int64_t patience_us);
+
+/* Its present lease becomes its last. */
+void holding_stop_renewing(locks *all, hold *held);
 void holding_mark_at_risk(locks *all, hold *held, leasedog_reason reason);
 
 /* The deadline; or 0 after it has reported the loss, if that has passed. */

@@ -52,6 +52,7 @@ typedef struct locks {
   buffer channel_name;
   uint64_t serial, wake_count;
   size_t unanswered_count;
+  int64_t upkeep; /* the sum of store_upkeep() over the holds that are renewed */
   bool hears_forced_releases, is_closing;
 
   int64_t round_trip_us; /* smoothed; 0 before the first answer */
