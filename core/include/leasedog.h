@@ -6,7 +6,10 @@
  *  - Outcome: a call that returns anything but LEASEDOG_OK has started nothing, fires no
  *    callback, and leaves its reason in leasedog_last_error().
  *  - Callbacks run on the engine's ev_loop if it was given one, else inside leasedog_dispatch();
- *    never inside the call that caused them, and never under a lock of ours.
+ *    never inside the call that caused them (but see leasedog_close() and leasedog_release()), and
+ *    never under a lock of ours.
+ *  - A callback may leave by an exception, longjmp() or the end of its thread. Its event counts as
+ *    delivered, and the others stay due. Outside callbacks, no call acts on pthread_cancel().
  *  - An engine belongs to the process that opened it. In a child of fork(), calls give
  *    LEASEDOG_INVALID, no lock is held, and nothing is released. */
 #ifndef LEASEDOG_H
@@ -149,7 +152,7 @@ typedef struct leasedog_credentials {
 /* Fills in `credentials` before each connect to a data node, where false fails that attempt, and
  * once a minute to learn of a change. Unlike other callbacks it runs on a short-lived thread of its
  * own, so it may block. It must not call the engine, and may still be running for a moment after
- * leasedog_close(). */
+ * leasedog_close(). It must not throw, since nothing on its thread can catch. */
 typedef bool leasedog_credentials_fn(leasedog_credentials *credentials, void *data);
 
 /* Start from LEASEDOG_CONFIG_INIT, or from all zeroes: every zero or NULL means the default. */
@@ -181,7 +184,8 @@ typedef struct leasedog_config {
   { NULL, NULL, NULL, false, NULL, NULL, 0, 0, NULL, NULL, NULL, sizeof(leasedog_config) }
 
 /* Creates an engine, which connects in the background and reconnects for ever. Requests may be made
- * at once. `config` may be NULL. OK, INVALID, BAD_POLICY or EXHAUSTED. */
+ * at once. `config` may be NULL. OK, INVALID, BAD_POLICY, or EXHAUSTED if memory or descriptors ran
+ * out. */
 LEASEDOG_API leasedog_outcome leasedog_open(const leasedog_config *config,
                                             leasedog_engine **engine);
 
@@ -203,7 +207,9 @@ LEASEDOG_API leasedog_outcome leasedog_refresh_credentials(leasedog_engine *engi
  * for at most close_timeout_ms until Redis confirms, runs the remaining callbacks and frees the
  * engine. Other threads may be blocked in it, but must start no further call on `engine`. From a
  * callback, all this happens once that callback returns. Lock handles stay valid until each is
- * given to leasedog_release(). NULL is ignored. */
+ * given to leasedog_release(). NULL is ignored. If a callback fails to return during the close, the
+ * locks are released all the same; call this again to run the remaining callbacks and free the
+ * engine. */
 LEASEDOG_API void leasedog_close(leasedog_engine *engine);
 
 /* For an engine on its own thread: a descriptor that is readable while callbacks are due. Poll it;
@@ -230,7 +236,8 @@ LEASEDOG_API void leasedog_progress(leasedog_engine *engine);
 typedef struct leasedog_lock leasedog_lock;
 
 /* A lock's callback sees ACQUIRED or REFUSED exactly once; after ACQUIRED, AT_RISK and RECOVERED by
- * turns, and LOST at most once; and, once the handle is given back, RELEASED last of all. */
+ * turns, and LOST at most once; and, once the handle is given back, RELEASED last of all. RELEASED
+ * always comes, so it is the one place to free `data`. */
 typedef enum leasedog_event_type {
   LEASEDOG_EVENT_ACQUIRED,  /* for the leasedog_watch calls: what was awaited has happened */
   LEASEDOG_EVENT_REFUSED,   /* `outcome` says why */
@@ -316,7 +323,9 @@ LEASEDOG_API leasedog_outcome leasedog_acquire_blocking(leasedog_engine *engine,
 LEASEDOG_API void leasedog_cancel(leasedog_lock *lock);
 
 /* Gives the handle back: releases the lock if it is held, and cancels the wait if not. Never
- * blocks; the release is retried in the background. NULL is ignored. */
+ * blocks; the release is retried in the background. NULL is ignored. After leasedog_close(), the
+ * handle's last events run inside this call, or on another thread that is running callbacks at that
+ * moment. */
 LEASEDOG_API void leasedog_release(leasedog_lock *lock);
 
 /* As leasedog_release(), but the name stays taken for `cooldown_ms` more, even if this process
@@ -539,7 +548,7 @@ LEASEDOG_API leasedog_outcome leasedog_policy_describe(leasedog_engine *engine,
                                                        leasedog_format format, char **text);
 
 /* Loads `policy` without an engine and calls its functions over a range of situations. OK with its
- * effective settings in `*text`, which the caller frees with free(); or BAD_POLICY. */
+ * effective settings in `*text`, which the caller frees with free(); or BAD_POLICY or EXHAUSTED. */
 LEASEDOG_API leasedog_outcome leasedog_policy_check(const char *policy, leasedog_format format,
                                                     char **text);
 

@@ -1,6 +1,7 @@
 /* Wake-ups: which holds listen on which channel. */
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "lock/lifecycle.h"
 
 /* A contended name is soon waited for again, so its subscription outlives the last waiter. */
@@ -34,7 +35,7 @@ static bytes_view channel_name_of(locks *all, const hold *held) {
 }
 
 static channel *subscribe(locks *all, bytes_view name, bytes_view key) {
-  channel *added = name.len > 0 ? calloc(1, sizeof *added + name.len + key.len) : NULL;
+  channel *added = name.len > 0 ? allocate_zeroed(sizeof *added + name.len + key.len) : NULL;
   if (added == NULL) return NULL;
   memcpy(mempcpy(added->bytes, name.bytes, name.len), key.bytes, key.len);
   added->address = (store_channel){added->bytes, name.len, added->bytes + name.len, key.len};

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/memory.h"
 #include "lock/members.h"
 
 static int compare_slots(const void *left, const void *right) {
@@ -16,7 +17,7 @@ static int compare_slots(const void *left, const void *right) {
 static group *sorted_group(const leasedog_name *names, size_t count) {
   size_t size = sizeof(group) + count * sizeof(group_slot);
   for (size_t i = 0; i < count; i++) size += names[i].len;
-  group *self = calloc(1, size);
+  group *self = allocate_zeroed(size);
   if (self == NULL) return NULL;
   char *bytes = (char *)&self->slots[count];
   for (size_t i = 0; i < count; i++) {

@@ -91,7 +91,6 @@ static void replace_claims(sim_name *name, const claim_set *fresh) {
   name->written_us =
       max_i64(name->written_us, min_i64(claims_end_for_reader_us(name), true_now_us));
   if (ends_us <= true_now_us || fresh->count == 0) name->free_us = true_now_us;
-  if (ends_us <= true_now_us) name->lapsed_us = max_i64(name->lapsed_us, ends_us);
   if (ends_us == NEVER_US && !is_counter(name)) name->data_us = true_now_us;
   name->live.count = fresh->count;
   for (size_t i = 0; i < fresh->count; i++) {

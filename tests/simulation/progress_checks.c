@@ -60,10 +60,6 @@ static int64_t knows_us(const sim_process *process, const sim_name *name, int64_
   int64_t unheard_us = max_i64(min_i64(process->deaf_until_us, free_us), name->silent_change_us);
   if (name->is_mixed)
     unheard_us = max_i64(unheard_us, free_us); /* the kinds have their own channels */
-  /* A waiter that was refused for another's place may never have seen the holder that lapsed. */
-  if (has_places(name))
-    unheard_us =
-        max_i64(unheard_us, min_i64(max_i64(name->lapsed_us, claims_end_us(name)), free_us));
   /* A stale refusal that a fault held up starts a whole retry interval. */
   if (unheard_us != 0) unheard_us = max_i64(unheard_us, process_calm_us(process));
   return max_i64(max_i64(free_us, unheard_us + process->longest_retry_us),

@@ -118,6 +118,8 @@ static void check_gauges(const sim_process *process) {
   }
   const lock_stats *stats = &process->locks.stats;
   check_gauge(process, "held", stats->held_count, counted.held_count);
+  EXPECT((stats->held_count > 0 || process->locks.upkeep == 0) && process->locks.upkeep >= 0, "G3",
+         "%s has miscounted what it must renew", process->label);
   check_gauge(process, "waiting", stats->waiting_count, counted.waiting_count);
   check_gauge(process, "at risk", stats->at_risk_count, counted.at_risk_count);
   check_gauge(process, "pending renewals", stats->pending_renewal_count,

@@ -63,7 +63,6 @@ typedef struct sim_name {
   int64_t taken_us;         /* Redis or a holder had it taken */
   int64_t written_us;       /* the same, for a reader */
   int64_t free_us;          /* Redis had it free */
-  int64_t lapsed_us;        /* its last claim ran out */
   int64_t silent_change_us; /* a key went away without a message */
   int64_t data_us;          /* its key was somebody's data */
   int64_t foreign_us;       /* it got a key that is not ours */
