@@ -6,6 +6,7 @@
 #include "policy/changes.h"
 #include "policy/decider.h"
 #include "policy/describe.h"
+#include "policy/doubts.h"
 #include "policy/glob.h"
 #include "policy/outline.h"
 #include "policy/rules.h"
@@ -185,29 +186,13 @@ static leasedog_outcome try_functions(const trial *blank, rule *where) {
   return outcome;
 }
 
-/* An earlier glob that matches this one's own text, wildcards and all, and also an example of it,
- * is wider. */
-static void note_if_hidden(buffer *notes, const rule_set *rules, const rule *item) {
-  char name[LEASEDOG_MAX_NAME_BYTES];
-  const rule *earlier = rules_match(rules, name, glob_example(item->match, item->match_len, name));
-  if (earlier == NULL || earlier >= item) return;
-  if (rules_find_same(rules, item) == item &&
-      !glob_matches(earlier->match, earlier->match_len, item->match, item->match_len)) {
-    return;
-  }
-  buffer_printf(notes, "warning: rule \"%s\" is hidden by \"%s\", as the first match wins",
-                PRINTABLE(item->match, item->match_len),
-                PRINTABLE(earlier->match, earlier->match_len));
-  end_note(notes);
-}
-
 static leasedog_outcome try_policy(const layers *stack, buffer *notes) {
   size_t print_count = 0;
   const trial blank = {.stack = stack, .notes = notes, .print_count = &print_count};
   note_prints(notes, &print_count, stack->loaded);
+  doubts_note(notes, stack);
   leasedog_outcome outcome = try_functions(&blank, NULL);
   for (size_t i = 0; i < stack->rules->count && outcome == LEASEDOG_OK; i++) {
-    note_if_hidden(notes, stack->rules, &stack->rules->items[i]);
     outcome = try_functions(&blank, &stack->rules->items[i]);
   }
   return outcome == LEASEDOG_OK && notes->failed ? fail_out_of_memory() : outcome;

@@ -95,6 +95,12 @@ static double to_number(policy_field field, const script_value *value) {
   return is_duration ? (double)duration_ms : NAN;
 }
 
+bool has_unit(const script_value *value) {
+  int64_t unused = 0;
+  return value->type == LUA_TSTRING &&
+         duration_read(value->text, value->text_len, 0, &unused) == NULL;
+}
+
 static bool is_in_range(policy_field field, double number) {
   return number >= ranges[field].min && number <= ranges[field].max;
 }
@@ -155,9 +161,7 @@ static void explain_duration(buffer *out, policy_field field, const script_value
     buffer_printf(out, "not a duration: %s; ",
                   duration_read(value->text, value->text_len, 1, &unused));
   }
-  bool has_unit =
-      value->type == LUA_TSTRING && duration_read(value->text, value->text_len, 0, &unused) == NULL;
-  if (!has_unit && number < ranges[field].min && is_in_range(field, number * 1000)) {
+  if (!has_unit(value) && number < ranges[field].min && is_in_range(field, number * 1000)) {
     buffer_printf(out, "a bare number is milliseconds, so did you mean \"%gs\"? ", number);
   }
   buffer_printf(

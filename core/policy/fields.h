@@ -20,6 +20,9 @@ static inline bool field_is_limit(policy_field field) {
 bool field_read_constant(policy_field field, const script_value *value, double *number);
 bool field_read_result(policy_field field, const script_value *value, double *number);
 
+/* Whether the value is a duration such as "10s", rather than a bare number. */
+bool has_unit(const script_value *value);
+
 /* Says why the field does not accept `value`, and what it does accept. */
 void field_explain(buffer *out, policy_field field, const script_value *value);
 

@@ -45,6 +45,11 @@ static bool take_item(const char **at, const char *end, unsigned char byte) {
   return is_member;
 }
 
+const char *glob_item_end(const char *at, const char *end) {
+  take_item(&at, end, 0);
+  return at;
+}
+
 static run take_run(const char *at, const char *end) {
   run items = {.start = at, .is_literal = true};
   for (; at < end && *at != '*'; items.width++) {

@@ -15,5 +15,8 @@ bool glob_matches(const char *glob, size_t glob_len, const char *name, size_t na
  */
 size_t glob_example(const char *glob, size_t glob_len, char *name);
 
+/* Where the item at `at` ends: a byte, an escaped byte, a wildcard or a set. */
+const char *glob_item_end(const char *at, const char *end);
+
 /* How many bytes at the start of the glob stand for themselves. */
 size_t glob_literal_len(const char *glob, size_t glob_len);

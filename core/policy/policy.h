@@ -11,7 +11,8 @@ typedef enum setting_form { SETTING_UNSET, SETTING_CONSTANT, SETTING_FUNCTION } 
 /* One field of one rule. */
 typedef struct setting {
   setting_form form;
-  double value; /* the constant; or the function's last good result, 0 before there is one */
+  double value;    /* the constant; or the function's last good result, 0 before there is one */
+  bool lacks_unit; /* the constant was written as a bare number */
   int function_ref;
   int line; /* 0 if unknown */
   struct policy *owner;

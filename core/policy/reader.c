@@ -50,6 +50,7 @@ static bool read_setting(reader *in, rule *into, policy_field field) {
     read->form = SETTING_FUNCTION;
     return sandbox_keep(in->box, &read->function_ref, &read->line) || run_out_of_memory(in);
   }
+  read->lacks_unit = !has_unit(&value);
   if (field_read_constant(field, &value, &read->value)) return true;
   blame_value(in, into, (int)field, &value);
   field_explain(&in->problem, field, &value);

@@ -55,6 +55,67 @@ describe("leasedog policy check", function()
     }, helpers.run_json("check", path).notes)
   end)
 
+  for fields, reading in pairs {
+    ["max_hold = 3600"] = 'max_hold = 3600 is read as milliseconds, which is 3.6s; write "3600s"',
+    ["max_hold = '86400'"] = "max_hold = 86400 is read as milliseconds",
+    ["stall_limit = 600"] = "stall_limit = 600 is read as milliseconds",
+    ["lease = 300"] = "lease = 300 is read as milliseconds, which is 300ms",
+    ["command_timeout = 30"] = "command_timeout = 30 is read as milliseconds",
+    ["retry_interval = 2"] = "retry_interval = 2 is read as milliseconds",
+    ["rules = {{ match = 'a*', lease = 3600 }}"] = 'lease of rule "a*" = 3600 is read as milli',
+    ["lease = '500m'"] = "lease is read as 8h20m",
+    ["max_hold = '5s'"] = "a lock still lasts for its lease of 30s",
+  } do
+    it("says how it reads " .. fields, function()
+      local notes = helpers.run_json("check", helpers.file("return { " .. fields .. " }")).notes
+      helpers.assert_contains(table.concat(notes, "\n"), reading)
+    end)
+  end
+
+  for glob, reading in pairs {
+    ["{cron,batch}:*"] = "braces and what is in them stand for themselves",
+    ["shard{1..4}:*"] = "braces and what is in them stand for themselves",
+    ["a:*|b:*"] = "| stands for itself",
+    ["a:*, b:*"] = "one glob, not a list",
+    ["cron:* "] = "the space at its end",
+    [" cron:*"] = "the space at its start",
+    ["cron：*"] = '"：" is U+FF1A, not the ASCII character',
+    ["cron:＊"] = "U+FF0A",
+    ["cron–job:*"] = "U+2013",
+    ["cron:*\194\160"] = "U+00A0",
+    ["cron:\226\128\139*"] = "U+200B, which cannot be seen",
+    ["cron:*\t"] = "U+0009",
+    ["cron:"] = "matches only that one name",
+    ["player:<id>"] = "matches only that one name",
+    ["cron:%"] = "% stands for itself",
+    ["!cron:*"] = "! stands for itself",
+    ["cron:*$"] = "$ stands for itself",
+    ["${APP}:*"] = "no variable is filled in",
+    ["job:[!a]*"] = "[^ is the set of all other bytes",
+    ["job:[0-9]+"] = "does not repeat it",
+    ["job:[1-12]"] = "range of longer numbers",
+    ["job:[[:digit:]]"] = "no named sets",
+    ["[cron]:*"] = "just one of its letters",
+    ["[甲乙]:*"] = "never a whole wide character",
+    ["job:\\d*"] = "before a letter or digit",
+  } do
+    it(("says how it reads the glob %q"):format(glob), function()
+      local path = helpers.file(("return { rules = {{ match = %q, lease = '5s' }} }"):format(glob))
+      local notes = helpers.run_json("check", path).notes
+      assert.equal(1, #notes)
+      helpers.assert_contains(notes[1], "warning: rule ", reading)
+    end)
+  end
+
+  it("does not doubt ordinary values and globs, or a character that is escaped", function()
+    local path = helpers.file [=[return {
+      lease = 30000, max_hold = 3600000, retry_interval = 50, command_timeout = "30ms", rules = {
+        { match = "{user:1}:*", lease = "300ms" }, { match = "玩家:*" }, { match = "café:?" },
+        { match = "job:[a-f0-9][^x]*" }, { match = [[a\|b*]] }, { match = "/a%20b/*" },
+        { match = "daily report" }, { match = "host.*" }, { match = "x:[abc]" } } }]=]
+    assert.same({}, helpers.run_json("check", path).notes)
+  end)
+
   it("passes each shipped policy, by name and as a file", function()
     for _, name in ipairs(SHIPPED) do
       local path = ("%s/scripts/policies/%s.lua"):format(support.paths.root, name)
