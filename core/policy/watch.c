@@ -1,14 +1,10 @@
 #include "policy/watch.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <linux/magic.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -19,7 +15,6 @@
 enum {
   POLL_MS = 400,
   SETTLE_MS = 200,
-  MAX_WRITER_WAIT_MS = 10000,
   /* The thread starts late, so a short-lived engine never pays for it. */
   START_DELAY_MS = 250,
   START_RETRY_MS = 1000,
@@ -102,31 +97,6 @@ static bool still_holds(const file_watch *watch, const snapshot *seen) {
   return is_unchanged;
 }
 
-/* The kernel refuses a read lease on a file that is open for writing. Network file systems refuse
- * for other reasons, and a file of another user's cannot be asked about. Should a writer arrive
- * during the lease, its SIGIO goes to this thread, which blocks it. */
-static bool is_being_written(const char *path) {
-  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
-  if (fd < 0) return false;
-  struct statfs volume;
-  bool can_ask = fstatfs(fd, &volume) == 0 && volume.f_type != NFS_SUPER_MAGIC &&
-                 volume.f_type != CIFS_SUPER_MAGIC && volume.f_type != SMB2_SUPER_MAGIC &&
-                 fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()}) == 0;
-  bool has_writer = can_ask && fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
-  fcntl(fd, F_SETLEASE, F_UNLCK);
-  close(fd);
-  return has_writer;
-}
-
-/* Half a file can be a valid policy, so one is taken only when its writer is done. */
-static bool is_finished(const file_watch *watch, const snapshot *seen) {
-  for (int waited_ms = 0; waited_ms < MAX_WRITER_WAIT_MS && is_being_written(watch->file.path);
-       waited_ms += SETTLE_MS) {
-    if (!pause_ms(watch, SETTLE_MS)) return false;
-  }
-  return still_holds(watch, seen);
-}
-
 /* NULL if the file has moved on, or memory is short; the next look tries again. */
 static change *compile_change(const file_watch *watch, const snapshot *seen) {
   change *found = calloc(1, sizeof *found);
@@ -138,7 +108,7 @@ static change *compile_change(const file_watch *watch, const snapshot *seen) {
                                                     watch->seed, &found->changed);
   if (outcome == LEASEDOG_BAD_POLICY) {
     snprintf(found->problem, sizeof found->problem, "%s", leasedog_last_error());
-  } else if (outcome != LEASEDOG_OK || !is_finished(watch, seen)) {
+  } else if (outcome != LEASEDOG_OK || !still_holds(watch, seen)) {
     free_change(found);
     return NULL;
   }

@@ -65,20 +65,6 @@ describe("a watched policy file", function()
     assert.same({ 6000, 4 }, { lease_of(engine), #log.policy_rejected })
   end)
 
-  it("is not taken half-written, even if that half is a policy", function()
-    local engine, next_notice = helpers.connect(redis, { policy = path })
-    local file = assert(io.open(path, "w"))
-    assert(file:write "local all = { lease = 6000 }\nlocal all_new = { lease = 7000 }\nreturn all")
-    assert(file:flush())
-    support.throughout(1500, function()
-      return lease_of(engine) == 5000
-    end)
-    assert(file:write "_new\n")
-    assert(file:close())
-    next_notice "policy_loaded"
-    assert.equal(7000, lease_of(engine))
-  end)
-
   it("changes only on a reload when watching is off", function()
     local engine = helpers.connect(redis, { policy = path, watch_policy = false })
     support.write_file(path, with_lease(6000))
