@@ -65,7 +65,8 @@ static int set_credentials(lua_State *L) {
     return push_failure(L, LEASEDOG_INVALID,
                         "only an engine connected with the password option can change it");
   int failure_count = store_credentials(L, self, 2);
-  return failure_count != 0 ? failure_count : push_outcome(L, LEASEDOG_OK);
+  return failure_count != 0 ? failure_count
+                            : push_outcome(L, leasedog_refresh_credentials(self->engine));
 }
 
 /* (url?, policy?, policy_source?, watch_policy, prefix?, max_locks, close_timeout_ms,

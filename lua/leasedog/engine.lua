@@ -146,7 +146,7 @@ local function call_with_text(self, method, what, ...)
   return handle[method](handle, ...)
 end
 
----Replaces the `username` and `password` given to connect, for connections made from now on.
+---Replaces the `username` and `password` given to connect. Open connections authenticate again.
 ---@param username string?
 ---@param password string
 ---@return true? stored

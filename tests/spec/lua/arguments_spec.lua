@@ -132,6 +132,20 @@ describe("leasedog.connect", function()
     assert.equal("invalid", outcome(engine:set_credentials(nil, ("x"):rep(5000))))
   end)
 
+  it("authenticates open connections again with new credentials", function()
+    local redis = support.start_redis()
+    for _, user in ipairs { "old", "new" } do
+      redis:call("ACL", "SETUSER", user, "on", ">secret", "~*", "&*", "+@all")
+    end
+    local engine = engines.connect(redis, nil, { username = "old", password = "secret" })
+    assert.is_true(engine:set_credentials("new", "secret"))
+    support.wait_until(function()
+      local clients = redis:call("CLIENT", "LIST")
+      return clients:find "user=new" and not clients:find "user=old", clients
+    end)
+    assert.equal(0, engine:stats().reconnects_total)
+  end)
+
   it("applies the prefix and the limit on locks", function()
     local redis = support.start_redis()
     local engine = engines.connect(redis, nil, { prefix = "app:", max_locks = 1 })
