@@ -93,7 +93,7 @@ static void top_up(locks *all, group *self) {
 
 static bool is_topping_up(const locks *all, group *self) {
   FOR_EACH_SLOT(slot, self) {
-    if (slot->member->request != NULL) return all->now_us < self->topped_up_by_us;
+    if (requests_is_current(slot->member, STEP_RENEW)) return all->now_us < self->topped_up_by_us;
   }
   return false;
 }

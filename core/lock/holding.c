@@ -271,7 +271,8 @@ static int64_t store_token(locks *all, hold *held, int64_t cap_us) {
 }
 
 void holding_restart_lease(locks *all, hold *held, int64_t patience_us) {
-  if (held->request != NULL) return;
+  if (requests_is_current(held, STEP_RENEW)) return;
+  requests_abandon(all, held); /* a token can be stored after this renewal */
   int64_t due_us = requests_send(all, held, STEP_RENEW, held->lease_ms, patience_us, on_result);
   set_holder_due(all, held, min_i64(due_us, held->deadline_us));
 }

@@ -16,6 +16,10 @@ static inline bool is_waiting(const hold *held) {
   return held->state == HOLD_QUEUED || held->state == HOLD_ASKING;
 }
 
+static inline bool requests_is_current(const hold *held, lock_step step) {
+  return held->request != NULL && held->request->step == step;
+}
+
 static inline void set_due(locks *all, hold *held, int64_t due_us) {
   schedule_move(&all->schedule, held, due_us);
 }

@@ -120,6 +120,7 @@ static void share_field(locks *all, hold *held, hold *holder, int64_t deadline_u
     return;
   }
   held->token = shared.token;
+  held->token_state = holder->token_state;
   held->terms->shared_until_us = deadline_us;
   held->is_reentering = held->may_be_in_redis = true;
   reentry_set_standing(all, held, STANDING_REENTERING);

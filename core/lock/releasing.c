@@ -150,7 +150,7 @@ void releasing_clean_up(locks *all, hold *held, int64_t start_us) {
 }
 
 static bool may_pass_on(const locks *all, const hold *held) {
-  bool is_storing_token = held->request != NULL && held->request->step == STEP_STORE_TOKEN;
+  bool is_storing_token = requests_is_current(held, STEP_STORE_TOKEN);
   return held->spare_tokens > 0 && held->reason == LEASEDOG_REASON_NONE && !all->is_closing &&
          !held->has_fixed_lease && held->cooldown_ms == 0 &&
          held->unanswered_count == is_storing_token &&

@@ -92,6 +92,7 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
   hold *held = request->hold;
   grant given = {.token = held->is_reentering ? held->token : (uint64_t)result->number,
                  .lease_ms = request->lease_ms,
+                 .is_token_unstored = held->is_reentering && held->token_state != TOKEN_STORED,
                  .deadline_us = deadline_confirmed_by(request),
                  .confirmed_us = all->now_us,
                  .lease_start_us = request->base.sent_us};
