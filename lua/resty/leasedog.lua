@@ -3,148 +3,175 @@ local check = require "leasedog.check"
 local leasedog = require "leasedog"
 local worker = require "resty.leasedog.worker"
 
-local resty = { _VERSION = leasedog.version, configure = worker.configure, engine = worker.engine }
-
-local DEFAULT_TIMEOUT_S = 5
-local DEFAULT_EXPTIME_S = 30
-
-local OPTIONS = {
-  timeout = "number",
-  exptime = "number",
-  label = "string",
-  on_lost = "function",
-  -- lua-resty-lock's polling; a release wakes our waiters by message.
-  step = "number",
-  ratio = "number",
-  max_step = "number",
-}
-
----It is also the timer that ends its hold at exptime, as an aborted request never unlocks.
----@class leasedog.RestyLock: leasedog.Timer
+---As in lua-resty-lock, the module is also the class, and callers may read the first three fields.
+---@class leasedog.RestyLock
+---@field timeout number in seconds
+---@field exptime number in seconds; 0 is no limit
+---@field key? any the latest that was locked
 ---@field package namespace string
----@field package timeout_s number
----@field package exptime_s number
 ---@field package label? string
 ---@field package on_lost? function
 ---@field package held? leasedog.Lock
----@field package asked_ms? number
----@field package expiry_ms? number
-local RestyLock = {}
+local RestyLock = {
+  _VERSION = leasedog.version,
+  configure = worker.configure,
+  engine = worker.engine,
+}
 RestyLock.__index = RestyLock
 
----@param seconds number?
+local DEFAULT_TIMEOUT_S, DEFAULT_EXPTIME_S = 5, 30
+local MAX_KEY_BYTES = 65535 -- lua-resty-lock's
+local MAX_NAME_BYTES, DIGEST_BYTES = 1024, 28 -- the engine's, and SHA-1 in base64
+
+---@param value any a number, or text that spells one
 ---@param what string
+---@param least number
+---@return number? seconds
 ---@return string? problem
-local function check_seconds(seconds, what)
-  if seconds and (seconds < 0 or seconds ~= seconds) then
-    return ("%s is %s; give zero or more seconds"):format(what, seconds)
+local function read_seconds(value, what, least)
+  local seconds = tonumber(value)
+  if seconds and seconds >= least then
+    return seconds
   end
+  return nil, ("%s is %s; give zero or more seconds"):format(what, tostring(value))
 end
 
+---@param exptime_s number
+---@return number hold_ms
+local function longest_hold_ms(exptime_s)
+  return exptime_s > 0 and exptime_s * 1000 or math.huge
+end
+
+---Other options are ignored, since callers of lua-resty-lock pass tables that hold more.
 ---@param namespace string what lua-resty-lock calls the dictionary; keys become "namespace:key"
 ---@param options? { timeout?: number, exptime?: number, label?: string, on_lost?: function }
 ---@return leasedog.RestyLock? lock
 ---@return string? problem
-function resty.new(_, namespace, options)
-  check.type(namespace, "string", "the first argument of resty_lock:new()")
-  options = check.options(options, OPTIONS)
-  local problem = check_seconds(options.timeout, "timeout")
-    or check_seconds(options.exptime, "exptime")
-  if problem then
-    return nil, problem
+function RestyLock.new(_, namespace, options)
+  if type(namespace) ~= "string" then
+    return nil, "dictionary not found"
+  end
+  options = options or {}
+  check.type(options, "table", "the options")
+  check.optional(options.label, "string", "label")
+  check.optional(options.on_lost, "function", "on_lost")
+  local timeout_s, problem = read_seconds(options.timeout or DEFAULT_TIMEOUT_S, "timeout", -1 / 0)
+  local exptime_s, other_problem = read_seconds(options.exptime or DEFAULT_EXPTIME_S, "exptime", 0)
+  if not (timeout_s and exptime_s) then
+    return nil, problem or other_problem
+  elseif options.timeout and exptime_s > 0 then
+    timeout_s = math.min(timeout_s, exptime_s)
   end
   local lock = setmetatable({
     namespace = namespace == "" and "" or namespace .. ":",
-    timeout_s = options.timeout or DEFAULT_TIMEOUT_S,
-    exptime_s = options.exptime or DEFAULT_EXPTIME_S,
+    timeout = timeout_s,
+    exptime = exptime_s,
     label = options.label,
     on_lost = options.on_lost,
   }, RestyLock)
   return lock
 end
 
+---A name that is too long for the engine keeps its beginning, and ends in a digest of the whole.
 ---@param self leasedog.RestyLock
----@param seconds number 0 is never
-local function expire_in(self, seconds)
-  worker.timers:remove(self)
-  self.expiry_ms = seconds > 0 and leasedog.now_ms() + seconds * 1000 or math.huge
-  worker.allow_hold(self.expiry_ms - self.asked_ms)
-  if self.expiry_ms < math.huge then
-    worker.timers:add(self, self.expiry_ms)
-  end
-end
-
-function RestyLock:fire()
-  local held = self.held --[[@as leasedog.Lock]]
-  if held:release() then
-    ngx.log(ngx.WARN, "leasedog: ", tostring(held), " was not unlocked within its exptime")
-    held._loop:call(self.on_lost, held, "expired", "the lock's exptime ran out")
-  end
-end
-
----Waits by one of the engine's methods. lua-resty-lock calls a failed try a timeout too.
----@param self leasedog.RestyLock
----@param method "acquire"|"wait_for_release"
 ---@param key any
----@param options table
----@return number? elapsed_s
----@return any result or the outcome
----@return string? detail
-local function wait(self, method, key, options)
-  if key == nil then
+---@return string? name
+---@return string? problem in lua-resty-lock's words
+local function name_of(self, key)
+  if not key then
     return nil, "nil key"
-  elseif type(key) ~= "number" then
-    check.type(key, "string", "a key")
   end
-  local engine, outcome, detail = worker.engine()
-  local started_ms, result = leasedog.now_ms(), nil
-  if engine then
-    options.wait = self.timeout_s * 1000
-    result, outcome, detail = engine[method](engine, self.namespace .. key, options)
+  key = tostring(key)
+  if key == "" or #key > MAX_KEY_BYTES then
+    return nil, key == "" and "empty key" or "key too long"
+  end
+  local name = self.namespace .. key
+  if #name > MAX_NAME_BYTES then
+    return name:sub(1, MAX_NAME_BYTES - DIGEST_BYTES) .. ngx.encode_base64(ngx.sha1_bin(name))
+  end
+  return name
+end
+
+---Tries once before it waits. So a free key is had even if the timeout is shorter than a round
+---trip, and the time is exactly 0, from which callers conclude that nobody has done their work.
+---@param self leasedog.RestyLock
+---@param method "acquire_async"|"wait_for_release"
+---@param name string
+---@param options table
+---@param accept? fun(lock: leasedog.Lock): boolean
+---@return number? elapsed_s
+---@return string? outcome
+---@return string? detail
+local function wait(self, method, name, options, accept)
+  local started_ms = leasedog.now_ms()
+  options.wait = 0
+  local result, outcome, detail = worker.ask(method, name, options, accept)
+  if result then
+    return 0
+  end
+  local was_busy = outcome == "busy"
+  options.wait = self.timeout * 1000 - (leasedog.now_ms() - started_ms)
+  if options.wait > 0 and (was_busy or outcome == "unavailable" and worker.can_wait()) then
+    result, outcome, detail = worker.ask(method, name, options, accept)
   end
   if not result then
-    return nil, outcome == "busy" and "timeout" or outcome, detail
+    if outcome == "busy" or outcome == "timeout" then
+      return nil, "timeout"
+    end
+    return nil, outcome, detail
+  elseif was_busy or result == true or result:has_waited() then
+    return math.ceil(leasedog.now_ms() - started_ms) / 1000
   end
-  return (leasedog.now_ms() - started_ms) / 1000, result
+  return 0
 end
 
----@param key string|number
----@return number? elapsed_s
+---@param self leasedog.RestyLock
+---@param key any
+---@param name string
+---@return leasedog.AcquireOptions options
+---@return fun(lock: leasedog.Lock): boolean accept makes a grant this object's
+local function prepare(self, key, name)
+  local hold, hold_ms = worker.new_hold(name, self, self.on_lost), longest_hold_ms(self.exptime)
+  local function accept(lock)
+    if self.held then -- Another light thread has used this object meanwhile.
+      return false
+    end
+    self.held, self.key, hold.lock = lock, key, lock
+    worker.holds[name] = hold
+    worker.allow_hold(lock, hold_ms)
+    return true
+  end
+  return { label = self.label, on_lost = hold.on_lost, release_after = hold_ms }, accept
+end
+
+---@param key any
+---@return number? elapsed_s 0 unless it waited for a holder
 ---@return string? outcome "timeout", "unavailable" and so on
 ---@return string? detail
 function RestyLock:lock(key)
-  if self.held then
-    return nil, "locked"
+  local name, problem = name_of(self, key)
+  if not name or self.held then
+    return nil, problem or "locked"
   end
-  local options = { label = self.label, on_lost = self.on_lost }
-  local elapsed_s, result, detail = wait(self, "acquire", key, options)
-  if not elapsed_s then
-    return nil, result, detail
-  elseif self.held then -- another light thread used this object meanwhile
-    result:release()
-    return nil, "locked"
-  end
-  self.held, self.asked_ms = result, leasedog.now_ms() - elapsed_s * 1000
-  expire_in(self, self.exptime_s)
-  return elapsed_s
+  return wait(self, "acquire_async", name, prepare(self, key, name))
 end
 
 ---Waits until nobody holds `key`, and takes nothing, so that all waiters go on together.
----@param key string|number
+---@param key any
 ---@return number? elapsed_s
 ---@return string? outcome
 ---@return string? detail
 function RestyLock:wait_for_release(key)
-  local elapsed_s, outcome, detail = wait(self, "wait_for_release", key, {})
-  if not elapsed_s then
-    return nil, outcome, detail
+  local name, problem = name_of(self, key)
+  if not name then
+    return nil, problem
   end
-  return elapsed_s
+  return wait(self, "wait_for_release", name, {})
 end
 
 ---@return boolean
 function RestyLock:is_held()
-  return self.held ~= nil and self.held:is_held() and leasedog.now_ms() < self.expiry_ms
+  return self.held ~= nil and self.held:is_held()
 end
 
 ---@return string? token the fencing token
@@ -152,21 +179,24 @@ function RestyLock:token()
   return self.held and self.held:token()
 end
 
----Never yields, so it works in every phase.
----@param cooldown_s? number how much longer the key stays taken
+---Never yields, so it works in every phase. Callers of lua-resty-lock often pass the key, which it
+---ignores, so only a positive number that is not the key is a cooldown.
+---@param cooldown_s? any how much longer the key stays taken
 ---@return 1? unlocked
 ---@return string? outcome "unlocked" or "lost"
 function RestyLock:unlock(cooldown_s)
-  check.optional(cooldown_s, "number", "a cooldown")
-  if not self.held then
+  local held = self.held
+  if not held then
     return nil, "unlocked"
   end
-  local was_held = self:is_held()
-  local _, outcome, detail = self.held:release(cooldown_s and { cooldown = cooldown_s * 1000 })
+  local cools = type(cooldown_s) == "number"
+    and cooldown_s > 0
+    and tostring(cooldown_s) ~= tostring(self.key)
+  local was_held, outcome, detail = held:release(cools and { cooldown = cooldown_s * 1000 } or nil)
   if outcome == "invalid" then
     return nil, detail
   end
-  worker.timers:remove(self)
+  worker.forget_hold(held)
   self.held = nil
   if not was_held then
     return nil, "lost"
@@ -179,13 +209,20 @@ end
 ---@return true? extended
 ---@return string? outcome "unlocked" or "lost"
 function RestyLock:expire(seconds)
-  check.optional(seconds, "number", "an exptime")
-  local problem = check_seconds(seconds, "exptime")
-  if problem or not self:is_held() then
-    return nil, problem or self.held and "lost" or "unlocked"
+  if not self.held then
+    return nil, "unlocked"
   end
-  expire_in(self, seconds or self.exptime_s)
+  local exptime_s, problem = read_seconds(seconds or self.exptime, "exptime", 0)
+  if not exptime_s then
+    return nil, problem
+  end
+  local hold_ms = longest_hold_ms(exptime_s)
+  local is_extended, outcome, detail = self.held:release_after(hold_ms)
+  if not is_extended then
+    return nil, outcome == "invalid" and detail or "lost"
+  end
+  worker.allow_hold(self.held, hold_ms)
   return true
 end
 
-return resty
+return RestyLock

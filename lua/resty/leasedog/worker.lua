@@ -1,13 +1,22 @@
 -- The engine of this nginx worker. Requests wait on semaphores, and one timer, the pump, posts
 -- them: it sleeps on a Unix socket that the engine's side writes to when events are due.
-local Timers = require "leasedog.timers"
 local check = require "leasedog.check"
 local core = require "leasedog.core"
 local leasedog = require "leasedog"
 local semaphore = require "ngx.semaphore"
 
+---Who could still use a lock of resty_lock's. The references are weak.
+---@class leasedog.NginxHold
+---@field object? table the resty_lock object
+---@field request? table the ngx.ctx of the request that took it, which nginx keeps until that ends
+---@field thread? thread the light thread that took it
+---@field lock? leasedog.Lock kept by the engine, as is on_lost
+---@field on_lost fun(lock: leasedog.Lock, reason: string, detail: string)
+---@field asked_ms number
+---@field expires? boolean
+
 local worker = {
-  timers = Timers.new(), -- fired by the pump, and unlike nginx's they are cheap to cancel
+  holds = {}, ---@type table<string, leasedog.NginxHold> by name
 }
 
 local EVENTS_PER_TURN = 256
@@ -16,18 +25,8 @@ local PUMP_SILENCE_MS = 2000 -- nginx drops a timer without a word when too many
 local PROXY_MAX_HOLD_MS = 60 * 1000
 local DAY_MS = 24 * 3600 * 1000
 local LINGER_MS = 200 -- in an exiting worker, since the engine was last asked for
-
-local YIELDING_PHASES = {
-  server_rewrite = true,
-  rewrite = true,
-  access = true,
-  content = true,
-  preread = true,
-  timer = true,
-  ssl_cert = true,
-  ssl_client_hello = true,
-  ssl_session_fetch = true,
-}
+local LONGEST_BLOCK_MS, LONGEST_FIRST_BLOCK_MS, REST_AFTER_BLOCK_MS = 300, 3000, 3000
+local WEAK_VALUES = { __mode = "v" }
 
 local LOG_LEVELS = { connected = ngx.INFO, policy_loaded = ngx.NOTICE, policy_print = ngx.NOTICE }
 
@@ -37,6 +36,9 @@ local pump ---@type { seen_ms: number }? the one in charge
 local used_ms = 0
 local max_hold_ms = math.huge -- of the default policy; a configured one is left alone
 local signals = setmetatable({}, { __mode = "k" })
+local canary = setmetatable({}, WEAK_VALUES) -- empty once the collector has run
+local probe ---@type any a semaphore that is never posted
+local rests_until_ms = 0
 
 ---@class leasedog.NginxSignal: leasedog.Signal
 ---@field semaphore any
@@ -64,12 +66,96 @@ function Signal:notify()
   return self:is_awaited() and self.semaphore:post(1)
 end
 
+---Stands in for a signal where nginx cannot yield, by blocking the worker.
+---@class leasedog.BlockingSignal: leasedog.Signal
+---@field is_over? boolean
+local BlockingSignal = {}
+BlockingSignal.__index = BlockingSignal
+
+function BlockingSignal:wait()
+  local blocked = engine --[[@as leasedog.Engine]]
+  local is_starting = ngx.get_phase() == "init_worker"
+  local left_ms = is_starting and LONGEST_FIRST_BLOCK_MS or LONGEST_BLOCK_MS
+  local until_ms = leasedog.now_ms() + left_ms
+  while not self.is_over and left_ms > 0 do
+    blocked._loop.handle:await_events(math.ceil(left_ms))
+    blocked:dispatch(EVENTS_PER_TURN)
+    left_ms = until_ms - leasedog.now_ms()
+  end
+  self.is_over = true
+end
+
+---@return boolean
+function BlockingSignal:notify()
+  local is_awaited = not self.is_over
+  self.is_over = true
+  return is_awaited
+end
+
+---@param lock leasedog.Lock
+function worker.forget_hold(lock)
+  local hold = worker.holds[lock:name()]
+  if hold and hold.lock == lock then
+    worker.holds[lock:name()] = nil
+  end
+end
+
+---Work may go on after its last use of the object, so the lock outlives the object until the
+---request has ended too, or until the thread that dropped the object asks for the key again.
+---@param name string
+---@param asker? thread
+local function free_if_forgotten(name, asker)
+  local hold = worker.holds[name]
+  if hold and not hold.object and (not hold.request or asker and asker == hold.thread) then
+    local lock, on_lost = hold.lock, hold.on_lost
+    worker.holds[name] = nil
+    if lock and lock:release() then
+      lock._loop:call(on_lost, lock, "collected", "the lock's object was collected")
+    end
+  end
+end
+
+local function free_forgotten_holds()
+  if not canary[1] then
+    canary[1] = {}
+    for name in core.entries(worker.holds) do
+      free_if_forgotten(name)
+    end
+  end
+end
+
+---Makes the record for a request that is about to be sent. It belongs in `holds` once granted.
+---@param name string
+---@param object table
+---@param on_lost? function
+---@return leasedog.NginxHold
+function worker.new_hold(name, object, on_lost)
+  local thread = coroutine.running()
+  free_if_forgotten(name, thread)
+  local hold = { object = object, request = ngx.ctx, thread = thread, asked_ms = leasedog.now_ms() }
+  function hold.on_lost(lock, reason, detail)
+    worker.forget_hold(lock)
+    if reason == "max_hold" then
+      ngx.log(ngx.WARN, "leasedog: ", tostring(lock), " was not unlocked within its exptime")
+    end
+    if on_lost then
+      on_lost(lock, reason, detail)
+    end
+  end
+  return setmetatable(hold, WEAK_VALUES)
+end
+
 ---@return boolean
 local function may_pump_end()
-  if not ngx.worker.exiting() or worker.timers.count > 0 then
+  if not ngx.worker.exiting() then
     return false
   end
-  for signal in pairs(signals) do
+  for _, hold in core.entries(worker.holds) do
+    if hold.expires then
+      return false
+    end
+  end
+  for signal in core.entries(signals) do
     if signal:is_awaited() then
       return false
     end
@@ -99,7 +185,7 @@ local function run_pump(_, this, pumped)
   while pump == this and not may_pump_end() do
     local count = pumped:dispatch(EVENTS_PER_TURN)
     this.seen_ms = leasedog.now_ms()
-    worker.timers:fire_due(this.seen_ms, math.huge)
+    free_forgotten_holds()
     if count == EVENTS_PER_TURN or not socket then
       ngx.sleep(socket and 0.001 or 0.005)
     elseif not socket:receiveany(4096) then
@@ -126,13 +212,24 @@ local function keep_pumping()
   end
 end
 
+---nginx is asked, because its releases add phases. It checks the phase before it looks at the time.
+---@return boolean
+local function is_yielding_phase()
+  probe = probe or assert(semaphore.new(0))
+  return select(2, probe:wait(0)) == "timeout"
+end
+
+---@return boolean
+function worker.can_wait()
+  return core.can_yield() and is_yielding_phase()
+end
+
 local host = {}
 
 ---@return string?
 function host.obstacle()
-  local phase = ngx.get_phase()
-  if not YIELDING_PHASES[phase] then
-    return ("in nginx's %s phase; use acquire_async, or ngx.timer.at"):format(phase)
+  if not is_yielding_phase() then
+    return ("in nginx's %s phase; use acquire_async, or ngx.timer.at"):format(ngx.get_phase())
   elseif not core.can_yield() then
     return "here: nginx cannot yield across a C function, such as require or table.sort"
   end
@@ -179,10 +276,11 @@ end
 ---@return string? detail
 local function open()
   local options = { log = log_notice, on_error = log_error }
-  for key, value in pairs(settings) do
+  for key, value in core.entries(settings) do
     options[key] = value
   end
   local is_default_policy = not (options.policy or options.policy_source)
+    and (os.getenv "LEASEDOG_POLICY" or "") == ""
   options.policy = is_default_policy and "proxy" or options.policy
   options.wait, options.host = false, host
   local opened, outcome, detail = leasedog.connect(options)
@@ -214,9 +312,66 @@ function worker.engine()
   return engine
 end
 
----Lifts the default policy's max_hold, if it would end a hold before its exptime does.
+---nginx reuses an aborted request's stack without closing the upvalues that point into it. So a
+---closure that may outlive its request has to come from a function that has returned, as here.
+---@param signal leasedog.Signal
+---@param accept? fun(lock: leasedog.Lock): boolean
+---@return { result: any, outcome?: string, detail?: string } answer
+---@return function callback which fills it in
+local function new_answer(signal, accept)
+  local answer = { outcome = "unavailable", detail = "Redis was slow, and nginx cannot wait here" }
+  local function callback(result, outcome, detail)
+    local is_awaited = signal:notify()
+    if result and accept and not (is_awaited and accept(result)) then
+      result:release()
+      result, outcome = nil, "locked"
+    end
+    answer.result, answer.outcome, answer.detail = result, outcome, detail
+  end
+  return answer, callback
+end
+
+---Calls one of the engine's methods that take a callback, and waits for the answer. Unlike the
+---engine's own waits, it lets a thread wait for a key that it holds, as lua-resty-lock does.
+---@param method "acquire_async"|"wait_for_release"
+---@param name string
+---@param options table
+---@param accept? fun(lock: leasedog.Lock): boolean runs at the grant, as the request may not resume
+---@return any result
+---@return string? outcome
+---@return string? detail
+function worker.ask(method, name, options, accept)
+  local asked, outcome, detail = worker.engine()
+  if not asked then
+    return nil, outcome, detail
+  elseif asked._loop.dispatcher then
+    check.misuse "cannot wait inside a callback; use ngx.timer.at"
+  end
+  local can_wait = worker.can_wait()
+  if not can_wait and options.wait > 0 then
+    check.misuse("cannot wait %s", host.obstacle())
+  elseif not can_wait and leasedog.now_ms() < rests_until_ms then
+    return nil, "unavailable", "Redis has only just failed to answer, and nginx cannot wait here"
+  end
+  local signal = can_wait and host.new_signal() or setmetatable({}, BlockingSignal)
+  local answer, callback = new_answer(signal, accept)
+  local pending, refusal, cause = asked[method](asked, name, options, callback)
+  if not pending then
+    return nil, refusal, cause
+  end
+  signal:wait(math.huge)
+  if answer.outcome == "unavailable" and not can_wait then -- An outage must not stop nginx.
+    rests_until_ms = leasedog.now_ms() + REST_AFTER_BLOCK_MS
+  end
+  return answer.result, answer.outcome, answer.detail
+end
+
+---Notes how much longer a hold may last. It lifts the default policy's max_hold if that is sooner.
+---@param lock leasedog.Lock
 ---@param hold_ms number
-function worker.allow_hold(hold_ms)
+function worker.allow_hold(lock, hold_ms)
+  local hold = worker.holds[lock:name()]
+  hold.expires, hold_ms = hold_ms < math.huge, hold_ms + leasedog.now_ms() - hold.asked_ms
   if engine and hold_ms > max_hold_ms then
     max_hold_ms = hold_ms < DAY_MS and math.ceil(2 * hold_ms) or math.huge
     assert(engine:set_policy("max_hold", max_hold_ms < math.huge and max_hold_ms or "false"))

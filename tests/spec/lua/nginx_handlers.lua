@@ -19,6 +19,15 @@ function handlers.lock(arguments)
   ngx.print(elapsed and "unlocked " .. tostring(lock:unlock()) or outcome)
 end
 
+-- Debian's nginx is older than the precontent phase, so the content phase goes by that name.
+function handlers.lock_in_new_phase(arguments)
+  rawset(ngx, "get_phase", function()
+    return "precontent"
+  end)
+  assert(resty_lock.engine():acquire "gate")
+  handlers.lock(arguments)
+end
+
 function handlers.shape()
   local lock = resty_lock:new("test", { exptime = 10, step = 0.01, ratio = 2, max_step = 1 })
   expect("unlocked", lock:unlock())
@@ -27,11 +36,11 @@ function handlers.shape()
   assert(lock:lock(42) >= 0 and lock:is_held() and lock:token():find "^%d+$")
   expect("locked", lock:lock "other")
   expect("timeout", resty_lock:new("test", { timeout = 0 }):lock "42")
-  expect("invalid", resty_lock:new("test"):lock "42")
   assert(resty_lock:new("test", { timeout = 0 / 0 }) == nil)
   local light_thread = ngx.thread.spawn(function()
     return resty_lock:new("test"):wait_for_release(42)
   end)
+  expect("timeout", resty_lock:new("test", { timeout = 0 }):wait_for_release(42))
   assert(lock:expire(20) == true and lock:unlock() == 1)
   assert(select(2, ngx.thread.wait(light_thread)) > 0)
   assert(lock:lock "again" and lock:expire(0.01))
@@ -40,6 +49,118 @@ function handlers.shape()
   assert(lock:lock "cool" and lock:unlock(60) == 1)
   expect("timeout", resty_lock:new("test", { timeout = 0 }):lock "cool")
   ngx.print "done"
+end
+
+local function try(key)
+  return resty_lock:new("test", { timeout = 0 }):lock(key)
+end
+
+function handlers.elapsed(arguments)
+  local lock = resty_lock:new("test", { timeout = arguments.timeout })
+  local elapsed, outcome = lock[arguments.method or "lock"](lock, arguments.key)
+  lock:unlock()
+  ngx.print(elapsed or outcome)
+end
+
+function handlers.unlock_with_arguments()
+  local lock = resty_lock:new("test", { timeout = 0 })
+  local cases = { { "k", "k" }, { 42, 42 }, { "42", 42 }, { "k", "60" }, { "k", {} }, { "k", -1 } }
+  for _, case in ipairs(cases) do
+    assert(lock:lock(case[1]) == 0 and lock:unlock(case[2]) == 1)
+    assert(lock:lock(case[1]) == 0 and lock:unlock() == 1)
+  end
+  assert(lock:lock(42) and lock:unlock(60) == 1)
+  expect("timeout", try(42))
+  ngx.print "done"
+end
+
+function handlers.keys()
+  local long, kept = ("k"):rep(65534), {}
+  local keys = { long .. "a", long .. "b", long:sub(1, 1500), long:sub(1, 1019), true, "\0 {}" }
+  for index, key in ipairs(keys) do
+    kept[index] = resty_lock:new "test"
+    assert(resty_lock.lock(kept[index], key) == 0 and kept[index].key == key)
+    expect("timeout", try(key))
+  end
+  expect("key too long", try(long .. "ab"))
+  expect("empty key", try "")
+  expect("nil key", try(false))
+  ngx.print(#kept)
+end
+
+function handlers.options()
+  local options = { timeout = "0.05", exptime = "20", step = "1", ttl = {} }
+  local holder = resty_lock:new("test", options)
+  assert(holder:lock "door" == 0 and holder:expire "30")
+  expect("timeout", resty_lock:new("test", options):lock "door")
+  expect("timeout", resty_lock:new("test", { timeout = -1 }):lock "door")
+  expect("timeout", resty_lock:new("test", { timeout = 60, exptime = 0.05 }):lock "door")
+  assert(holder:unlock() == 1 and next(ngx.ctx) == nil)
+  expect("dictionary not found", resty_lock:new())
+  expect("timeout is soon; give zero or more seconds", resty_lock:new("test", { timeout = "soon" }))
+  ngx.print "done"
+end
+
+function handlers.wait_for_itself()
+  local first, second = resty_lock:new("test", { exptime = 0.2 }), resty_lock:new "test"
+  assert(first:lock "door" == 0 and second:lock "door" > 0)
+  expect("lost", first:expire())
+  expect("lost", first:unlock())
+  ngx.print(second:unlock())
+end
+
+-- Never returns to nginx's loop, so no Lua timer can run.
+function handlers.hog_the_worker(arguments)
+  local lock = resty_lock:new("test", { exptime = 60 })
+  assert(lock:lock "door" and lock:expire(0.3))
+  repeat
+    local file = io.open(arguments.until_file)
+  until file and file:close()
+  ngx.print(select(2, lock:unlock()))
+end
+
+local kept_lock
+
+function handlers.exit_in_section(arguments)
+  local lock = resty_lock:new("test", {
+    exptime = 0,
+    on_lost = function(_, reason)
+      ngx.log(ngx.WARN, "on_lost: ", reason)
+    end,
+  })
+  assert(lock:lock(arguments.key))
+  kept_lock = arguments.keep and lock or kept_lock
+  ngx.print "locked"
+  ngx.exit(ngx.OK)
+end
+
+function handlers.collect()
+  collectgarbage()
+end
+
+-- Each lock is taken in a frame that has gone by the time of the collection.
+function handlers.drop_objects()
+  for _ = 1, 2 do
+    assert(try "door" == 0)
+    collectgarbage()
+  end
+  expect("timeout", select(2, ngx.thread.wait(ngx.thread.spawn(try, "door"))))
+  ngx.shared.gates:set("dropped", true)
+  while not ngx.shared.gates:get "open" do
+    ngx.sleep(0.01)
+  end
+  ngx.print "done"
+end
+
+function handlers.has_dropped()
+  ngx.print(tostring(ngx.shared.gates:get "dropped"))
+end
+
+function handlers.try_and_log(key)
+  local lock = resty_lock:new("test", { timeout = 0 })
+  local elapsed, outcome, detail = lock:lock(key)
+  lock:unlock()
+  ngx.log(ngx.WARN, key, " gave ", elapsed or outcome, ": ", detail)
 end
 
 function handlers.engine()
@@ -73,8 +194,8 @@ function handlers.max_hold(arguments)
 end
 
 function handlers.forget(arguments)
-  assert(resty_lock:new("test", { exptime = tonumber(arguments.exptime) }):lock "forgotten")
-  collectgarbage()
+  kept_lock = resty_lock:new("test", { exptime = tonumber(arguments.exptime) })
+  assert(kept_lock:lock "forgotten")
   ngx.print "locked"
 end
 
@@ -94,7 +215,8 @@ function handlers.log_phase()
   local lock = ngx.ctx.lock
   if lock then
     assert(lock:is_held() and lock:unlock() == 1)
-    lock:lock "later"
+    assert(lock:lock "later" == 0)
+    resty_lock:new("test"):lock "later"
   end
 end
 

@@ -17,14 +17,20 @@ local HTTP = [[
       content_by_lua_block { require("handlers")[ngx.var.uri:sub(2)](ngx.req.get_uri_args()) }
       log_by_lua_block { require("handlers").log_phase() }
     }
+    location /filtered {
+      header_filter_by_lua_block { require("handlers").try_and_log(ngx.var.args) }
+      return 200;
+    }
   }
 ]]
+local PHASES = 'init_worker_by_lua_block { require("handlers").try_and_log "init_worker" }'
 
 describe("resty.leasedog", function()
   local redis, server
 
-  local function config(options)
-    return nginx.config_with(HTTP:format(redis.url, options, support.paths.root))
+  local function config(options, url, more)
+    local http = HTTP:format(url or redis.url, options, support.paths.root)
+    return nginx.config_with(http .. (more or ""))
   end
 
   before_each(function()
@@ -47,6 +53,97 @@ describe("resty.leasedog", function()
   it("answers as lua-resty-lock does", function()
     assert.equal("done", server:get "/shape")
     assert.same({}, server:errors())
+  end)
+
+  it("takes the keys, options and arguments that lua-resty-lock takes", function()
+    assert.equal("6", server:get "/keys")
+    assert.equal(1, redis:call("EXISTS", "test:" .. ("k"):rep(1019)))
+    assert.equal("done", server:get "/options")
+    assert.same({}, server:errors())
+  end)
+
+  it("unlocks when given the key, or anything else but a cooldown", function()
+    assert.equal("done", server:get "/unlock_with_arguments")
+  end)
+
+  it("gives exactly 0 unless it waited for a holder, even on a slow link", function()
+    local proxy = support.start_proxy(redis)
+    proxy:delay(20)
+    local far = nginx.start(config("policy_source = 'return {}'", proxy.url))
+    assert.equal("0", far:get "/elapsed?key=door&timeout=0.001")
+    assert.equal("0", far:get "/elapsed?key=door")
+    assert.equal("0", far:get "/elapsed?key=gate&method=wait_for_release")
+    local lock = assert(engines.connect(redis):acquire "test:held")
+    assert.equal("timeout", far:get "/elapsed?key=held&timeout=0.001")
+    local waiter = far:request "/elapsed?key=held&timeout=20"
+    wait_for_waiter "test:held"
+    lock:release()
+    assert.is_true(tonumber((waiter())) >= 0.04)
+  end)
+
+  it("lets a thread wait for a key that it holds", function()
+    assert.equal("1", server:get "/wait_for_itself")
+  end)
+
+  it("ends a hold at its exptime while the worker is busy", function()
+    local path = server.dir .. "/enough"
+    local commands = redis:monitor()
+    local response = server:request("/hog_the_worker?until_file=" .. path)
+    support.wait_until(function()
+      for _, command in ipairs(commands()) do
+        if command.from_script and command[2] == "test:door" then
+          return true
+        end
+      end
+    end, "the grant")
+    assert(engines.connect(redis):acquire("test:door", { wait = "10s" }))
+    support.write_file(path, "")
+    assert.equal("lost", response())
+  end)
+
+  it("frees a collected lock once its request has ended, and not one that is kept", function()
+    assert.equal("locked", server:get "/exit_in_section?key=kept&keep=1")
+    assert.equal("locked", server:get "/exit_in_section?key=door")
+    server:get "/collect"
+    engines.await_free(redis, "test:door")
+    server.process:expect("on_lost: collected", "stderr")
+    assert.equal("timeout", server:get "/lock?key=kept&timeout=0")
+  end)
+
+  it("keeps a collected lock from all but its own thread while its request runs", function()
+    local response = server:request "/drop_objects"
+    support.wait_until(function()
+      return server:get "/has_dropped" == "true", server:log()
+    end, "the objects to be dropped")
+    server:get "/collect"
+    assert.equal("timeout", server:get "/lock?key=door&timeout=0.3")
+    server:get "/open_gate"
+    assert.equal("done", response())
+    server:get "/collect"
+    engines.await_free(redis, "test:door")
+  end)
+
+  it("tries a key where nginx cannot yield, and stops blocking while Redis is silent", function()
+    local proxy = support.start_proxy(redis)
+    local phases = nginx.start(config("", proxy.url, PHASES))
+    phases.process:expect("init_worker gave 0", "stderr")
+    phases:get "/filtered?free"
+    phases.process:expect("free gave 0", "stderr")
+    assert(engines.connect(redis):acquire "test:busy")
+    phases:get "/filtered?busy"
+    phases.process:expect("busy gave timeout", "stderr")
+    proxy:black_hole()
+    phases:get "/filtered?silent"
+    phases:get "/filtered?spared"
+    phases.process:expect("silent gave unavailable", "stderr")
+    phases.process:expect("spared gave unavailable: Redis has only just failed", "stderr")
+    proxy:heal()
+    assert.equal("unlocked 1", phases:get "/lock?key=silent")
+    assert.same({}, phases:errors())
+  end)
+
+  it("waits in a phase that it has never heard of, if nginx can yield there", function()
+    assert.equal("unlocked 1", server:get "/lock_in_new_phase?key=door")
   end)
 
   it("serves other requests while one waits, and wakes it on the release", function()
@@ -92,8 +189,13 @@ describe("resty.leasedog", function()
     support.wait_until(function()
       return server:get "/finished" ~= "0"
     end, "nginx to abort the request")
+    local writes = redis:calls "HSET"
     lock:release()
+    support.wait_until(function()
+      return redis:calls "HSET" > writes
+    end, "the grant")
     assert.equal("unlocked 1", server:get "/lock?key=door&timeout=10")
+    assert.same({}, server:errors())
   end)
 
   it("ends a forgotten hold at its exptime", function()
@@ -102,7 +204,7 @@ describe("resty.leasedog", function()
     assert.matches("test:forgotten.* was not unlocked within its exptime", server:log())
   end)
 
-  it("unlocks in the log phase, and refuses to wait there", function()
+  it("unlocks in the log phase, and refuses to wait for a holder there", function()
     assert.equal("locked", server:get "/unlock_in_log_phase")
     engines.await_free(redis, "test:late")
     server.process:expect("cannot wait in nginx's log phase", "stderr")
