@@ -1,11 +1,16 @@
 # make faults [FAULT_SECONDS=n] [SEED=n] [FAMILY=name] [TOPOLOGY=name]
 # Real processes under faults, in rounds of about 20 s. Without a SEED it picks one, and prints it.
+# A round that fails leaves its histories and logs in $(BUILD)/round-SEED-*.
 
 FAULT_SECONDS ?= 60
 
 .PHONY: faults
-faults: all $(BUILD)/tests/shifted_clock.so
+faults: all $(BUILD)/tests/shifted_clock.so $(BUILD)/tests/hoarder
 	@$(TEST_ENV) $(LUAJIT) tests/faults/main.lua '$(FAULT_SECONDS)' '$(SEED)' '$(FAMILY)' '$(TOPOLOGY)'
+
+$(BUILD)/tests/hoarder: $(BUILD)/obj/tests/faults/hoarder.o $(BUILD)/libleasedog-internal.a
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 
 # Shows that `make faults` catches each bug of tests/planted.
 .PHONY: faults-planted

@@ -1,5 +1,6 @@
 -- Judges one round: { family, lease_ms, holds, stalls, totals, leftovers, windows }. A window is
 -- the time of a lossy fault: { started_ms, reachable_ms, wipes }. `upsets` are those of all faults.
+-- `hoarder_problem` is what the hoarder found wrong.
 local checker = {}
 
 -- What a busy machine may add, beyond the stalls that the worker itself noticed.
@@ -192,6 +193,9 @@ local function check_remains(round)
   end
   for _, leftover in ipairs(round.leftovers) do
     violate(round, "left behind: " .. leftover)
+  end
+  if round.hoarder_problem then
+    violate(round, round.hoarder_problem)
   end
   if #round.holds == 0 then
     violate(round, "no lock was ever granted")

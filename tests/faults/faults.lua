@@ -3,6 +3,7 @@
 --   is_on_redis  it acts on Redis, and may coincide with one that acts on a worker
 --   is_lossy     Redis may lose locks, so exclusion is not promised around it
 --   wipes        Redis certainly loses every lock
+local support = require "support"
 local random = require "faults.random"
 
 local CLOCK_STEP_S = 300
@@ -55,6 +56,13 @@ local function limit_memory(redis, policy)
   end
 end
 
+-- Sets the soft limit, and returns the one before.
+local function limit_descriptors(process, most)
+  local before = support.read_file("/proc/" .. process.pid .. "/limits"):match "open files%s+(%w+)"
+  support.spawn({ "prlimit", "--pid", process.pid, "--nofile=" .. most .. ":" }):succeed()
+  return before
+end
+
 local function on_primaries(inject)
   return function(world)
     local endings = {}
@@ -99,6 +107,20 @@ return {
       world:any_worker().clock:step(random.pick { -CLOCK_STEP_S, CLOCK_STEP_S })
     end,
   },
+  {
+    name = "a worker has no descriptors to reconnect with",
+    start = function(world)
+      local worker = world:any_worker()
+      worker.process:expect "started"
+      local most = limit_descriptors(worker.process, 0)
+      if worker.proxy then
+        worker.proxy:cut()
+      end
+      return function()
+        limit_descriptors(worker.process, most)
+      end
+    end,
+  },
 
   on_proxy("black hole", function(proxy)
     proxy:black_hole()
@@ -106,8 +128,12 @@ return {
   on_proxy("one-way loss", function(proxy)
     proxy:black_hole(any_direction())
   end),
-  on_proxy("delay", function(proxy)
+  on_proxy("unequal delays", function(proxy)
     proxy:delay(random.between(20, 150), any_direction())
+    proxy:skew(random.between(0, 100), random.between(0, 1))
+  end),
+  on_proxy("a slow link", function(proxy)
+    proxy:throttle(random.pick { 2000, 10000, 50000 }, any_direction())
   end),
   on_proxy("connections refused", function(proxy)
     proxy:refuse()

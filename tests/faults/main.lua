@@ -1,14 +1,21 @@
 -- Runs rounds of real workers under faults until the time is up, or a round breaks a guarantee.
--- A round injects every fault once. Its seed fixes the faults, their order and their lengths.
+-- A round has one strain, and injects every fault once. Its seed fixes which strain, and the order
+-- and the lengths of the faults.
 -- Usage: main.lua SECONDS SEED [FAMILY [TOPOLOGY]]
 local uv = require "luv"
 local support = require "support"
 local cleanup = require "support.cleanup"
+local files = require "support.files"
 local World = require "faults.world"
 local checker = require "faults.checker"
 local random = require "faults.random"
+local strains = require "faults.strains"
+
+-- The workers are compiled, as users' programs are. Their judge must not share the JIT's faults.
+jit.off()
 
 local LEASE_MS = 900
+local STEPS_BESIDE_HOARDER = 8
 local PROBLEMS_SHOWN = 10
 
 local is_interrupted = false
@@ -73,51 +80,102 @@ local function inject(world, step, log)
   return step[1].is_lossy and window or nil
 end
 
-local function play_round(topology, family, log)
-  local world = World.start(topology, family, LEASE_MS)
-  local round = { family = family, lease_ms = LEASE_MS, windows = {}, upsets = world.upsets }
-  support.sleep(LEASE_MS / 2)
-  for _, step in ipairs(plan(world, topology)) do
-    round.windows[#round.windows + 1] = inject(world, step, log)
-    world:assert_workers_live()
-    assert(not is_interrupted, "interrupted")
+-- The hoarder must lose nothing, so only faults that spare Redis run beside it.
+local function split(steps)
+  local beside, after = {}, {}
+  for _, step in ipairs(steps) do
+    local spares_redis = not (step[2] or step[1].is_on_redis or step[1].is_lossy)
+    table.insert(spares_redis and #beside < STEPS_BESIDE_HOARDER and beside or after, step)
   end
+  return beside, after
+end
+
+local function play_round(setup, dir, log)
+  local world = World.start(setup.topology, setup.family, LEASE_MS, dir)
+  local round = { family = setup.family, lease_ms = LEASE_MS, windows = {}, upsets = world.upsets }
+  local function play(steps)
+    for _, step in ipairs(steps) do
+      round.windows[#round.windows + 1] = inject(world, step, log)
+      world:assert_workers_live()
+      assert(not is_interrupted, "interrupted")
+    end
+  end
+  local beside, after = split(plan(world, setup.topology))
+  table.insert(log, ("  %.1f: the %s strain"):format(support.now_ms(), setup.strain.name))
+  local await_hoarder = world:start_hoarder(setup.strain)
+  support.sleep(LEASE_MS / 2)
+  play(beside)
+  round.hoarded, round.hoarder_problem = await_hoarder()
+  play(after)
   round.leftovers = world:wind_down()
   round.holds, round.stalls, round.totals = world:collect()
   return round
 end
 
-local function fail(seed, topology, family, log, problems)
-  print("Faults, by time in ms:\n" .. table.concat(log, "\n"))
-  for i = 1, math.min(#problems, PROBLEMS_SHOWN) do
-    print((problems.are_errors and "ERROR: " or "VIOLATION: ") .. problems[i])
+-- Adds the output of Redis and of the proxies to `dir`, before clean-up removes it.
+local function keep_logs(scratch, dir)
+  assert(uv.fs_mkdir(dir .. "/servers", tonumber("755", 8)))
+  for name in uv.fs_scandir_next, assert(uv.fs_scandir(scratch)) do
+    local text = (support.read_file(scratch .. "/" .. name .. "/stdout") or "")
+      .. (support.read_file(scratch .. "/" .. name .. "/stderr") or "")
+    if text ~= "" then
+      support.write_file(dir .. "/servers/" .. name .. ".log", text)
+    end
   end
-  local again = "%d in all. Again: make faults FAULT_SECONDS=1 SEED=%d FAMILY=%s TOPOLOGY=%s"
-  print(again:format(#problems, seed, family.name, topology.name))
+end
+
+local function play_and_check(setup, dir, log)
+  local scratch, usual = support.temp_dir(), uv.os_tmpdir()
+  uv.os_setenv("TMPDIR", scratch)
+  support.defer(function()
+    uv.os_setenv("TMPDIR", usual)
+  end)
+  local has_ended, round = xpcall(play_round, debug.traceback, setup, dir, log)
+  keep_logs(scratch, dir)
+  assert(has_ended, round)
+  local violations, counts = checker.check(round)
+  counts["locks kept by hoarders"] = round.hoarded
+  return { violations = violations, counts = counts }
+end
+
+local function fail(setup, dir, log, label, problems)
+  local function report(most)
+    local lines = { "Faults, by time in ms:", unpack(log) }
+    for i = 1, math.min(#problems, most) do
+      table.insert(lines, label .. ": " .. problems[i])
+    end
+    local again = "%d in all. Again: make faults FAULT_SECONDS=1 SEED=%d FAMILY=%s TOPOLOGY=%s\n"
+    table.insert(lines, again:format(#problems, setup.seed, setup.family.name, setup.topology.name))
+    return table.concat(lines, "\n")
+  end
+  support.write_file(dir .. "/report", report(math.huge))
+  print(report(PROBLEMS_SHOWN) .. "The round's report, histories and logs are in " .. dir)
   os.exit(1)
 end
 
-local function run_round(seed, topology, family, totals)
-  local log = {}
-  random.seed(seed)
-  local has_ended, round = pcall(cleanup.scoped, function()
-    return play_round(topology, family, log)
+local function run_round(setup, totals)
+  local log, template = {}, ("%s/round-%d-XXXXXX"):format(support.paths.build, setup.seed)
+  local dir = assert(uv.fs_mkdtemp(template))
+  random.seed(setup.seed)
+  local has_ended, result = pcall(cleanup.scoped, function()
+    return play_and_check(setup, dir, log)
   end)
+  if not (has_ended or is_interrupted) then
+    fail(setup, dir, log, "ERROR", { "the round did not finish: " .. result })
+  elseif has_ended and #result.violations > 0 then
+    fail(setup, dir, log, "VIOLATION", result.violations)
+  end
+  files.remove_tree(dir)
   if is_interrupted then
     refuse "interrupted"
-  elseif not has_ended then
-    fail(seed, topology, family, log, { "the round did not finish: " .. round, are_errors = true })
   end
-  local violations, counts = checker.check(round)
-  if #violations > 0 then
-    fail(seed, topology, family, log, violations)
-  end
+  local counts = result.counts
   counts.faults, counts.rounds = #log, 1
   for what, count in pairs(counts) do
     totals[what] = (totals[what] or 0) + count
   end
-  local line = "seed %d: %s on %s, %d faults, %d grants"
-  print(line:format(seed, family.name, topology.name, #log, counts.grants))
+  local name = ("seed %d: %s on %s"):format(setup.seed, setup.family.name, setup.topology.name)
+  print(("%s, %s strain, %d grants"):format(name, setup.strain.name, counts.grants))
 end
 
 local function print_totals(totals, elapsed_ms)
@@ -146,8 +204,12 @@ end
 
 local started_ms, totals, index = support.now_ms(), {}, 0
 repeat
-  local topology = topologies[math.floor(index / #families) % #topologies + 1]
-  run_round(first_seed + index, topology, families[index % #families + 1], totals)
+  run_round({
+    seed = first_seed + index,
+    strain = strains[(first_seed + index) % #strains + 1],
+    family = families[index % #families + 1],
+    topology = topologies[math.floor(index / #families) % #topologies + 1],
+  }, totals)
   index = index + 1
 until support.now_ms() - started_ms >= seconds * 1000
 print_totals(totals, support.now_ms() - started_ms)

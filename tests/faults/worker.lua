@@ -2,6 +2,7 @@
 -- They work until the stop file appears; each later step waits for a line of input.
 local cjson = require "cjson"
 local leasedog = require "leasedog"
+local entries = require("leasedog.core").entries -- Debian 12's LuaJIT miscompiles `pairs`.
 local support = require "support"
 local descriptors = require "support.descriptors"
 local families = require "faults.families"
@@ -23,7 +24,14 @@ local record = history.open(setup.history_path)
 local resource = support.connect_redis { socket = setup.store_socket }
 local descriptors_before = descriptors.list()
 local policy = ("return { lease = %d, retry_interval = 250 }"):format(lease_ms)
-local engine = assert(leasedog.connect { url = setup.url, policy_source = policy, wait = false })
+local engine = assert(leasedog.connect {
+  url = setup.url,
+  policy_source = policy,
+  wait = false,
+  log = function(notice, message)
+    print(("%.1f %s: %s"):format(now_ms(), notice, message))
+  end,
+})
 local last_number, task_count, is_working = 0, 0, true
 
 local function next_number()
@@ -70,13 +78,13 @@ end
 -- Reads, works, and writes without looking at the lock again: the token must make that safe.
 local function use(lock, hold, lasts_ms)
   local values, until_ms = {}, now_ms() + lasts_ms
-  for name, token in pairs(hold.writes and hold.tokens or {}) do
+  for name, token in entries(hold.writes and hold.tokens or {}) do
     values[name] = note_refusal(lock, hold, store.read(resource, name, token)) or nil
   end
   while sample(lock, hold) and now_ms() < until_ms and is_working do
     engine:sleep(SAMPLE_MS)
   end
-  for name, value in pairs(values) do
+  for name, value in entries(values) do
     note_refusal(lock, hold, store.write(resource, name, hold.tokens[name], value + 1))
   end
   if not lock:is_held() then
@@ -107,7 +115,7 @@ local EXPECTED_REFUSALS = { busy = true, timeout = true, unavailable = true, can
 
 local function attempt(name, options, patience_ms, lasts_ms)
   local hold, asked_ms = { number = next_number() }, now_ms()
-  for key, value in pairs(random.pick(family.requests)) do
+  for key, value in entries(random.pick(family.requests)) do
     options[key] = value
   end
   hold.writes = not family.allows { options, options }
@@ -208,7 +216,9 @@ local function run(tasks)
   engine:run()
 end
 
+assert(jit.status(), "the JIT is off, but users have it on")
 random.seed(setup.seed)
+print "started"
 run { contend, contend, contend, contend, rush, outstay_leases, keep_own_lock }
 print "drained"
 assert(io.read())

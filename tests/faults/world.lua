@@ -1,5 +1,6 @@
 -- One round's Redis, store, proxies and workers.
 local cjson = require "cjson"
+local uv = require "luv"
 local support = require "support"
 local wait = require "support.wait"
 local history = require "faults.history"
@@ -8,14 +9,15 @@ local store = require "faults.store"
 
 local WORKER_COUNT = 4
 local FAR_DELAY_MS = 30 -- One worker's replies are always slow.
-local LEFTOVER_TIMEOUT_MS = 8000
+local LEFTOVER_TIMEOUT_MS, HOARDER_TIMEOUT_MS = 8000, 60000
 
 local World = {}
 World.__index = World
 
-function World.start(topology, family, lease_ms)
+-- The histories and the output of the workers and the hoarder go to `dir`.
+function World.start(topology, family, lease_ms, dir)
   local self = setmetatable({ family = family, lease_ms = lease_ms, workers = {} }, World)
-  self.dir, self.lives, self.upsets = support.temp_dir(), {}, {}
+  self.dir, self.lives, self.upsets = dir, {}, {}
   self.store, self.redis_clock = support.start_redis { unix = true }, support.new_wall_clock()
   local args = { "--busy-reply-threshold", 20 }
   self.deployment = topology.start { args = args, env = self.redis_clock.env }
@@ -36,6 +38,43 @@ function World:heal(worker)
   end
 end
 
+-- Starts a process with `spawn`, with its output in a directory of the given name.
+local function start_named(self, name, spawn, program, options)
+  options.owned_dir = self.dir .. "/" .. name
+  assert(uv.fs_mkdir(options.owned_dir, tonumber("755", 8)))
+  local process = spawn(program, options)
+  support.defer(function()
+    process:kill()
+  end)
+  return process
+end
+
+-- Returns a function that waits for the hoarder's end. It returns how many locks were granted, and
+-- what went wrong, if anything did.
+function World:start_hoarder(strain)
+  local url, proxy = self.deployment.route()
+  if proxy and strain.shape then
+    strain.shape(proxy)
+  end
+  local argv = { support.paths.program "hoarder", strain.name, url }
+  local hoarder = start_named(self, "hoarder", support.spawn, argv, {})
+  local upset = { started_ms = support.now_ms() }
+  table.insert(self.upsets, upset)
+  if proxy and strain.once_granted then
+    wait.poll(function()
+      return hoarder:stdout() ~= "" or not hoarder:is_running()
+    end)
+    strain.once_granted(proxy)
+  end
+  return function()
+    local result = hoarder:wait(HOARDER_TIMEOUT_MS)
+    upset.reachable_ms = support.now_ms()
+    local problem = ("under the %s strain, the hoarder ended with status %d: %s")
+    return tonumber(result.stdout:match "%d+"),
+      result.status ~= 0 and problem:format(strain.name, result.status, result.stderr) or nil
+  end
+end
+
 -- Each process that runs as a worker is a life, with a history of its own.
 function World:start_worker(worker)
   local name = "worker" .. #self.lives + 1
@@ -47,10 +86,11 @@ function World:start_worker(worker)
     lease_ms = self.lease_ms,
     store_socket = self.store.socket,
     stop_path = self.dir .. "/stop",
-    history_path = support.write_file(self.dir .. "/" .. name, ""),
+    history_path = support.write_file(self.dir .. "/" .. name .. ".history", ""),
   }
   local options = { args = { cjson.encode(setup) }, env = worker.clock.env, stdin = true }
-  worker.process = support.spawn_lua_file(support.paths.root .. "/tests/faults/worker.lua", options)
+  local path = support.paths.root .. "/tests/faults/worker.lua"
+  worker.process = start_named(self, name, support.spawn_lua_file, path, options)
   table.insert(self.lives, setup)
 end
 
@@ -107,7 +147,7 @@ function World:wind_down()
   support.write_file(self.dir .. "/stop", "")
   each_process(self, "expect", "drained")
   each_process(self, "write", "\n")
-  each_process(self, "expect", "cancelled")
+  each_process(self, "expect", "\ncancelled\n")
   local leftovers = await_no_leftovers(self, false)
   each_process(self, "write", "\n")
   each_process(self, "succeed")

@@ -34,6 +34,17 @@ function Proxy:delay(ms, direction)
   self:order("delay", { ms = ms, direction = direction })
 end
 
+-- Lets each connection carry only so many bytes a second, until heal().
+function Proxy:throttle(bytes_per_s, direction)
+  self:order("throttle", { bytes_per_s = bytes_per_s, direction = direction })
+end
+
+-- Delays every other connection by `ms` more each way, until heal(). So a client's messages may
+-- overtake its replies, or fall behind them. `parity` (0 or 1) says which connections.
+function Proxy:skew(ms, parity)
+  self:order("skew", { ms = ms, parity = parity })
+end
+
 -- Holds back all bytes, and the news of a close, until heal().
 function Proxy:black_hole(direction)
   self:order("black_hole", direction)

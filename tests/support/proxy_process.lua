@@ -1,9 +1,11 @@
 -- The process behind proxy.lua. Prints its port and its control port, then obeys orders.
+jit.off() -- Debian 12's LuaJIT miscompiles `pairs`.
 local buffer = require "string.buffer"
 local uv = require "luv"
 local resp = require "support.resp"
 
 local DIRECTIONS = { "requests", "replies" }
+local PIECES_PER_S = 100
 local END = {} -- queued in place of bytes when the sender has closed
 
 local target, faults
@@ -41,7 +43,7 @@ local function flush(lane)
     end
     local wait_ms = math.max(item.due_ms, lane.held_until_ms) - uv.now()
     if wait_ms > 0 then
-      return lane.timer:start(wait_ms, 0, function()
+      return lane.timer:start(math.ceil(wait_ms), 0, function()
         flush(lane)
       end)
     end
@@ -54,13 +56,28 @@ local function flush(lane)
   end
 end
 
+-- A throttled lane sends a piece at a time, so a command or a reply may arrive in parts.
+local function trickle(lane, bytes, due_ms, bytes_per_s)
+  local piece_size = math.ceil(bytes_per_s / PIECES_PER_S)
+  for at = 1, #bytes, piece_size do
+    local piece, last = bytes:sub(at, at + piece_size - 1), lane.queue[#lane.queue]
+    due_ms = math.max(due_ms, last and last.due_ms or 0) + 1000 * #piece / bytes_per_s
+    table.insert(lane.queue, { bytes = piece, due_ms = due_ms })
+  end
+end
+
 local function enqueue(lane, bytes)
   if lane.cuts then
     return close(lane.connection)
   end
   if not lane.drops or (bytes == END and lane.direction == "requests") then
     local due_ms = uv.now() + (faults.delay_ms[lane.direction] or 0)
-    table.insert(lane.queue, { bytes = bytes, due_ms = due_ms })
+      + (faults.skew_ms[lane.connection.number % 2] or 0)
+    if faults.bytes_per_s[lane.direction] and bytes ~= END then
+      trickle(lane, bytes, due_ms, faults.bytes_per_s[lane.direction])
+    else
+      table.insert(lane.queue, { bytes = bytes, due_ms = due_ms })
+    end
     flush(lane)
   end
 end
@@ -106,7 +123,7 @@ local function relay(client)
   if faults.refuses then
     return client:close()
   end
-  local connection, server = {}, uv.new_tcp()
+  local connection, server = { number = counts.connections }, uv.new_tcp()
   connections[connection] = true
   add_lane(connection, "requests", server)
   add_lane(connection, "replies", client)
@@ -142,6 +159,14 @@ function orders.delay(delay)
   set_directions(faults.delay_ms, delay.direction, delay.ms)
 end
 
+function orders.throttle(throttle)
+  set_directions(faults.bytes_per_s, throttle.direction, throttle.bytes_per_s)
+end
+
+function orders.skew(skew)
+  faults.skew_ms[skew.parity] = skew.ms
+end
+
 function orders.black_hole(direction)
   set_directions(faults.held, direction, true)
 end
@@ -151,7 +176,7 @@ function orders.refuse()
 end
 
 function orders.heal()
-  faults = { delay_ms = {}, held = {}, rules = {} }
+  faults = { delay_ms = {}, skew_ms = {}, bytes_per_s = {}, held = {}, rules = {} }
   for connection in pairs(connections) do
     for _, direction in ipairs(DIRECTIONS) do
       local lane = connection[direction]
