@@ -44,12 +44,15 @@ void hide_credentials(char *text) {
 static char *title_start, *title_end;
 
 char **take_arguments(int argc, char **argv) {
-  static char **copies;
-  copies = calloc((size_t)argc + 1, sizeof *copies);
+  size_t size = ((size_t)argc + 1) * sizeof(char *);
+  for (int i = 0; i < argc; i++) size += strlen(argv[i]) + 1;
+  char **copies = calloc(1, size);
   if (!copies) return NULL;
+  char *text = (char *)&copies[argc + 1];
   title_start = title_end = argv[0];
   for (int i = 0; i < argc; i++) {
-    if (!(copies[i] = strdup(argv[i]))) return NULL;
+    copies[i] = text;
+    text = stpcpy(text, argv[i]) + 1;
     if (argv[i] == title_end) title_end += strlen(argv[i]) + 1;
     hide_credentials(argv[i]);
   }
@@ -58,6 +61,11 @@ char **take_arguments(int argc, char **argv) {
 }
 
 void set_process_title(const char *title) {
+  for (char **entry = environ; *entry; entry++) {
+    char *copy = strdup(*entry);
+    if (!copy) return;
+    *entry = copy;
+  }
   size_t size = (size_t)(title_end - title_start);
   memset(title_start, 0, size);
   snprintf(title_start, size, "%s", title);

@@ -33,10 +33,10 @@ int print_version(void);
 /* Overwrites what may be a password in any URL within `text`. */
 void hide_credentials(char *text);
 
-/* Returns a copy of the arguments, or NULL, and takes the passwords out of what `ps` shows. */
+/* Takes the passwords out of what `ps` shows. Returns a whole copy, for free(), or NULL. */
 char **take_arguments(int argc, char **argv);
 
-/* Replaces what `ps` shows. It overwrites the environment too, which cannot be used after it. */
+/* Replaces what `ps` shows, after take_arguments(). */
 void set_process_title(const char *title);
 
 /* One line on standard error, after the program's name. */

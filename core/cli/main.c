@@ -132,6 +132,7 @@ int main(int argc, char **argv) {
   reserve_standard_descriptors();
   char **arguments = take_arguments(argc, argv);
   int status = arguments ? dispatch(argc, arguments) : report_failure(fail_out_of_memory());
+  free(arguments);
   if (fflush(stdout) == 0 && !ferror(stdout)) return status;
   complain("cannot write the output: %s", strerror(errno));
   return status == EXIT_SUCCESS ? EX_IOERR : status;

@@ -179,7 +179,9 @@ static bool create_switch(int ends[2], int shelf_fd) {
 }
 
 static void aim_switches(job *work, const pid_t *targets, int count) {
-  while (work->switch_count < min_i64(count, MAX_SWITCHES) &&
+  /* Most descriptors are left for the engine, which needs them to reconnect. */
+  int64_t most = min_i64(MAX_SWITCHES, 1 + sysconf(_SC_OPEN_MAX) / MAX_SWITCHES);
+  while (work->switch_count < min_i64(count, most) &&
          create_switch(work->switches[work->switch_count], work->shelf_fd)) {
     work->switch_count++;
   }
@@ -257,22 +259,34 @@ int job_find_enclosing_runs(const job *work, enclosing_run *runs, int most) {
   return count;
 }
 
-/* Returns when the job is gone, and tells whether the wrapper died first. */
-static bool keep_watch(job *work, pid_t wrapper, const sigset_t *all_signals) {
+/* Returns when the job is gone. */
+static void keep_watch(job *work, pid_t wrapper, const sigset_t *all_signals) {
   job_record *record = work->record;
+  leasedog_engine *engine = NULL;
+  bool is_standing_in = false;
+  bool has_wrapper = true;
   for (;;) {
-    if (getppid() != wrapper) job_end_now(work);
+    has_wrapper = getppid() == wrapper;
+    if (!has_wrapper) job_end_now(work);
     job_reap(work);
-    bool has_wrapper = getppid() == wrapper;
     if (has_wrapper && (record->has_leader_ended || record->stop_signal)) kill(wrapper, SIGCHLD);
-    if (record->is_gone) return !has_wrapper;
+    if (record->is_gone) break;
     job_enforce(work);
+    if (!has_wrapper && !is_standing_in && work->family.unreachable_process != 0) {
+      is_standing_in = true;
+      engine = work->stand_in(work->data);
+    }
     siginfo_t received;
     if (sigwaitinfo(all_signals, &received) < 0 || received.si_code != SI_USER) continue;
     /* A command that signals its parent means the wrapper. */
     bool is_from_command = received.si_pid != 0 && getpgid(received.si_pid) == work->group;
     if (is_from_command && getppid() == wrapper) kill(wrapper, received.si_signo);
   }
+  leasedog_close(engine);
+  if (has_wrapper || !record->has_started) return;
+  /* Last, because a write can block. */
+  complain("the wrapper died, %s", is_standing_in ? "and its command went on, as another user"
+                                                  : "so its command was ended");
 }
 
 static void guard(job *work, pid_t wrapper, const sigset_t *all_signals, const sigset_t *usual) {
@@ -291,9 +305,7 @@ static void guard(job *work, pid_t wrapper, const sigset_t *all_signals, const s
   set_process_title(guardian_title((char[TITLE_BYTES]){0}, work->extent, work->lock_key));
   send(work->gate_fd, &group_or_error, sizeof group_or_error, MSG_NOSIGNAL);
   close(work->gate_fd);
-  if (work->group > 0 && keep_watch(work, wrapper, all_signals) && work->record->has_started) {
-    complain("the wrapper died, so its command was ended"); /* last, because a write can block */
-  }
+  if (work->group > 0) keep_watch(work, wrapper, all_signals);
 }
 
 /* ---- The wrapper's calls ------------------------------------------------------------------- */

@@ -13,6 +13,7 @@
 #include <time.h>
 
 #include "cli/run/kin.h"
+#include "leasedog.h"
 
 /* What the lock is kept for, once the command itself has exited. */
 typedef enum job_extent {
@@ -39,6 +40,10 @@ typedef struct job {
   const char *lock_key; /* the name with its prefix */
   char **argv;
   job_extent extent;
+  /* The guardian calls this if the wrapper has died and it may not signal a process of the job. It
+   * closes the engine that is returned, which may be NULL, once the job is gone. */
+  leasedog_engine *(*stand_in)(void *data);
+  void *data;
 
   job_record *record;
   pid_t guardian; /* 0 once it has ended, and in the guardian itself */
@@ -53,7 +58,7 @@ typedef struct job {
 } job;
 
 /* Forks the guardian, which forks the command and has it wait at a gate. Call it while the wrapper
- * has one thread, with the first four fields set. False with errno set. */
+ * has one thread, with the fields up to `data` set. False with errno set. */
 bool job_prepare(job *work);
 
 /* Waits until the command is at the gate. False with errno set. */

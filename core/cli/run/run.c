@@ -226,6 +226,18 @@ static leasedog_outcome open_engine(wrapper *run) {
   return leasedog_open(&config, &run->engine);
 }
 
+/* In the guardian. It cannot renew the dead wrapper's hold, so it waits for the lock like any
+ * other, to keep later runs out for as long as the job lasts. */
+static leasedog_engine *stand_in(void *data) {
+  wrapper *run = data;
+  if (open_engine(run) != LEASEDOG_OK) return NULL;
+  leasedog_options options = options_of(run, LEASEDOG_FOREVER, NULL);
+  options.lease_ms = LEASEDOG_WATCHDOG;
+  const char *name = run->settings.name;
+  leasedog_acquire(run->engine, name, strlen(name), &options, &run->lock);
+  return run->engine;
+}
+
 /* A signal may end the process here: nothing is asked for yet. */
 static leasedog_outcome get_connected(wrapper *run, nesting *nest) {
   leasedog_outcome outcome = open_engine(run);
@@ -341,6 +353,8 @@ int run_command(int argc, char **argv) {
   run.work.lock_key = key;
   run.work.argv = settings->command;
   run.work.extent = settings->extent;
+  run.work.stand_in = stand_in;
+  run.work.data = &run;
   if (!job_prepare(&run.work) || !open_news(&run)) return report_failure(fail_to_start());
 
   nesting nest = {.run = &run};

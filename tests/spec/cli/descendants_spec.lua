@@ -163,13 +163,29 @@ describe("the descendants of leasedog run's command", function()
     assert.is_true(support.is_alive(worker))
   end)
 
-  it("keep the lock past a fixed lease if they cannot be signalled", function()
-    local argv = { support.paths.program "deny_kill", support.paths.leasedog, "run", "--url" }
-    for _, word in ipairs { redis.url, "--lease", "2s", "a", "sh", "-c", WORK } do
+  local function start_unreachable(lease_option)
+    local argv = { support.paths.program "deny_kill", support.paths.leasedog, "run" }
+    for _, word in ipairs { lease_option, "2s", "a", "sh", "-c", WORK } do
       table.insert(argv, word)
     end
-    local wrapper = support.spawn(argv)
-    local worker = await_worker(wrapper)
+    local wrapper = support.spawn(argv, { env = { LEASEDOG_URL = redis.url } })
+    return wrapper, await_worker(wrapper)
+  end
+
+  it("get the lock back from the guardian if they cannot be signalled", function()
+    local wrapper, worker = start_unreachable "--watchdog"
+    local guardian = find_guardian(wrapper)
+    wrapper:signal "KILL"
+    support.wait_until(function()
+      return cli.call("status", "--url", redis.url, "a").stdout:find("%f[%d]" .. guardian .. "%D")
+    end, "the guardian to hold the lock")
+    uv.kill(worker, "sigkill")
+    cli.await_death(guardian)
+    redis:assert_clean()
+  end)
+
+  it("keep the lock past a fixed lease if they cannot be signalled", function()
+    local wrapper, worker = start_unreachable "--lease"
     wrapper:expect("cannot signal pid %d+ .*another user", "stderr")
     assert.equal(1, cli.run(redis, { "-w", "1", "a" }, "true").status)
     uv.kill(worker, "sigkill")

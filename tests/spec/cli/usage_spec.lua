@@ -75,7 +75,8 @@ describe("the command line", function()
       assert.matches("lease", shown)
       assert.not_matches("hunter2", shown)
     end
-    for _, url in ipairs { redis.url, ("redis://127.0.0.1:%d?password=hunter2"):format(redis.port) } do
+    local with_parameter = ("redis://127.0.0.1:%d?password=hunter2"):format(redis.port)
+    for _, url in ipairs { redis.url, with_parameter } do
       local holder = cli.hold({ url = url }, { "-s", "a" })
       assert_hidden(holder.pid)
       assert_hidden(cli.child_of(holder.pid))

@@ -30,13 +30,14 @@ describe("leasedog run", function()
   end
 
   describe("with --min-hold", function()
-    for _, kind in ipairs { "-x", "--kind fenced", "--kind fair", "--kind write", "-s", "--permits 1" } do
+    local kinds = { "-x", "--kind fenced", "--kind fair", "--kind write", "-s", "--permits 1" }
+    for _, kind in ipairs(kinds) do
       it("keeps the name after a crash: " .. kind, function()
-        local words = words_of(kind .. " --watchdog 600ms --min-hold 10min a")
+        local words = words_of(kind .. " --watchdog 1s --min-hold 10min a")
         local holder = cli.hold(redis, words)
-        support.sleep(250) -- A renewal must not shorten it.
+        support.sleep(400) -- A renewal must not shorten it.
         holder:signal "KILL"
-        local rival = words_of((kind == "-s" and "--kind write" or kind) .. " -w 0.9 a")
+        local rival = words_of((kind == "-s" and "--kind write" or kind) .. " -w 1.2 a")
         assert.equal(1, cli.run(redis, rival, "true").status)
       end)
     end
@@ -47,7 +48,8 @@ describe("leasedog run", function()
     end)
 
     it("keeps the name after a fixed lease has ended the command", function()
-      assert.equal(75, cli.run(redis, words_of "--lease 500ms --min-hold 10min a", "sleep 60").status)
+      local words = words_of "--lease 1s --min-hold 10min a"
+      assert.equal(75, cli.run(redis, words, "sleep 60").status)
       assert.near(590000, redis:call("PTTL", "a"), 10000)
     end)
 
@@ -120,7 +122,7 @@ describe("leasedog run", function()
 
     it("reads again, ahead of a writer that waits for the first read", function()
       local go = support.temp_dir() .. "/go"
-      local line = "run -s a -c 'echo in; until [ -e %s ]; do sleep 0.02; done; run -s a echo again'"
+      local line = "run -s a -c 'echo in; until [ -e %s ]; do sleep .02; done; run -s a echo again'"
       local reader = shell(line:format(go))
       reader:expect "in"
       local writer = cli.spawn_run(redis, { "--kind", "write", "a" }, "true")
@@ -175,7 +177,8 @@ describe("leasedog run", function()
 
       it("waits for a holder of the other sort, with " .. holder_option, function()
         local holder = cli.hold(redis, { holder_option, "a" })
-        local waiter = cli.spawn_run(redis, { "a", holder_option == "-x" and "-s" or nil }, "echo ran")
+        local words = holder_option == "-x" and { "-s", "a" } or { "a" }
+        local waiter = cli.spawn_run(redis, words, "echo ran")
         cli.await_waiter(redis, "a")
         assert.equal("", waiter:stdout())
         holder:close_stdin()
