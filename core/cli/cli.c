@@ -32,12 +32,12 @@ void hide_credentials(char *text) {
   char *start = strstr(text, "://");
   if (!start) return;
   start += strlen("://");
-  char *parameter = strcasestr(start, "password=");
+  char *query = strchr(start, '?');
+  char *parameter = query ? strcasestr(query, "pass") : NULL;
+  char *value = parameter ? strchr(parameter, '=') : NULL;
   char *host = strrchr(start, '@');
   if (host) memset(start, 'x', (size_t)(host - start));
-  if (!parameter) return;
-  parameter += strlen("password=");
-  memset(parameter, 'x', strlen(parameter));
+  if (value) memset(value + 1, 'x', strlen(value + 1));
 }
 
 /* The memory that the kernel shows as the command line, and the environment that follows it. */

@@ -56,6 +56,7 @@ static int print_overview(FILE *out) {
   fputs("\nEvery command takes --url (else $LEASEDOG_URL, or redis://127.0.0.1:6379), --policy\n"
         "(else $LEASEDOG_POLICY), --prefix (else $LEASEDOG_PREFIX), and --json where it prints "
         "data.\n"
+        "A password may come from the file that $LEASEDOG_PASSWORD_FILE names.\n"
         "`leasedog COMMAND --help` describes one; `leasedog --version` gives the version.\n",
         out);
   return out == stdout ? EXIT_SUCCESS : exit_status_of(LEASEDOG_INVALID);

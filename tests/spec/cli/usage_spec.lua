@@ -75,8 +75,8 @@ describe("the command line", function()
       assert.matches("lease", shown)
       assert.not_matches("hunter2", shown)
     end
-    local with_parameter = ("redis://127.0.0.1:%d?password=hunter2"):format(redis.port)
-    for _, url in ipairs { redis.url, with_parameter } do
+    local bare = "redis://127.0.0.1:" .. redis.port
+    for _, url in ipairs { redis.url, bare .. "?password=hunter2", bare .. "?PASS=hunter2" } do
       local holder = cli.hold({ url = url }, { "-s", "a" })
       assert_hidden(holder.pid)
       assert_hidden(cli.child_of(holder.pid))
@@ -90,6 +90,13 @@ describe("the command line", function()
     local misplaced = cli.call("run", "-v", "--url", redis.url, redis.url, redis.url)
     assert.equal(127, misplaced.status)
     assert.not_matches("hunter2", misplaced.stderr)
+  end)
+
+  it("keeps a password from a file out of the job's environment", function()
+    local redis = support.start_redis { password = "hunter2" }
+    local env = { LEASEDOG_PASSWORD_FILE = support.temp_file("password", "hunter2\n") }
+    local server = { url = "redis://127.0.0.1:" .. redis.port }
+    assert.not_matches("hunter2", cli.spawn_run(server, { "a" }, "env", { env = env }):succeed())
   end)
 
   it("serves an operator while LEASEDOG_POLICY is broken", function()
