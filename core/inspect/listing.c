@@ -2,6 +2,7 @@
  * only when the caller has seen it, so a slow reader holds up nothing but its own listing. */
 #include <stdlib.h>
 
+#include "base/unwind.h"
 #include "inspect/reading.h"
 #include "lock/wire.h"
 #include "policy/glob.h"
@@ -26,7 +27,7 @@ typedef struct listing {
   scan_pass pass;
   char cursor[DECIMAL_MAX_BYTES + 1];
   char run_id[RUN_ID_BYTES]; /* of the server that gave the cursor */
-  bool is_complete;
+  bool is_complete, wants_more;
   unsigned empty_scan_count;
 
   list readings;
@@ -147,19 +148,31 @@ static void scan(query *asking) {
                     on_scanned, NULL);
 }
 
+static void after_page(void *argument) {
+  query *asking = argument;
+  listing *self = listing_of(asking);
+  clear_page(self);
+  if (asking->outcome != LEASEDOG_OK || self->is_complete) {
+    free_listing(self);
+    return;
+  }
+  leasedog_outcome outcome = LEASEDOG_OK;
+  if (self->wants_more) {
+    outcome = query_post(asking->engine, asking, asking->type);
+    if (outcome == LEASEDOG_OK) return;
+  }
+  self->is_complete = true;
+  query_deliver_again(asking, outcome);
+}
+
 static void deliver(query *asking) {
   listing *self = listing_of(asking);
   leasedog_outcome outcome = asking->outcome;
   bool is_last = outcome != LEASEDOG_OK || self->is_complete;
   size_t count = outcome == LEASEDOG_OK ? self->page_count : 0;
-  bool wants_more = self->on_page(outcome, asking->detail, self->page, count, is_last, self->data);
-  clear_page(self);
-  if (!is_last) {
-    if (wants_more) outcome = query_post(asking->engine, asking, asking->type);
-    if (wants_more && outcome == LEASEDOG_OK) return;
-    self->on_page(outcome, leasedog_outcome_text(outcome), NULL, 0, true, self->data);
-  }
-  free_listing(self);
+  self->wants_more = false; /* in case the callback does not return */
+  ON_ANY_EXIT(after_page, asking);
+  self->wants_more = self->on_page(outcome, asking->detail, self->page, count, is_last, self->data);
 }
 
 static void append_literal(buffer *pattern, bytes_view text) {

@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "lock/wire.h"
 #include "redis_scripts.h"
 
 enum { SUMMARY_STRING_COUNT = 4, HOLDER_STRING_COUNT = 8 };
 
 reading *reading_create(bytes_view prefix, bytes_view name) {
-  reading *found = calloc(1, sizeof *found + prefix.len + name.len + 1);
+  reading *found = allocate_zeroed(sizeof *found + prefix.len + name.len + 1);
   if (found == NULL) return NULL;
   memcpy(mempcpy(found->key, prefix.bytes, prefix.len), name.bytes, name.len);
   found->prefix_len = prefix.len;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "redis/reply.h"
 
 /* It outlives its query if that ends while Redis has it. */
@@ -74,6 +75,13 @@ void query_finish(query *self, leasedog_outcome outcome, const char *format, ...
 /* The last step of every way into a query, because another thread may free it at once. */
 static void hand_over_if_finished(query *self) {
   if (self == NULL || !self->is_finished) return;
+  self->work.run = deliver;
+  engine_deliver(self->engine, &self->work);
+}
+
+void query_deliver_again(query *self, leasedog_outcome outcome) {
+  self->outcome = outcome;
+  snprintf(self->detail, sizeof self->detail, "%s", leasedog_outcome_text(outcome));
   self->work.run = deliver;
   engine_deliver(self->engine, &self->work);
 }
@@ -230,7 +238,7 @@ static question *add_question(query *self, const bytes_view *arguments, size_t c
   if (self->is_finished) return NULL;
   size_t size = sizeof(question) + count * sizeof *arguments;
   for (size_t i = 0; i < count; i++) size += arguments[i].len;
-  question *asked = calloc(1, size);
+  question *asked = allocate_zeroed(size);
   if (asked == NULL) {
     query_fail_out_of_memory(self);
     return NULL;
@@ -300,7 +308,7 @@ void query_run_command(query *self, size_t primary, const bytes_view *arguments,
 static void start(leasedog_engine *engine, job *work) {
   query *self = CONTAINER_OF(work, query, work);
   list_append(&engine->queries, &self->link);
-  if (engine->is_closing) {
+  if (engine->locks.is_closing) {
     finish_plainly(self, LEASEDOG_CLOSED);
   } else {
     self->patience_us = connection_setting_us(engine, POLICY_COMMAND_TIMEOUT, 0);

@@ -40,6 +40,9 @@ struct query {
 /* Caller's side. On anything but OK, nothing has started and the query is the caller's to free. */
 leasedog_outcome query_post(leasedog_engine *engine, query *self, const query_type *type);
 
+/* From `deliver`: has it run once more, with this outcome. */
+void query_deliver_again(query *self, leasedog_outcome outcome);
+
 /* The rest is for the loop side. Several questions may be open at once. Any call may finish the
  * query; it stays readable until the current callback returns, and further calls do nothing. */
 
