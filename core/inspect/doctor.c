@@ -1,17 +1,21 @@
-/* leasedog_diagnose(): examines each primary in turn, then sends itself a wake-up. */
+/* leasedog_diagnose(): examines each primary in turn, sends itself a wake-up, and then takes,
+ * renews and releases a test lock on each primary, just as a caller would. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/unwind.h"
 #include "inspect/findings.h"
 #include "lock/wire.h"
 #include "redis/reply.h"
 #include "redis_scripts.h"
+#include "runtime/orders.h"
 #include "runtime/query.h"
 
 enum { PING_COUNT = 5, MIN_MESSAGE_WAIT_US = 1000000, ROUND_TRIPS_PER_WAIT = 10 };
+enum { RENEWAL_POLL_US = 1000, NAMES_TRIED_PER_PRIMARY = 32 };
 
 typedef struct doctor {
   query asking;
@@ -21,11 +25,17 @@ typedef struct doctor {
 
   size_t primary, ping_count;
   int64_t sent_us, round_trips_us[PING_COUNT], slowest_us;
-  char appendfsync[16];
+  disk_settings disk;
 
   buffer key, channel;
   bool is_listening, is_subscribed, is_probing, is_probed, is_wait_over;
   int64_t wake_up_us; /* how long the message took; negative until it has come */
+
+  size_t primary_count, tried_name_count, passed_count;
+  int64_t granted_us;
+  buffer trial_key;
+  leasedog_lock *trial;
+  bool has_trial_failed;
 } doctor;
 
 static doctor *doctor_of(query *asking) { return CONTAINER_OF(asking, doctor, asking); }
@@ -102,11 +112,12 @@ static void on_info(query *asking, const redisReply *reply, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
   size_t primary_count = redis_client_primary_count(asking->engine->redis);
-  judge_server(&self->found, reply, self->appendfsync, primary_count > 1);
+  judge_server(&self->found, reply, &self->disk, primary_count > 1);
   if (++self->primary < primary_count) {
     examine_primary(asking);
     return;
   }
+  self->primary_count = primary_count;
   judge_round_trip(&self->found, self->slowest_us,
                    connection_setting_us(asking->engine, POLICY_LEASE, 0));
   wait_for_channel(self);
@@ -139,33 +150,173 @@ static void ping(doctor *self) {
   query_run_command(&self->asking, self->primary, VIEWS(VIEW_OF("PING")), on_pong, NULL);
 }
 
-static void on_appendfsync(query *asking, const redisReply *reply, void *context) {
+static void read_setting(char text[SETTING_BYTES], const redisReply *settings, const char *name) {
+  bytes_view value = reply_text(reply_field(settings, name));
+  printable(text, SETTING_BYTES, value.bytes, value.len);
+}
+
+static void on_disk_settings(query *asking, const redisReply *reply, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
-  bytes_view value = reply_text(reply_field(reply, "appendfsync"));
-  printable(self->appendfsync, sizeof self->appendfsync, value.bytes, value.len);
+  read_setting(self->disk.appendfsync, reply, "appendfsync");
+  read_setting(self->disk.no_appendfsync_on_rewrite, reply, "no-appendfsync-on-rewrite");
   self->ping_count = 0;
   ping(self);
 }
 
 static void examine_primary(query *asking) {
   query_run_command(asking, doctor_of(asking)->primary,
-                    VIEWS(VIEW_OF("CONFIG"), VIEW_OF("GET"), VIEW_OF("appendfsync")),
-                    on_appendfsync, NULL);
+                    VIEWS(VIEW_OF("CONFIG"), VIEW_OF("GET"), VIEW_OF("*appendfsync*")),
+                    on_disk_settings, NULL);
 }
 
-static void free_doctor(doctor *self) {
+static void free_doctor(void *argument) {
+  doctor *self = argument;
   buffer_destroy(&self->key);
   buffer_destroy(&self->channel);
+  buffer_destroy(&self->trial_key);
   free(self);
 }
 
-static void deliver(query *asking) {
-  doctor *self = doctor_of(asking);
+/* ---- The test locks. Their steps alternate between the loop side and where callbacks run. ---- */
+
+static void report(doctor *self, leasedog_outcome outcome, const char *detail) {
   leasedog_finding shown[CHECK_COUNT];
-  size_t count = asking->outcome == LEASEDOG_OK ? findings_show(&self->found, shown) : 0;
-  self->done(asking->outcome, asking->detail, shown, count, self->data);
-  free_doctor(self);
+  if (!self->has_trial_failed) judge_trials(&self->found, self->passed_count, self->primary_count);
+  size_t count = outcome == LEASEDOG_OK ? findings_show(&self->found, shown) : 0;
+  ON_ANY_EXIT(free_doctor, self);
+  self->done(outcome, detail, shown, count, self->data);
+}
+
+static void note_failure(doctor *self, const char *step, leasedog_outcome outcome,
+                         const char *detail) {
+  if (!self->has_trial_failed) judge_failed_trial(&self->found, step, outcome, detail);
+  self->has_trial_failed = true;
+}
+
+/* The query has ended, and its renewal or the loss of the test lock has been seen. */
+static void release_trial(query *asking) {
+  doctor *self = doctor_of(asking);
+  if (asking->outcome != LEASEDOG_OK) note_failure(self, "renew", asking->outcome, asking->detail);
+  leasedog_release(self->trial);
+}
+
+static void check_renewal(query *asking) {
+  doctor *self = doctor_of(asking);
+  const hold *held = hold_of(self->trial);
+  if (held->reason == LEASEDOG_REASON_UNREACHABLE) {
+    query_finish(asking, LEASEDOG_UNAVAILABLE, "%s", asking->engine->locks.last_failure);
+  } else if (held->reason != LEASEDOG_REASON_NONE) {
+    query_finish(asking, LEASEDOG_LOST, "%s", leasedog_reason_text(held->reason));
+  } else if (held->confirmed_us > self->granted_us) {
+    query_succeed(asking);
+  } else {
+    query_set_alarm(asking, leasedog_now_us() + RENEWAL_POLL_US);
+  }
+}
+
+static void hasten_renewal(query *asking) {
+  doctor *self = doctor_of(asking);
+  hold *held = hold_of(self->trial);
+  self->granted_us = held->confirmed_us;
+  if (held->state == HOLD_HELD && held->request == NULL) {
+    schedule_move(&asking->engine->locks.schedule, held, leasedog_now_us());
+  }
+  check_renewal(asking);
+}
+
+static void start_next_trial(doctor *self);
+
+static void on_trial_event(const leasedog_event *event) {
+  static const query_type renewal = {
+      .start = hasten_renewal, .deliver = release_trial, .on_alarm = check_renewal};
+  doctor *self = event->data;
+  if (event->type == LEASEDOG_EVENT_ACQUIRED) {
+    leasedog_outcome outcome = query_post(self->asking.engine, &self->asking, &renewal);
+    if (outcome == LEASEDOG_OK) return;
+    note_failure(self, "renew", outcome, leasedog_last_error());
+    leasedog_release(event->lock);
+  } else if (event->type == LEASEDOG_EVENT_REFUSED) {
+    note_failure(self, "take", event->outcome, event->detail);
+    leasedog_release(event->lock);
+  } else if (event->type == LEASEDOG_EVENT_RELEASED) {
+    if (event->outcome != LEASEDOG_OK) note_failure(self, "release", event->outcome, event->detail);
+    self->passed_count++;
+    self->primary++;
+    start_next_trial(self);
+  }
+}
+
+static void take_trial(query *asking) {
+  doctor *self = doctor_of(asking);
+  leasedog_engine *engine = asking->engine;
+  if (asking->outcome != LEASEDOG_OK || self->primary == self->primary_count) {
+    report(self, asking->outcome, asking->detail);
+  } else {
+    hold_order order = {.prefix = engine->prefix,
+                        .name = {self->trial_key.bytes + engine->prefix.len,
+                                 self->trial_key.len - engine->prefix.len},
+                        .kind = LEASEDOG_KIND_EXCLUSIVE,
+                        .now_us = leasedog_now_us(),
+                        .lease_ms = LEASEDOG_WATCHDOG};
+    leasedog_options options = {.on_event = on_trial_event, .data = self};
+    leasedog_outcome outcome = order_place(engine, &order, &options, &self->trial);
+    if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
+  }
+}
+
+static void try_another_name(query *asking);
+
+static void on_name_tried(query *asking, const redisReply *reply, void *context) {
+  (void)context;
+  if (reply_is_error(reply) && refusal_of(reply) == REFUSAL_MOVED) {
+    try_another_name(asking);
+  } else {
+    query_succeed(asking);
+  }
+}
+
+/* Finds a name that the next primary serves. Some serve none: they have no slots, or the prefix has
+ * a tag that leads elsewhere. The name is among the reserved ones, which every user may touch. */
+static void try_another_name(query *asking) {
+  doctor *self = doctor_of(asking);
+  if (self->tried_name_count++ == NAMES_TRIED_PER_PRIMARY * self->primary_count) {
+    self->tried_name_count = 1;
+    self->primary++;
+  }
+  buffer *key = &self->trial_key;
+  buffer_clear(key);
+  buffer_append(key, self->key.bytes, self->key.len);
+  buffer_printf(key, ":doctor:{%zu}:%" PRIx64 ":%" PRIx64, self->tried_name_count,
+                asking->engine->locks.engine_id, (uint64_t)leasedog_now_us());
+  if (key->failed) {
+    query_fail_out_of_memory(asking);
+  } else if (self->primary == self->primary_count || self->primary_count == 1) {
+    query_succeed(asking);
+  } else {
+    query_run_command(asking, self->primary,
+                      VIEWS(VIEW_OF("EXISTS"), (bytes_view){key->bytes, key->len}), on_name_tried,
+                      NULL);
+  }
+}
+
+static void start_next_trial(doctor *self) {
+  static const query_type naming = {.start = try_another_name, .deliver = take_trial};
+  self->tried_name_count = 0;
+  if (self->has_trial_failed) self->primary = self->primary_count;
+  /* Also after the last, so that a trial which the engine's close cut short ends as CLOSED. */
+  leasedog_outcome outcome = query_post(self->asking.engine, &self->asking, &naming);
+  if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
+}
+
+static void start_trials(query *asking) {
+  doctor *self = doctor_of(asking);
+  self->primary = 0;
+  if (asking->outcome == LEASEDOG_OK) {
+    start_next_trial(self);
+  } else {
+    report(self, asking->outcome, asking->detail);
+  }
 }
 
 /* The key is one that every user of locks may touch, and the channel is formed like a lock's. */
@@ -182,7 +333,7 @@ static void name_key_and_channel(doctor *self, bytes_view prefix) {
 leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,
                                    void *data) {
   static const query_type type = {.start = examine_primary,
-                                  .deliver = deliver,
+                                  .deliver = start_trials,
                                   .on_finish = on_finish,
                                   .on_alarm = on_alarm,
                                   .on_channel = on_channel};

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "redis/text.h"
 
 enum { FIELD_BYTES = 64, SLOW_ROUND_TRIP_US = 20000, ROUND_TRIPS_PER_LEASE = 10 };
 
@@ -33,7 +34,22 @@ static const char *read_field(char text[FIELD_BYTES], const redisReply *info, co
 #define INFO_FIELD(info, name) read_field((char[FIELD_BYTES]){0}, (info), (name))
 #define INFO_NUMBER(info, name) strtoll(INFO_FIELD(info, name), NULL, 10)
 
+/* Hosted services and proxies leave lines out of INFO, and a missing line is not a zero. */
+static bool is_unknown(findings *out, doctor_check check, const redisReply *info,
+                       const char *name) {
+  if (info_field(info, name).len > 0) return false;
+  if (reply_is_error(info)) {
+    note(out, check, SEVERITY_WARNING, "Allow +info, or run doctor as a user who has it.",
+         "unknown, because Redis refuses INFO");
+  } else {
+    note(out, check, SEVERITY_WARNING, "Look it up in the settings of the server itself.",
+         "unknown, because INFO does not give %s", name);
+  }
+  return true;
+}
+
 static void judge_version(findings *out, const redisReply *info) {
+  if (is_unknown(out, CHECK_VERSION, info, "redis_version")) return;
   const char *valkey = INFO_FIELD(info, "valkey_version");
   const char *redis = INFO_FIELD(info, "redis_version");
   if (*valkey == '\0' && strtol(redis, NULL, 10) < 7) {
@@ -41,13 +57,18 @@ static void judge_version(findings *out, const redisReply *info) {
          "Redis %s is too old", redis);
     return;
   }
-  note(out, CHECK_VERSION, SEVERITY_OK, "", "%s %s, %s", *valkey ? "Valkey" : "Redis",
-       *valkey ? valkey : redis, INFO_NUMBER(info, "cluster_enabled") ? "cluster" : "standalone");
+  const char *cluster = INFO_FIELD(info, "cluster_enabled");
+  note(out, CHECK_VERSION, SEVERITY_OK, "", "%s %s%s", *valkey ? "Valkey" : "Redis",
+       *valkey ? valkey : redis,
+       *cluster == '1'   ? ", cluster"
+       : *cluster == '0' ? ", standalone"
+                         : "");
 }
 
 static void judge_eviction(findings *out, const redisReply *info) {
   static const char advice[] = "Set `maxmemory-policy noeviction`, or give locks a Redis of their "
                                "own. The volatile policies pick keys with a TTL, as locks are.";
+  if (is_unknown(out, CHECK_EVICTION, info, "maxmemory_policy")) return;
   const char *policy = INFO_FIELD(info, "maxmemory_policy");
   long long limit = INFO_NUMBER(info, "maxmemory");
   long long used = INFO_NUMBER(info, "used_memory");
@@ -57,6 +78,7 @@ static void judge_eviction(findings *out, const redisReply *info) {
          "maxmemory-policy %s can drop a held lock when memory is full (%lld keys evicted so far)",
          policy, INFO_NUMBER(info, "evicted_keys"));
   } else if (evicts) {
+    if (is_unknown(out, CHECK_EVICTION, info, "maxmemory")) return;
     note(out, CHECK_EVICTION, SEVERITY_WARNING, advice,
          "maxmemory-policy %s could drop a held lock once maxmemory is set", policy);
   } else if (limit > 0 && used > limit - limit / 10) {
@@ -68,7 +90,7 @@ static void judge_eviction(findings *out, const redisReply *info) {
   }
 }
 
-static void judge_persistence(findings *out, const redisReply *info, const char *appendfsync) {
+static void judge_persistence(findings *out, const redisReply *info, const disk_settings *disk) {
   static const char advice[] =
       "Set `appendonly yes` and `appendfsync always`; or keep Redis down for one lease after a "
       "crash; or have the protected resource check fencing tokens.";
@@ -76,19 +98,27 @@ static void judge_persistence(findings *out, const redisReply *info, const char 
       strcmp(INFO_FIELD(info, "rdb_last_bgsave_status"), "err") == 0) {
     note(out, CHECK_PERSISTENCE, SEVERITY_PROBLEM, "Look at Redis's log and its free disk space.",
          "the latest write to disk failed, so Redis may refuse to grant or renew locks");
+  } else if (is_unknown(out, CHECK_PERSISTENCE, info, "aof_enabled")) {
+    return;
   } else if (INFO_NUMBER(info, "aof_enabled") == 0) {
     note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
          "no append-only file: a restart forgets locks, and two holders can overlap");
-  } else if (strcmp(appendfsync, "always") != 0) {
+  } else if (disk->appendfsync[0] == '\0') {
     note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
-         "appendfsync is %s: a power cut can forget the latest grants",
-         *appendfsync ? appendfsync : "unknown");
+         "unknown, because CONFIG GET does not give appendfsync");
+  } else if (strcmp(disk->appendfsync, "always") != 0) {
+    note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
+         "appendfsync is %s: a power cut can forget the latest grants", disk->appendfsync);
+  } else if (strcmp(disk->no_appendfsync_on_rewrite, "yes") == 0) {
+    note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, "Set `no-appendfsync-on-rewrite no`.",
+         "while Redis saves, a power cut can forget the latest grants");
   } else {
     note(out, CHECK_PERSISTENCE, SEVERITY_OK, "", "every grant is on disk before it is confirmed");
   }
 }
 
 static void judge_replicas(findings *out, const redisReply *info) {
+  if (is_unknown(out, CHECK_REPLICAS, info, "connected_slaves")) return;
   long long connected = INFO_NUMBER(info, "connected_slaves");
   long long online = 0;
   for (const char *at = reply_text(info).bytes; (at = strstr(at, ",state=online")) != NULL; at++)
@@ -103,27 +133,20 @@ static void judge_replicas(findings *out, const redisReply *info) {
     note(out, CHECK_REPLICAS, SEVERITY_WARNING, "Give every primary a replica.",
          "no replica, so its locks are lost if it stays down for a lease");
   } else if (connected == 0) {
-    note(out, CHECK_REPLICAS, SEVERITY_OK, "", "none, so no failover can drop a grant");
+    note(out, CHECK_REPLICAS, SEVERITY_OK, "", "none is connected");
   } else {
     note(out, CHECK_REPLICAS, SEVERITY_OK, "", "%lld online", online);
   }
 }
 
-void judge_server(findings *out, const redisReply *info, const char *appendfsync,
+void judge_server(findings *out, const redisReply *info, const disk_settings *disk,
                   bool is_one_of_many) {
-  if (reply_is_error(info)) {
-    for (doctor_check check = CHECK_VERSION; check <= CHECK_REPLICAS; check++) {
-      note(out, check, SEVERITY_WARNING, "Allow +info, or run doctor as a user who has it.",
-           "unknown, because Redis refuses INFO");
-    }
-    return;
-  }
-  if (is_one_of_many) {
+  if (is_one_of_many && info_field(info, "tcp_port").len > 0) {
     snprintf(out->node, sizeof out->node, "primary on port %lld: ", INFO_NUMBER(info, "tcp_port"));
   }
   judge_version(out, info);
   judge_eviction(out, info);
-  judge_persistence(out, info, appendfsync);
+  judge_persistence(out, info, disk);
   judge_replicas(out, info);
   out->node[0] = '\0';
 }
@@ -143,18 +166,24 @@ void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us) {
   }
 }
 
-static void judge_rights(findings *out, const char *denied) {
+static void judge_rights(findings *out, bytes_view lines) {
   static const char advice[] = "Grant them with ACL SETUSER; docs/deployment.md has the full rule.";
   char rules[384];
-  int needed_len = (int)strcspn(denied, "\n");
-  const char *useful = denied + needed_len + (denied[needed_len] != '\0');
-  if (needed_len > 0) {
+  bytes_view needed = view_split(&lines, '\n');
+  bytes_view useful = view_split(&lines, '\n');
+  bytes_view unchecked = lines;
+  if (needed.len > 0) {
     note(out, CHECK_RIGHTS, SEVERITY_PROBLEM, advice, "locks need what this user lacks: %s",
-         printable(rules, sizeof rules, denied, (size_t)needed_len));
-  } else if (*useful) {
+         printable(rules, sizeof rules, needed.bytes, needed.len));
+  } else if (useful.len > 0) {
     note(out, CHECK_RIGHTS, SEVERITY_WARNING, advice,
-         "exclusive locks work, but other kinds, inspecting or replica checks need: %s",
-         printable(rules, sizeof rules, useful, strlen(useful)));
+         "other kinds of lock, inspecting or replica checks need: %s",
+         printable(rules, sizeof rules, useful.bytes, useful.len));
+  } else if (unchecked.len > 0) {
+    note(out, CHECK_RIGHTS, SEVERITY_WARNING,
+         "If the server has renamed or removed them, restore them.",
+         "unknown for commands that Redis lacks or cannot be asked about: %s",
+         printable(rules, sizeof rules, unchecked.bytes, unchecked.len));
   } else {
     note(out, CHECK_RIGHTS, SEVERITY_OK, "", "this user may run the commands that locks need");
   }
@@ -185,10 +214,39 @@ void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us
     note(out, CHECK_RIGHTS, SEVERITY_PROBLEM,
          "Allow +eval +evalsha, and the keys of the locks and of leasedog:tokens.",
          "the lock scripts cannot run: %s", probe->text);
+    for (doctor_check check = CHECK_WAKE_UPS; check <= CHECK_CLOCK; check++) {
+      note(out, check, SEVERITY_WARNING, "Let the scripts run, and ask again.",
+           "unknown, because the lock scripts cannot run");
+    }
     return;
   }
-  judge_rights(out, probe->text);
+  judge_rights(out, (bytes_view){probe->text, probe->text_len});
   judge_clock(out, probe->number, probe->extra, wall_clock_us);
+}
+
+void judge_failed_trial(findings *out, const char *step, leasedog_outcome outcome,
+                        const char *detail) {
+  if (outcome == LEASEDOG_DENIED && strstr(detail, "permissions to access") != NULL) {
+    note(out, CHECK_LOCKING, SEVERITY_WARNING, "Allow the keys leasedog:tokens*, after any prefix.",
+         "unknown, because this user may not touch the test lock's key");
+    return;
+  }
+  note(out, CHECK_LOCKING, SEVERITY_PROBLEM,
+       "Remove that cause: until then, your own locks fail in the same way.",
+       "could not %s a test lock: %s", step, detail);
+}
+
+void judge_trials(findings *out, size_t passed_count, size_t primary_count) {
+  if (passed_count == 0) {
+    note(out, CHECK_LOCKING, SEVERITY_WARNING, "Check that the cluster serves every slot.",
+         "unknown, because no primary takes the test lock's key");
+  } else if (primary_count == 1) {
+    note(out, CHECK_LOCKING, SEVERITY_OK, "", "took, renewed and released a test lock");
+  } else {
+    note(out, CHECK_LOCKING, SEVERITY_OK, "",
+         "took, renewed and released a test lock on %zu of %zu primaries", passed_count,
+         primary_count);
+  }
 }
 
 void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us) {

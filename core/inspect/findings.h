@@ -11,6 +11,7 @@
   X(PERSISTENCE, "persistence")                                                                    \
   X(REPLICAS, "replicas")                                                                          \
   X(RIGHTS, "rights")                                                                              \
+  X(LOCKING, "locking")                                                                            \
   X(WAKE_UPS, "wake_ups")                                                                          \
   X(CLOCK, "clock")
 
@@ -33,12 +34,23 @@ typedef struct findings {
   char node[48]; /* put before a summary that is not ok; empty for a lone server */
 } findings;
 
-/* `info` is INFO's reply; `appendfsync` is "" if unknown. */
-void judge_server(findings *out, const redisReply *info, const char *appendfsync,
+enum { SETTING_BYTES = 24 };
+
+/* What CONFIG GET says of writing to disk; "" where it does not. */
+typedef struct disk_settings {
+  char appendfsync[SETTING_BYTES], no_appendfsync_on_rewrite[SETTING_BYTES];
+} disk_settings;
+
+/* `info` is INFO's reply. */
+void judge_server(findings *out, const redisReply *info, const disk_settings *disk,
                   bool is_one_of_many);
 void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us);
 /* `probe` is the answer of scripts/redis/diagnose.lua, or its refusal. */
 void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us);
+/* `step` is "take", "renew" or "release", and `detail` says why it failed. */
+void judge_failed_trial(findings *out, const char *step, leasedog_outcome outcome,
+                        const char *detail);
+void judge_trials(findings *out, size_t passed_count, size_t primary_count);
 /* `delay_us` is negative if no message came. */
 void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us);
 

@@ -1,18 +1,25 @@
 -- What only a script can find out for the doctor. Its one row has the token counter as its key.
 --
 -- Arguments: a channel, on which it sends a wake-up.
--- Answer: the server's time in microseconds, or 0 if that is denied; the token counter; and two
--- lines of commands that the ACL denies: those that locks need, and those that they can do without.
+-- Answer: the server's time in microseconds, or 0 if that is denied; the token counter; and three
+-- lines of commands: those denied that locks need, those denied that they can do without, and those
+-- that the ACL could not be asked about.
 
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local rights = require("lib.rights")
 local wake = require("lib.wake")
 
+local unchecked = {}
+
 ---@param calls string[]
 ---@return string rules as ACL SETUSER takes them
 local function missing(calls)
-  return (table.concat(rights.denied(calls, KEYS[1]), " "):lower():gsub("%S+", "+%0"))
+  local denied, unknown = rights.denied(calls, KEYS[1])
+  for _, command in ipairs(unknown) do
+    unchecked[#unchecked + 1] = command
+  end
+  return (table.concat(denied, " "):lower():gsub("%S+", "+%0"))
 end
 
 return batch.each_run(1, function(row, _, argument)
@@ -20,5 +27,6 @@ return batch.each_run(1, function(row, _, argument)
   local counter = redis.pcall("GET", KEYS[1])
   wake(ARGV[argument], "0")
   local rules = missing(rights.NEEDED) .. "\n" .. missing(rights.USEFUL)
+  rules = rules .. "\n" .. table.concat(unchecked, " ")
   batch.answer(row, batch.OK, is_servers and now_us or 0, tonumber(counter or 0) or 0, rules)
 end)

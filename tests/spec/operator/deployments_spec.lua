@@ -59,6 +59,16 @@ describe("the operator commands, on a cluster", function()
     local report = operator.run(cluster, "doctor").stdout
     assert.matches("problem +eviction +primary on port " .. careless.port, report)
     assert.matches("ok +wake ups", report)
+    assert.matches("ok +locking [^\n]* on 3 of 3 primaries", report)
+  end)
+
+  it("let the doctor find the one primary that takes no lock", function()
+    for _, primary in ipairs(cluster:primaries()) do
+      primary:call("CONFIG", "SET", "min-replicas-to-write", 9)
+      local report = operator.run(cluster, "doctor").stdout
+      primary:call("CONFIG", "SET", "min-replicas-to-write", 0)
+      assert.matches("problem +locking [^\n]*:" .. primary.port .. " [^\n]*NOREPLICAS", report)
+    end
   end)
 end)
 

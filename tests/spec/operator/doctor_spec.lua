@@ -11,7 +11,7 @@ describe("doctor", function()
     return findings
   end
 
-  it("finds nothing wrong with a safe server, and leaves no trace", function()
+  it("finds nothing wrong with a safe server, and leaves no lock behind", function()
     local redis =
       support.start_redis { args = { "--appendonly", "yes", "--appendfsync", "always" } }
     local severities = {}
@@ -25,10 +25,11 @@ describe("doctor", function()
       persistence = "ok",
       replicas = "ok",
       rights = "ok",
+      locking = "ok",
       wake_ups = "ok",
       clock = "ok",
     }, severities)
-    assert.equal(0, redis:call("DBSIZE"))
+    assert.same({ "leasedog:tokens" }, redis:call("KEYS", "*"))
   end)
 
   it(
@@ -76,6 +77,72 @@ describe("doctor", function()
     local policy = support.temp_file("short.lua", 'return { lease = "200ms" }')
     assert.equal("warning", examine(proxy).round_trip.severity)
     assert.matches("problem +round trip", operator.run(proxy, "doctor", "--policy", policy).stdout)
+  end)
+
+  local function assert_cannot(step, cause, redis)
+    local finding = examine(redis).locking
+    assert.equal("problem", finding.severity)
+    assert.matches("could not " .. step .. " .*" .. cause, finding.summary)
+    assert.equal(1, operator.run(redis, "doctor").status)
+  end
+
+  it("fails where writes are refused", function()
+    assert_cannot("take", "NOREPLICAS", support.start_redis { args = { "--min-replicas-to-write", "1" } })
+    assert_cannot("take", "OOM", support.start_redis { args = { "--maxmemory", "1" } })
+  end)
+
+  it("fails where a grant cannot be confirmed by a replica", function()
+    local primary = support.start_redis {
+      args = { "--repl-diskless-sync-delay", "0", "--rename-command", "WAIT", "" },
+    }
+    assert.matches("unknown .*WAIT", examine(primary).rights.summary)
+    support.start_redis { args = { "--replicaof", "127.0.0.1", primary.port } }
+    support.wait_until(function()
+      return tostring(primary:info "slave0"):find "online"
+    end, "the replica")
+    assert_cannot("take", "WAIT", primary)
+  end)
+
+  it("renews its test lock, and releases it", function()
+    local redis = support.start_redis()
+    local engine = operator.connect(redis)
+    assert(engine:diagnose())
+    local stats = engine:stats()
+    assert.same({ 1, 1, 1 }, { stats.grants_total, stats.renewals_total, stats.releases_total })
+    redis:call("ACL", "SETUSER", "default", "-hdel")
+    assert_cannot("%a+", "HDEL", redis)
+  end)
+
+  it("answers once if the engine closes at any point of it", function()
+    local redis = support.start_redis()
+    local is_complete, event_count = false, 0
+    repeat
+      local engine, answers = operator.connect(redis), {}
+      engine:diagnose(function(findings, outcome)
+        answers[#answers + 1] = findings and "ok" or outcome
+      end)
+      for _ = 1, event_count do
+        assert(answers[1] or engine._loop.handle:await_events(10000))
+        engine:dispatch(1)
+      end
+      engine:close()
+      is_complete, event_count = answers[1] == "ok", event_count + 1
+      assert.same({ is_complete and "ok" or "closed" }, answers)
+    until is_complete
+    assert.is_true(event_count > 5)
+  end)
+
+  it("says unknown of what it could not read", function()
+    local redis = support.start_redis {
+      args = { "--appendonly", "yes", "--appendfsync", "always", "--rename-command", "CONFIG", "" },
+    }
+    assert.matches("^unknown", examine(redis).persistence.summary)
+    redis:call("ACL", "SETUSER", "default", "resetkeys", "~leasedog:tokens", "~jobs:*")
+    assert.matches("^unknown", examine(redis).locking.summary)
+    redis:call("ACL", "SETUSER", "default", "resetkeys", "~jobs:*")
+    local findings = examine(redis)
+    assert.matches("^unknown", findings.clock.summary)
+    assert.matches("^unknown", findings.wake_ups.summary)
   end)
 
   it("counts replicas", function()
