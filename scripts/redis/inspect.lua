@@ -13,6 +13,7 @@ local inspection = require("lib.inspection")
 
 -- These bound one call's work, whatever the size of the keys.
 local PAGE_HOLDERS, CALL_HOLDERS, MAX_VALUE_BYTES = 100, 500, 1100
+local LONGEST_EXACT_QUEUE = 1024
 local NEVER_SCORE = 922337203685477
 local CHANNELS = {
   read = "redisson_rwlock:",
@@ -175,7 +176,12 @@ end
 local function count_waiters(found, keys)
   local queued = keys.queue and try("LLEN", keys.queue) or 0
   if queued > 0 and (found.kind == "exclusive" or not found.kind) then
-    found.kind, found.waiting = "fair", queued
+    -- A queue this long keeps the entries of those who left for a while, but they are overdue.
+    local timeouts = "redisson_lock_timeout:" .. holders.tagged(keys.lock)
+    found.kind = "fair"
+    found.waiting = queued <= LONGEST_EXACT_QUEUE and queued
+      or try("ZCOUNT", timeouts, ("(%.0f"):format(now_us / 1000), "+inf")
+      or -1
   end
   local prefix = CHANNELS[found.kind or ""] or "redisson_lock__channel:"
   found.waiting = found.waiting or listeners(prefix .. holders.tagged(keys.lock))

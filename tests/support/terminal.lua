@@ -74,6 +74,12 @@ function Terminal:type(text)
   tmux(self, "send-keys", "-l", "--", text)
 end
 
+-- With `is_bracketed`, tmux marks the paste if the program has asked for that.
+function Terminal:paste(text, is_bracketed)
+  tmux(self, "load-buffer", support.temp_file("paste", text))
+  tmux(self, "paste-buffer", is_bracketed and "-dp" or "-d")
+end
+
 -- Keys by tmux's names: "Tab", "C-c", "Left".
 function Terminal:press(...)
   tmux(self, "send-keys", ...)

@@ -1,48 +1,66 @@
 /* The command lines of the commands that are written in Lua. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "cli/console/guard.h"
 #include "cli/console/host.h"
 #include "cli/options.h"
 
 static const char *flag(bool is_set) { return is_set ? "true" : NULL; }
 
-/* `first` and `second` are the command's own settings, if it has any. */
-static int run(const char *name, const command_line *line, lua_setting first, lua_setting second) {
+enum { OWN_SETTING_COUNT = 4 };
+
+static int run(const char *name, const command_line *line,
+               const lua_setting own[OWN_SETTING_COUNT]) {
   return run_lua_command((lua_setting[]){{"command", name},
                                          {"operand", line->operands[0]},
                                          {"url", line->shared.url},
                                          {"policy", line->shared.policy},
                                          {"prefix", line->shared.prefix},
                                          {"json", flag(line->shared.json)},
-                                         first,
-                                         second,
+                                         own[0],
+                                         own[1],
+                                         own[2],
+                                         own[3],
                                          {0}});
 }
 
 static int run_plain(const char *name, const command_syntax *syntax, int argc, char **argv) {
   command_line line = parse_command_line(syntax, argc, argv);
-  return run(name, &line, (lua_setting){0}, (lua_setting){0});
+  return run(name, &line, (lua_setting[OWN_SETTING_COUNT]){0});
 }
 
 int console_command(int argc, char **argv) {
+  if (argc == 4 && strcmp(argv[1], KEEPER_OPTION) == 0) keep_shell_command(argv[2], argv[3]);
   bool is_scratch = false;
   bool stops = false;
+  bool keeps_going = false;
+  bool allows_daemons = false;
   const command_syntax syntax = {
-      .usage = "console [--scratch] [-e]",
+      .usage = "console [--scratch] [-e | -k] [--allow-daemons]",
       .description = "Takes and inspects locks, tunes the policy and runs Lua, interactively.\n"
                      "Type `help` there. Leaving releases what is held.",
-      .notes = "With piped input it runs each line, and exits with the status of the first that "
-               "failed.",
+      .notes =
+          "Piped input is a script. It stops if it is refused a lock, and with 75 if it loses\n"
+          "one. Its exit status is otherwise that of the first line that failed.",
       .options = (command_option[]){{"scratch", 0, NULL, parse_flag, &is_scratch,
                                      "use a private Redis that goes away with the console"},
                                     {"stop-on-failure", 'e', NULL, parse_flag, &stops,
-                                     "with piped input, stop at the first line that fails"},
+                                     "stop a script at any line that fails"},
+                                    {"keep-going", 'k', NULL, parse_flag, &keeps_going,
+                                     "let a script go on without its locks"},
+                                    {"allow-daemons", 0, NULL, parse_flag, &allows_daemons,
+                                     "do not wait for processes that a script leaves running"},
                                     {0}}};
   command_line line = parse_command_line(&syntax, argc, argv);
   if (is_scratch && line.shared.url) usage_error(&syntax, "give --scratch or --url, not both");
-  return run("console", &line, (lua_setting){"scratch", flag(is_scratch)},
-             (lua_setting){"stops_on_failure", flag(stops)});
+  if (stops && keeps_going) usage_error(&syntax, "give -e or --keep-going, not both");
+  return run("console", &line,
+             (lua_setting[OWN_SETTING_COUNT]){{"scratch", flag(is_scratch)},
+                                              {"stops_on_failure", flag(stops)},
+                                              {"keeps_going", flag(keeps_going)},
+                                              {"allows_daemons", flag(allows_daemons)}});
 }
 
 int list_command(int argc, char **argv) {
@@ -58,7 +76,7 @@ int list_command(int argc, char **argv) {
       .prints_data = true};
   command_line line = parse_command_line(&syntax, argc, argv);
   if (is_bare && line.shared.json) usage_error(&syntax, "give --null or --json, but not both");
-  return run("list", &line, (lua_setting){"null", flag(is_bare)}, (lua_setting){0});
+  return run("list", &line, (lua_setting[OWN_SETTING_COUNT]){{"null", flag(is_bare)}});
 }
 
 int status_command(int argc, char **argv) {
@@ -94,20 +112,26 @@ int doctor_command(int argc, char **argv) {
 int unlock_command(int argc, char **argv) {
   bool is_forced = false;
   int64_t token = 0;
+  int64_t permits = 0;
   const command_syntax syntax = {
-      .usage = "unlock --force [--token N] NAME",
+      .usage = "unlock --force [--token N | --permits N] NAME",
       .description = "Takes NAME from whoever holds it, tells them, and wakes those who wait.",
       .notes = "Exit status: 0 released, 1 not held or held under another token, 65 not a lock.",
       .options = (command_option[]){{"force", 'f', NULL, parse_flag, &is_forced,
                                      "required: the holder may still be at work"},
                                     {"token", 0, "N", parse_count, &token,
                                      "only from the holder of this token, as `status` shows it"},
+                                    {"permits", 0, "N", parse_count, &permits,
+                                     "a semaphore's total: count its free permits afresh"},
                                     {0}},
       .required_operands = {"NAME"},
       .prints_data = true};
   command_line line = parse_command_line(&syntax, argc, argv);
   if (!is_forced) usage_error(&syntax, "this takes the lock from its holder; add --force to do so");
+  if (token && permits) usage_error(&syntax, "give --token or --permits, not both");
   char digits[sizeof "-9223372036854775808"];
-  snprintf(digits, sizeof digits, "%" PRId64, token);
-  return run("force", &line, (lua_setting){"token", token ? digits : NULL}, (lua_setting){0});
+  snprintf(digits, sizeof digits, "%" PRId64, token ? token : permits);
+  return run("force", &line,
+             (lua_setting[OWN_SETTING_COUNT]){{"token", token ? digits : NULL},
+                                              {"permits", permits ? digits : NULL}});
 }

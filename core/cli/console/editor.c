@@ -1,17 +1,36 @@
 /* Line editing, by libedit. It gets its characters from us, so events are shown even in the middle
  * of an escape sequence or a history search. */
 #include <histedit.h>
+#include <limits.h>
 #include <locale.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
 #include <wchar.h>
 
+#include "base/buffer.h"
 #include "cli/console/host.h"
 
-enum { HISTORY_LINES = 1000 };
+enum { HISTORY_LINES = 1000, TAB_COLUMNS = 8 };
+
+/* A terminal that is asked to puts these marks round what is pasted. */
+#define MARK_PASTES "\033[?2004h"
+#define STOP_MARKING_PASTES "\033[?2004l"
+#define PASTE_START "\033[200~"
+#define PASTE_END "\033[201~"
+
+/* Without marks, only its speed tells a paste: nobody types two keys this close together, or gets
+ * this far ahead of the editor. */
+enum { PASTE_GAP_MS = 30, TYPED_AHEAD_BYTES = 64 };
+enum { MARKED_PASTE_GAP_MS = 1000, MAX_PASTE_BYTES = 1 << 24 };
+
+/* Ctrl-V has libedit insert the next character, whatever it is bound to. A byte that is not UTF-8
+ * passes through libedit as a code that no character has. */
+enum { INSERT_NEXT_KEY = 0x16, STRAY_BYTE_BASE = 0xdc00 };
 
 /* The arguments of read_line, which stay on the stack while libedit calls back. */
 enum { PROMPT_INDEX = 1, EVENTS_FD_INDEX, COLLECT_INDEX, COMPLETE_INDEX };
@@ -20,7 +39,10 @@ static struct {
   EditLine *line;
   History *history;
   lua_State *state;
-  bool was_interrupted;
+  bool was_interrupted, is_marking_pastes, is_in_paste;
+  buffer input; /* read from the terminal; libedit has had the first `taken_len` bytes */
+  size_t taken_len;
+  wchar_t inserted_next;
 } editor;
 
 static const char *prompt(EditLine *line) {
@@ -35,6 +57,7 @@ static int cursor_row(void) {
   int cells = (int)lua_objlen(editor.state, PROMPT_INDEX);
   for (const wchar_t *at = typed->buffer; at < typed->cursor; at++) {
     int width = *at < ' ' ? 2 : character_width((int)*at);
+    if (*at == '\t') width = TAB_COLUMNS - cells % columns % TAB_COLUMNS;
     bool is_wrapped_whole = cells % columns + width > columns && *at >= ' ';
     if (*at == '\n' || is_wrapped_whole) cells += columns - cells % columns;
     if (*at != '\n') cells += width;
@@ -69,6 +92,12 @@ static void show_result(void) {
   if (text != NULL && *text != '\0') print_above(text);
 }
 
+static void mark_pastes(bool is_on) {
+  editor.is_marking_pastes = is_on;
+  fputs(is_on ? MARK_PASTES : STOP_MARKING_PASTES, stdout);
+  fflush(stdout);
+}
+
 /* False if the line is to be given up. */
 static bool await_input(void) {
   struct termios modes;
@@ -83,23 +112,114 @@ static bool await_input(void) {
     if (cause == WAKE_INTERRUPT) return false;
     if (cause == WAKE_REDRAW) {
       tcsetattr(STDIN_FILENO, TCSADRAIN, &modes); /* a shell resets them after Ctrl-Z */
+      mark_pastes(true);
       el_resize(editor.line);
       print_above("");
     }
   }
 }
 
+static size_t unread_len(void) { return editor.input.len - editor.taken_len; }
+static const char *unread(void) { return editor.input.bytes + editor.taken_len; }
+
+static bool has_input_within(int timeout_ms) {
+  return poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, timeout_ms) > 0;
+}
+
+static size_t waiting_len(void) {
+  int count = 0;
+  ioctl(STDIN_FILENO, FIONREAD, &count);
+  return (size_t)count;
+}
+
+static bool read_bytes(size_t count) {
+  if (unread_len() == 0) editor.input.len = editor.taken_len = 0;
+  if (!buffer_reserve(&editor.input, count)) return false;
+  ssize_t len = read(STDIN_FILENO, editor.input.bytes + editor.input.len, count);
+  if (len > 0) editor.input.len += (size_t)len;
+  return len > 0;
+}
+
+/* All of it, now. While a line runs the terminal would echo the rest, and cut its long lines. */
+static void read_paste(void) {
+  while (editor.input.len < MAX_PASTE_BYTES) {
+    bool has_end = unread_len() > 0 && memmem(unread(), unread_len(), PASTE_END, strlen(PASTE_END));
+    int gap_ms = editor.is_in_paste ? MARKED_PASTE_GAP_MS : PASTE_GAP_MS;
+    if (has_end || !has_input_within(gap_ms) || !read_bytes(waiting_len())) return;
+  }
+}
+
+/* Typed keys are read one by one, since those after Enter may be meant for `top` or io.read().
+ * False at the end of input, or if the line is to be given up. */
+static bool read_more(void) {
+  editor.was_interrupted = !await_input();
+  if (editor.was_interrupted || !read_bytes(1)) return false;
+  if (waiting_len() > TYPED_AHEAD_BYTES) read_paste();
+  return true;
+}
+
+static bool take_mark(const char *mark) {
+  for (size_t i = 0; mark[i] != '\0'; i++) {
+    if (i == unread_len() && !(has_input_within(PASTE_GAP_MS) && read_bytes(1))) return false;
+    if (unread()[i] != mark[i]) return false;
+  }
+  editor.taken_len += strlen(mark);
+  return true;
+}
+
+static bool take_character(wchar_t *character) {
+  for (;;) {
+    if (unread_len() == 0 && !read_more()) return false;
+    if (take_mark(editor.is_in_paste ? PASTE_END : PASTE_START)) {
+      editor.is_in_paste = !editor.is_in_paste;
+      if (editor.is_in_paste) read_paste();
+      continue;
+    }
+    size_t used = mbrtowc(character, unread(), unread_len(), &(mbstate_t){0});
+    if (used == (size_t)-2) {
+      if (!read_more()) return false;
+      continue;
+    }
+    if (used == (size_t)-1) *character = STRAY_BYTE_BASE + (unsigned char)*unread();
+    editor.taken_len += used == (size_t)-1 || used == 0 ? 1 : used;
+    if (*character != L'\0' || !editor.is_in_paste) return true;
+  }
+}
+
+/* Whether libedit would take as a key what is really text. */
+static bool needs_inserting(wchar_t character) {
+  if (character == L'\r' || character == L'\n') return false;
+  if (editor.is_in_paste) return character < L' ' || (character >= 0x7f && character <= 0xff);
+  if (character != L'\t') return false;
+  if (unread_len() <= TYPED_AHEAD_BYTES) read_paste();
+  if (unread_len() == 0) return false;
+  /* A slow link can bring a few typed keys together. If Tab is the last, the typist awaits it. */
+  bool is_typed_ahead = unread_len() <= TYPED_AHEAD_BYTES && unread()[unread_len() - 1] == '\t' &&
+                        !memchr(unread(), '\n', unread_len()) &&
+                        !memchr(unread(), '\r', unread_len());
+  return !is_typed_ahead;
+}
+
 static int read_character(EditLine *line, wchar_t *character) {
   (void)line;
-  mbstate_t decoder = {0};
-  for (;;) {
-    char byte = 0;
-    editor.was_interrupted = !await_input();
-    if (editor.was_interrupted || read(STDIN_FILENO, &byte, 1) != 1) return 0;
-    size_t used = mbrtowc(character, &byte, 1, &decoder);
-    if (used <= 1) return 1;
-    if (used == (size_t)-1) decoder = (mbstate_t){0};
+  *character = editor.inserted_next;
+  editor.inserted_next = L'\0';
+  if (*character != L'\0') return 1;
+  if (!take_character(character)) return 0;
+  if (needs_inserting(*character)) {
+    editor.inserted_next = *character;
+    *character = INSERT_NEXT_KEY;
   }
+  return 1;
+}
+
+static int drop_input(lua_State *state) {
+  if (editor.is_in_paste && unread_len() > 0) take_mark(PASTE_END);
+  lua_pushboolean(state, unread_len() + waiting_len() > 0);
+  editor.taken_len = editor.input.len;
+  editor.is_in_paste = false;
+  tcflush(STDIN_FILENO, TCIFLUSH);
+  return 1;
 }
 
 /* Lua gives text to show, the end of the line that is to go, and what replaces it. */
@@ -156,9 +276,22 @@ static int open_editor(lua_State *state) {
 }
 
 void close_editor(void) {
+  if (editor.is_marking_pastes) mark_pastes(false);
+  buffer_destroy(&editor.input);
   if (editor.line != NULL) el_end(editor.line);
   if (editor.history != NULL) history_end(editor.history);
   memset(&editor, 0, sizeof editor);
+}
+
+static void push_line(lua_State *state, const wchar_t *text) {
+  luaL_Buffer line;
+  luaL_buffinit(state, &line);
+  for (; *text != L'\0' && *text != L'\n'; text++) {
+    char bytes[MB_LEN_MAX] = {(char)(*text - STRAY_BYTE_BASE)};
+    size_t len = wcrtomb(bytes, *text, &(mbstate_t){0});
+    luaL_addlstring(&line, bytes, len == (size_t)-1 ? 1 : len);
+  }
+  luaL_pushresult(&line);
 }
 
 static int read_line(lua_State *state) {
@@ -167,9 +300,11 @@ static int read_line(lua_State *state) {
   editor.was_interrupted = false;
   int count = 0;
   el_resize(editor.line);
-  const char *text = el_gets(editor.line, &count);
+  mark_pastes(true);
+  const wchar_t *text = el_wgets(editor.line, &count);
+  mark_pastes(false);
   if (text != NULL && count > 0 && !editor.was_interrupted) {
-    lua_pushlstring(state, text, strcspn(text, "\n"));
+    push_line(state, text);
     return 1;
   }
   /* libedit leaves the terminal in its own mode after an end of input. */
@@ -185,7 +320,10 @@ static int remember(lua_State *state) {
 }
 
 void add_editor_functions(lua_State *state) {
-  static const luaL_Reg functions[] = {
-      {"open_editor", open_editor}, {"read_line", read_line}, {"remember", remember}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"open_editor", open_editor},
+                                       {"read_line", read_line},
+                                       {"drop_input", drop_input},
+                                       {"remember", remember},
+                                       {NULL, NULL}};
   luaL_register(state, NULL, functions);
 }

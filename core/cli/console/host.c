@@ -16,6 +16,7 @@ int luaopen_leasedog_core(lua_State *state);
 static int open_host(lua_State *state) {
   lua_newtable(state);
   add_editor_functions(state);
+  add_guard_functions(state);
   add_scratch_functions(state);
   add_signal_functions(state);
   add_terminal_functions(state);

@@ -15,6 +15,7 @@ int run_lua_command(const lua_setting *settings);
 
 /* Each adds to the table on top of the stack, which lua/leasedog/console/host.d.lua describes. */
 void add_editor_functions(lua_State *state);
+void add_guard_functions(lua_State *state);
 void add_scratch_functions(lua_State *state);
 void add_signal_functions(lua_State *state);
 void add_terminal_functions(lua_State *state);
@@ -37,6 +38,12 @@ wake_cause await_wake(int events_fd, bool wants_input, int timeout_ms);
 
 /* The signal that told the program to end, or 0. */
 int ending_signal(void);
+
+/* As a Ctrl-C that is never cleared. Any thread. */
+void halt_users_code(void);
+
+/* Whether a signal or halt_users_code() is in force. */
+bool is_users_code_stopped(void);
 
 /* The columns that a character takes. */
 int character_width(int code);

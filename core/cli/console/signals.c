@@ -2,17 +2,30 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/console/host.h"
 
-static const int caught_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGWINCH, SIGCONT};
+/* Only the main thread takes signals, and only it may set Lua's hook. */
+#define HALT_SIGNAL SIGURG
+
+static const int caught_signals[] = {SIGINT,   SIGTERM, SIGHUP,     SIGPIPE,
+                                     SIGWINCH, SIGCONT, HALT_SIGNAL};
 
 static lua_State *volatile interruptible_state;
 static volatile sig_atomic_t is_interrupted, needs_redraw, ending;
+static atomic_bool is_halted;
 
 int ending_signal(void) { return ending; }
+
+bool is_users_code_stopped(void) { return is_interrupted || is_halted; }
+
+void halt_users_code(void) {
+  is_halted = true;
+  kill(getpid(), HALT_SIGNAL);
+}
 
 /* Only the user's own code and the module's wait are stopped, so that our code always gets to
  * release and to tidy up. The hook stays set, and fires again if a pcall swallows the error. */
@@ -31,7 +44,8 @@ static void on_signal(int number) {
     needs_redraw = true;
     return;
   }
-  if (number != SIGINT) ending = number;
+  if (number == HALT_SIGNAL && !is_halted) return;
+  if (number != SIGINT && number != HALT_SIGNAL) ending = number;
   is_interrupted = true;
   /* LuaJIT documents this one call as safe in a handler. */
   if (interruptible_state) lua_sethook(interruptible_state, stop_users_code, LUA_MASKCOUNT, 1);
@@ -50,7 +64,7 @@ static int catch_signals(lua_State *state) {
 }
 
 static wake_cause cause_of_signals(void) {
-  if (is_interrupted || ending) return WAKE_INTERRUPT;
+  if (is_users_code_stopped() || ending) return WAKE_INTERRUPT;
   if (!needs_redraw) return WAKE_TIMEOUT;
   needs_redraw = false;
   return WAKE_REDRAW;
@@ -85,7 +99,7 @@ static int wait_for(lua_State *state) {
 static int interruptible(lua_State *state) {
   lua_State *outer = interruptible_state;
   interruptible_state = state;
-  if (is_interrupted) lua_sethook(state, stop_users_code, LUA_MASKCOUNT, 1);
+  if (is_users_code_stopped()) lua_sethook(state, stop_users_code, LUA_MASKCOUNT, 1);
   int failed = lua_pcall(state, lua_gettop(state) - 1, LUA_MULTRET, 0);
   interruptible_state = outer;
   if (outer == NULL) lua_sethook(state, NULL, 0, 0);
@@ -95,13 +109,13 @@ static int interruptible(lua_State *state) {
 }
 
 static int report_interrupt(lua_State *state) {
-  lua_pushboolean(state, is_interrupted);
+  lua_pushboolean(state, is_users_code_stopped());
   return 1;
 }
 
 static int clear_interrupt(lua_State *state) {
   is_interrupted = ending != 0;
-  lua_pushboolean(state, ending == 0);
+  lua_pushboolean(state, ending == 0 && !is_halted);
   return 1;
 }
 

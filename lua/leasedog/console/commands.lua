@@ -1,4 +1,5 @@
 -- The console's commands: one table for running, help and completion.
+local core = require "leasedog.core"
 local locking = require "leasedog.console.locking"
 local operator = require "leasedog.console.operator"
 local outages = require "leasedog.console.outages"
@@ -27,7 +28,7 @@ local JSON = { json = true }
 local TRY_OPTIONS =
   { lease = "DURATION", kind = "KIND", permits = "N", label = "TEXT", owner = "TEXT" }
 local ACQUIRE_OPTIONS = { wait = "DURATION" }
-for option, value in pairs(TRY_OPTIONS) do
+for option, value in core.entries(TRY_OPTIONS) do
   ACQUIRE_OPTIONS[option] = value
 end
 
@@ -107,9 +108,10 @@ return {
     operands = "NAME",
     summary = "take a lock away from whoever holds it",
     run = operator.force,
-    options = { token = "N", json = true },
+    options = { token = "N", permits = "N", json = true },
     completes = "lock",
-    notes = "With --token, only from the holder that `status` showed, and never from a later one.",
+    notes = "With --token, only from the holder that `status` showed, and never from a later one. "
+      .. "--permits gives a semaphore's total, and counts its free permits afresh.",
     examples = { "force report --token 1798888800123456", "force report" },
   },
   {

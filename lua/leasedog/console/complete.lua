@@ -1,5 +1,6 @@
 -- Tab: commands, options, lock names and Lua's names.
 local commands = require "leasedog.console.commands"
+local core = require "leasedog.core"
 local host = require "leasedog.console.host"
 local interpret = require "leasedog.console.interpret"
 local leasedog = require "leasedog"
@@ -26,7 +27,7 @@ local sources = {}
 ---@return string[]
 local function keys_of(map, before)
   local keys = {}
-  for key in pairs(map) do
+  for key in core.entries(map) do
     keys[#keys + 1] = type(key) == "string" and not key:find("^_") and (before or "") .. key or nil
   end
   return keys

@@ -12,7 +12,7 @@ local STATE_STYLES =
 local STATE_NOTES = {
   cooldown = "released, but kept from others for a while",
   foreign = "not a lock of leasedog's or Redisson's; it blocks the name until it expires",
-  data = "a key without a TTL, and not a lock; acquiring it gives conflict",
+  data = "a key without a TTL: other data, or the counter of a latch or a semaphore",
 }
 
 ---@param holder leasedog.Holder
@@ -46,6 +46,13 @@ function describe.kind(status)
   return status.state == "held" and status.kind or status.state
 end
 
+---Redis sees only processes that subscribe, so that none does is no proof that nobody waits.
+---@param status { waiting?: integer }
+---@return string
+function describe.waiting(status)
+  return (status.waiting or 0) > 0 and tostring(status.waiting) or "?"
+end
+
 ---@param status leasedog.Status
 ---@return string[] cells under HEADINGS
 function describe.row(status)
@@ -55,7 +62,7 @@ function describe.row(status)
     describe.kind(status),
     text.duration(describe.lease_left_ms(status)),
     text.duration(first.age_ms),
-    tostring(status.waiting or "?"),
+    describe.waiting(status),
     first.token or "-",
     describe.holders(status),
   }
@@ -84,12 +91,14 @@ end
 local function waiters(status)
   local count = status.waiting
   if not count then
-    return "unknown, because Redis refuses PUBSUB"
+    return "unknown, because Redis refuses to count them"
   elseif count == 0 then
-    return status.state == "held" and "nobody" or nil
+    return status.state == "held"
+        and "unknown: Redis sees no other process, and cannot see inside the holder's"
+      or nil
   end
   return status.kind == "fair" and count .. " in the queue"
-    or text.count(count, "process", "processes")
+    or text.count(count, "process", "processes") .. " or more"
 end
 
 ---@param status leasedog.Status

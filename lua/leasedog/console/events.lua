@@ -1,4 +1,5 @@
 -- What happens by itself, as lines above the prompt.
+local core = require "leasedog.core"
 local host = require "leasedog.console.host"
 local leasedog = require "leasedog"
 local locking = require "leasedog.console.locking"
@@ -19,7 +20,7 @@ local STYLES = {
 ---@field is_on? boolean
 ---@field has_callback_failed? boolean
 ---@field connection? string the latest notice of one
----@field noise? string a pattern that is left out of messages
+---@field loss? string the latest lock that was lost, and why
 ---@field package burst { end_ms: number, shown: integer, hidden: table<string, integer> }
 local Events = {}
 Events.__index = Events
@@ -32,11 +33,7 @@ end
 ---@param event string
 ---@param message string
 function Events:say(event, message)
-  screen.event(
-    STYLES[event] or "yellow",
-    event,
-    self.noise and message:gsub(self.noise, "") or message
-  )
+  screen.event(STYLES[event] or "yellow", event, message)
 end
 
 ---Ends a burst that is over, with a count of what it hid.
@@ -44,7 +41,7 @@ end
 function Events:sum_up()
   local burst = self.burst
   if leasedog.now_ms() < burst.end_ms then
-    return next(burst.hidden) and burst.end_ms or math.huge
+    return not core.is_empty(burst.hidden) and burst.end_ms or math.huge
   end
   for _, event in ipairs { "at_risk", "recovered", "lost" } do
     if burst.hidden[event] then
@@ -61,6 +58,8 @@ end
 ---@param detail? string
 function Events:say_lock_event(lock, event, reason, detail)
   local burst = self.burst
+  local why = reason and (" (%s): %s"):format(reason, host.printable(detail or "")) or ""
+  self.loss = event == "lost" and locking.names_of(lock) .. why or self.loss
   self:sum_up()
   burst.end_ms = burst.shown == 0 and leasedog.now_ms() + BURST_MS or burst.end_ms
   if screen.is_capable and burst.shown == BURST_LINES then
@@ -68,7 +67,6 @@ function Events:say_lock_event(lock, event, reason, detail)
     return
   end
   burst.shown = burst.shown + 1
-  local why = reason and (" (%s): %s"):format(reason, host.printable(detail or "")) or ""
   self:say(event, locking.names_of(lock) .. why)
 end
 
@@ -78,10 +76,8 @@ function Events:listeners()
     log = function(notice, message)
       self.connection = notice == "connected" and message or self.connection
       if self.is_on or notice ~= "connected" and notice ~= "disconnected" then
-        self:say(
-          notice,
-          (message:gsub("^connected ", ""):gsub("^lost the connection to ", "from "))
-        )
+        local is_about_link = notice == "connected" or notice == "disconnected"
+        screen.event(STYLES[notice] or "yellow", is_about_link and "link" or notice, message)
       end
     end,
     on_lock_event = function(...)

@@ -1,5 +1,6 @@
 -- The console's help, from the table of commands.
 local commands = require "leasedog.console.commands"
+local core = require "leasedog.core"
 local host = require "leasedog.console.host"
 local screen = require "leasedog.console.screen"
 local text = require "leasedog.console.text"
@@ -43,7 +44,7 @@ local function say_command(command)
   screen.say("%s", screen.paint("bold", synopsis(command)))
   say_wrapped(command.summary:gsub("^%l", string.upper) .. ". " .. (command.notes or ""))
   local options = {}
-  for name, value in pairs(command.options or {}) do
+  for name, value in core.entries(command.options or {}) do
     options[#options + 1] = "--" .. name .. (value == true and "" or "=" .. value)
   end
   table.sort(options)

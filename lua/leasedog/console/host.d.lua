@@ -16,7 +16,14 @@
 ---@field clear_interrupt fun(): boolean false if the signal was one to end the program
 ---@field open_editor fun(history_path?: string)
 ---@field read_line fun(prompt: string, fd: integer, collect: function, on_tab: function): string?
+---@field drop_input fun(): boolean whether anything had been pasted or typed ahead
 ---@field remember fun(line: string, history_path?: string)
+---@field start_guard fun(handle: any): string what to put before a quoted shell command
+---@field check_locks fun(): number how many requests were refused so far; it also notices a loss
+---@field confirm_locks fun(): boolean asks Redis about each lock; whether any is held
+---@field has_lost_lock fun(): boolean if so, the script is interrupted for good
+---@field has_shell_commands fun(): boolean whether any that began under a lock still runs
+---@field stop_guard fun() ends those commands if the script was interrupted
 ---@field start_scratch fun(): string?, string? its URL, or nil and why not; also restarts it
 ---@field pause_scratch fun(duration_ms?: number)
 ---@field cut_scratch fun(duration_ms?: number)

@@ -128,15 +128,15 @@ end
 ---@return true? succeeded
 ---@return string? outcome
 local function show_results(...)
-  local shown = {}
+  local results, shown = { ... }, {}
   for index = 1, select("#", ...) do
-    shown[index] = pretty((select(index, ...)))
+    shown[index] = pretty(results[index])
   end
   if shown[1] then
-    rawset(_G, "_", (...))
+    rawset(_G, "_", results[1])
     screen.say("%s", table.concat(shown, "  "))
   end
-  local first, outcome = ...
+  local first, outcome = results[1], results[2]
   return (first ~= nil or not leasedog.outcomes[outcome]) or nil, outcome
 end
 
@@ -150,6 +150,12 @@ function interpret.is_unfinished(source)
   local _, as_statement = load(source)
   local problems = as_expression and as_statement and as_expression .. "\n" .. as_statement .. "\n"
   return (problems or ""):find("near '<eof>'\n") ~= nil
+end
+
+---@param source string which is not a command
+---@return boolean
+function interpret.is_understood(source)
+  return not mistyped(source) and compile(source) ~= nil
 end
 
 ---@param session leasedog.console.Session

@@ -32,6 +32,10 @@ local function read_terms(options)
       terms[field] = duration_ms
     end
   end
+  if tonumber(options.lease or "") then -- `leasedog run` and Lua read it as milliseconds
+    local note = "--lease %s is read as seconds here (%s); write %sms for milliseconds"
+    screen.complain("note", note:format(options.lease, text.duration(terms.lease), options.lease))
+  end
   terms.permits = options.permits and (tonumber(options.permits) or 0)
   terms.kind = terms.kind or terms.permits and "permit"
   return terms

@@ -8,7 +8,13 @@ local screen = require "leasedog.console.screen"
 ---@field watches table<string, { seen: string, due_ms: number }>
 ---@field events leasedog.console.Events
 ---@field line_number integer
+---@field running_line_number? integer where the latest command or piece of Lua ended
+---@field unread_refusal? string the variables in which the latest line left one
 ---@field is_piped? boolean
+---@field is_guarded? boolean a script that stops when it lacks a lock
+---@field stops_on_failure? boolean
+---@field allows_daemons? boolean
+---@field is_shell? boolean one command, whose operand has been through a shell
 ---@field is_scratch? boolean
 ---@field is_over? boolean
 
@@ -44,13 +50,13 @@ end
 ---@param settings table<string, string>
 ---@return integer exit_status
 local function run_operator_command(settings)
-  local engine, exit_status = connect(settings, {})
+  local engine, exit_status = connect(settings, { log = false })
   if not engine then
     return exit_status --[[@as integer]]
   end
   local run = settings.command == "top" and require("leasedog.console.top")
     or require("leasedog.console.operator")[settings.command]
-  local succeeded, outcome, detail = run({ engine = engine }, { settings.operand }, settings)
+  local succeeded, outcome, detail = run({ engine = engine, is_shell = true }, { settings.operand }, settings)
   if not succeeded then
     screen.complain("leasedog", tostring(detail))
   end
@@ -83,6 +89,9 @@ local function run_console(settings)
     line_number = 0,
     is_scratch = settings.scratch ~= nil,
     is_piped = not host.is_terminal(0),
+    is_guarded = not host.is_terminal(0) and not settings.keeps_going,
+    stops_on_failure = settings.stops_on_failure ~= nil,
+    allows_daemons = settings.allows_daemons ~= nil,
   }
   local options = session.events:listeners()
   if session.is_scratch then
@@ -92,7 +101,6 @@ local function run_console(settings)
       screen.complain("leasedog", "cannot start a scratch Redis: " .. problem)
       return leasedog.exit_statuses.unavailable
     end
-    session.events.noise = " at " .. url:gsub("^unix://", ""):gsub("%p", "%%%0")
     settings.url, options.policy_source = url, not settings.policy and SCRATCH_POLICY or nil
   end
   local engine, exit_status = connect(settings, options)
@@ -106,10 +114,10 @@ local function run_console(settings)
     greet(settings, session.events)
   end
   session.events.is_on = true
-  exit_status = require("leasedog.console.repl")(session, settings.stops_on_failure ~= nil)
+  exit_status = require("leasedog.console.repl")(session)
   session.events.is_on = false
   host.heal_scratch()
-  engine:close()
+  host.interruptible(engine.close, engine)
   return exit_status == 0 and session.is_piped and session.events.has_callback_failed and 1
     or exit_status
 end

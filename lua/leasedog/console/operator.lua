@@ -5,6 +5,7 @@ local host = require "leasedog.console.host"
 local json = require "leasedog.console.json"
 local screen = require "leasedog.console.screen"
 local text = require "leasedog.console.text"
+local words = require "leasedog.console.words"
 
 local operator = {}
 
@@ -99,9 +100,23 @@ function operator.list(session, names, options)
   return true
 end
 
+---A name may itself have quotes or backslashes, so one that exists as typed is taken as typed.
+---@param session leasedog.console.Session
+---@param typed string
+---@return string name
+local function name_meant(session, typed)
+  local name = session.is_shell and words.unescape(typed) or typed
+  if name == typed then
+    return typed
+  end
+  local as_typed, outcome = session.engine:inspect(typed)
+  local is_absent = outcome == "invalid" or outcome == "denied" or as_typed and as_typed.state == "free"
+  return is_absent and name or typed
+end
+
 ---@type leasedog.console.Run
 function operator.status(session, names, options)
-  local status, outcome, detail = session.engine:inspect(names[1])
+  local status, outcome, detail = session.engine:inspect(name_meant(session, names[1]))
   if not status then
     return nil, outcome, detail
   elseif options.json then
@@ -114,12 +129,16 @@ end
 
 ---@type leasedog.console.Run
 function operator.force(session, names, options)
+  local terms = { token = options.token, permits = options.permits and (tonumber(options.permits) or 0) }
   local removed, outcome, detail, current =
-    session.engine:force_release(names[1], { token = options.token })
+    session.engine:force_release(name_meant(session, names[1]), terms)
   if not removed then
     return nil, outcome, current and detail .. "; it is " .. describe.line(current) or detail
   elseif options.json then
     screen.say("%s", json.status(removed))
+  elseif terms.permits then
+    local taken = removed.holders[1] and ", taken from " .. describe.holders(removed) or ""
+    screen.say("%s has %s%s", text.name(removed.name), text.count(removed.count, "free permit"), taken)
   elseif removed.state == "cooldown" then
     screen.say("ended the cooldown of %s", text.name(removed.name))
   else

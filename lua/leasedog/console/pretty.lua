@@ -1,4 +1,5 @@
 -- Lua values, as the console prints them.
+local core = require "leasedog.core"
 local host = require "leasedog.console.host"
 local text = require "leasedog.console.text"
 
@@ -24,7 +25,7 @@ local show
 ---@return string[]
 local function entries_of(value, path, depth)
   local keys, entries = {}, {}
-  for key in pairs(value) do
+  for key in core.entries(value) do
     keys[#keys + 1] = key
   end
   table.sort(keys, is_before)
@@ -54,7 +55,7 @@ function show(value, path, depth)
     return ("%.0f"):format(value) -- a token has more than LuaJIT's 14 digits
   elseif type(value) ~= "table" or type(meta) == "table" and meta.__tostring then
     return host.printable(tostring(value))
-  elseif next(value) == nil then
+  elseif core.is_empty(value) then
     return "{}"
   elseif path[value] or depth >= MAX_DEPTH then
     return path[value] and "<cycle>" or "{...}"

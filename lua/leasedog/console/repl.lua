@@ -6,6 +6,7 @@ local leasedog = require "leasedog"
 local locking = require "leasedog.console.locking"
 local pretty = require "leasedog.console.pretty"
 local screen = require "leasedog.console.screen"
+local script = require "leasedog.console.script"
 local text = require "leasedog.console.text"
 local watches = require "leasedog.console.watches"
 
@@ -144,7 +145,9 @@ end
 local function run_source(session, source)
   local has_returned, result, outcome, detail = host.interruptible(interpret.run, session, source)
   local place = session.is_piped and ("line %d: "):format(session.line_number) or ""
-  if host.is_interrupted() then
+  if host.has_lost_lock() then
+    return leasedog.exit_statuses.lost
+  elseif host.is_interrupted() then
     screen.write(session.is_piped and "" or "\n")
     screen.complain(place .. "cancelled", "interrupted")
     return INTERRUPTED_STATUS
@@ -165,9 +168,9 @@ local function fill_globals(session)
   rawset(_G, "engine", session.engine)
   rawset(_G, "leasedog", leasedog)
   rawset(_G, "print", function(...)
-    local shown = {}
+    local values, shown = { ... }, {}
     for index = 1, select("#", ...) do
-      local value = select(index, ...)
+      local value = values[index]
       shown[index] = type(value) ~= "string" and pretty(value)
         or host.is_terminal(1) and value:gsub("[^\n\t]+", host.printable)
         or value
@@ -182,7 +185,7 @@ local function fill_globals(session)
     return true
   end)
   rawset(os, "exit", function(status)
-    exit(status or 0, true) -- closing the state releases what is held
+    exit(script.finish(session) or status or 0, true) -- closing the state releases what is held
   end)
 end
 
@@ -197,29 +200,96 @@ local function say_farewell(session)
   end
 end
 
+---@param source string
+---@return boolean
+local function is_blank(source)
+  return not source:gsub("%-%-[^\n]*", ""):find("%S")
+end
+
 ---@param session leasedog.console.Session
----@param stops_on_failure boolean
+---@param source string
 ---@return integer exit_status
-return function(session, stops_on_failure)
-  fill_globals(session)
-  local read_line = not session.is_piped and screen.is_capable and open_editor(session)
-    or open_pipe(session)
-  local first_failure = 0
-  while not session.is_over do
+---@return boolean lacks_lock whether what follows would run without a lock that was asked for
+local function run_step(session, source)
+  local refusal_count, unread = host.check_locks(), session.unread_refusal
+  if host.has_lost_lock() or is_blank(source) and load(source) then
+    return 0, false
+  elseif unread and not script.mentions(source, unread) then
+    screen.complain(
+      ("line %d: refused"):format(session.running_line_number),
+      ("the lock was not granted, and the next line does not look at `%s`"):format(
+        unread:match("^[%w_.]+")
+      )
+    )
+    return 1, true
+  end
+  session.running_line_number = session.line_number
+  local status = run_source(session, source)
+  session.unread_refusal = session.is_guarded and status == 0 and script.find_unread_refusal(source)
+    or nil
+  return status,
+    status ~= 0
+      and (
+        status == leasedog.exit_statuses.lost
+        or unread ~= nil
+        or host.check_locks() > refusal_count
+        or script.may_take_lock(source)
+      )
+end
+
+---@param session leasedog.console.Session
+---@return integer exit_status
+local function run_script(session)
+  local read_line, first_failure = open_pipe(session), 0
+  repeat
     local source = read_source(session, read_line)
-    local status = source and run_source(session, source)
-      or host.is_interrupted() and INTERRUPTED_STATUS
-    local must_stop = session.is_piped
-      and (host.is_interrupted() or stops_on_failure and status ~= 0)
-    first_failure = first_failure == 0 and session.is_piped and status or first_failure
-    if not host.clear_interrupt() or not status or must_stop then
+    local status, lacks_lock = host.is_interrupted() and INTERRUPTED_STATUS or 0, false
+    if source then
+      status, lacks_lock = run_step(session, source)
+    end
+    first_failure = first_failure == 0 and status or first_failure
+    if lacks_lock and session.is_guarded or status ~= 0 and session.stops_on_failure then
       break
     end
     run_due(session)
     io.stdout:flush()
-  end
-  if not session.is_piped then
-    say_farewell(session)
-  end
+  until not source or session.is_over or host.is_interrupted()
   return first_failure
+end
+
+---@param session leasedog.console.Session
+local function converse(session)
+  local read_line = screen.is_capable and open_editor(session) or open_pipe(session)
+  while not session.is_over do
+    local source, must_drop = read_source(session, read_line), false
+    session.events.loss = nil
+    if source then
+      must_drop = select(2, run_step(session, source))
+    end
+    local was_interrupted = host.is_interrupted()
+    if not host.clear_interrupt() or not (source or was_interrupted) then
+      break
+    end
+    run_due(session)
+    -- Pasted lines are a script too, and nobody has had the time to stop it.
+    if (must_drop or was_interrupted or session.events.loss) and host.drop_input() then
+      screen.say("The lines that were pasted or typed ahead have not been run.")
+    end
+    io.stdout:flush()
+  end
+  say_farewell(session)
+end
+
+---@param session leasedog.console.Session
+---@return integer exit_status
+return function(session)
+  fill_globals(session)
+  if not session.is_piped then
+    converse(session)
+    return 0
+  elseif session.is_guarded then
+    script.guard(session)
+  end
+  local exit_status = run_script(session)
+  return script.finish(session) or exit_status
 end

@@ -1,4 +1,5 @@
 -- What `top` knows: the latest listing, and what it has learned from the ones before.
+local core = require "leasedog.core"
 local describe = require "leasedog.console.describe"
 
 ---@class leasedog.console.Seen
@@ -55,7 +56,7 @@ end
 ---@return leasedog.console.Heat[]
 local function hottest(heats)
   local list = {}
-  for _, heat in pairs(heats) do
+  for _, heat in core.entries(heats) do
     list[#list + 1] = heat.score > COLD_SCORE and heat or nil
   end
   table.sort(list, function(a, b)

@@ -66,7 +66,7 @@ local function add_locks(lines, view, columns, row_count)
     local cells = {
       text.duration(left_ms),
       (seen.is_age_a_minimum and ">" or "") .. text.duration(seen.age_ms + elapsed_ms),
-      tostring(status.waiting or "?"),
+      describe.waiting(status),
       describe.kind(status),
       describe.holders(status),
     }
@@ -88,7 +88,7 @@ local function contended_lines(survey, columns)
   local rows = { { "MOST CONTENDED", "WAITING", "NEW HOLDERS SEEN" } }
   for index, heat in ipairs { unpack(survey.contended, 1, CONTENDED_ROWS) } do
     rows[index + 1] =
-      { text.clip(text.name(heat.name), 40), tostring(heat.waiting), tostring(heat.changes) }
+      { text.clip(text.name(heat.name), 40), describe.waiting(heat), tostring(heat.changes) }
   end
   local lines, widths = { "" }, text.column_widths(rows)
   for index, row in ipairs(rows) do
@@ -105,7 +105,7 @@ end
 ---@return string[] lines
 local function frame(view, columns, rows, keys)
   local survey = view.survey
-  local title = ("%s%s, %d waiting, by %s%s"):format(
+  local title = ("%s%s, %d waiting that Redis can see, by %s%s"):format(
     text.count(#survey.locks, "lock"),
     view.glob and " matching " .. text.name(view.glob) or "",
     survey.waiting,

@@ -39,7 +39,12 @@ function tuning.policy_set(session, operands)
   if not field then
     return nil, "invalid", "usage: policy set FIELD VALUE"
   end
-  return session.engine:set_policy(field, value)
+  local is_set, outcome, detail = session.engine:set_policy(field, value)
+  if is_set and field ~= "renew_ratio" and value:find("^[%d.]+$") then
+    local note = "%s %s is read as milliseconds, as in a policy file; write %ss for seconds"
+    screen.complain("note", note:format(field, value, value))
+  end
+  return is_set, outcome, detail
 end
 
 ---@type leasedog.console.Run

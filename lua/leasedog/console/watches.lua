@@ -1,4 +1,5 @@
 -- The console's commands that watch names, at the prompt or while a script sleeps.
+local core = require "leasedog.core"
 local describe = require "leasedog.console.describe"
 local leasedog = require "leasedog"
 local locking = require "leasedog.console.locking"
@@ -15,9 +16,9 @@ local WATCH_PERIOD_MS = 100
 ---@param watch { seen: string, due_ms: number }
 local function look(session, name, watch)
   watch.due_ms = math.huge
-  session.engine:inspect(name, function(status)
+  session.engine:inspect(name, function(status, outcome)
     watch.due_ms = leasedog.now_ms() + WATCH_PERIOD_MS
-    local line = status and describe.line(status) or watch.seen
+    local line = status and describe.line(status) or ("unknown (%s)"):format(outcome)
     if line ~= watch.seen and session.watches[name] == watch then
       screen.event("cyan", "watch", text.name(name) .. " is " .. line)
     end
@@ -29,7 +30,7 @@ end
 ---@return number due_ms when to call again
 function watches.run_watches(session)
   local due_ms = math.huge
-  for name, watch in pairs(session.watches) do
+  for name, watch in core.entries(session.watches) do
     if leasedog.now_ms() >= watch.due_ms then
       look(session, name, watch)
     end
@@ -48,10 +49,10 @@ function watches.watch(session, names)
     session.watches[name] = { seen = describe.line(status), due_ms = 0 }
     screen.say("watching %s, which is %s", text.name(name), describe.line(status))
   end
-  for name, watch in pairs(names[1] and {} or session.watches) do
+  for name, watch in core.entries(names[1] and {} or session.watches) do
     screen.say("%s is %s", text.name(name), watch.seen)
   end
-  if not next(session.watches) then
+  if core.is_empty(session.watches) then
     screen.say("nothing is watched; try `watch NAME`")
   end
   return true

@@ -34,6 +34,19 @@ local function read_quoted(line, at)
   return table.concat(parts)
 end
 
+---What `list` meant, if it printed `typed`: with its quotes, or with those taken off by a shell.
+---@param typed string
+---@return string name
+function words.unescape(typed)
+  if typed:find('^".+"$') then
+    local name, after = read_quoted(typed, 1)
+    return after == #typed + 1 and name or typed
+  end
+  return (typed:gsub("\\x(%x%x)", function(hex)
+    return string.char(tonumber(hex, 16))
+  end))
+end
+
 ---A quote opens only at a word's start or after "=", so that o'brien is a name.
 ---@param line string
 ---@return leasedog.console.Word[]

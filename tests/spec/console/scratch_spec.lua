@@ -5,7 +5,7 @@ describe("console --scratch", function()
   local ARGV = { support.paths.leasedog, "console", "--scratch" }
 
   local function holding_door(lease)
-    local console = support.spawn(ARGV, { stdin = true })
+    local console = support.spawn({ ARGV[1], "console", "--scratch", "-k" }, { stdin = true })
     console:write(("policy set lease %s\nacquire door\n"):format(lease))
     console:expect "acquired door"
     return console

@@ -30,7 +30,7 @@ end
   end)
 
   it("exits with the status of the first line that failed, and names the line", function()
-    local result = run "acquire door\ntry door\nerror('boom')\nprint('after')\n"
+    local result = run("acquire door\ntry door\nerror('boom')\nprint('after')\n", "--keep-going")
     assert.equal(1, result.status)
     assert.matches(
       "^line 2: busy: door is held by .*\nline 3: error: console:1: boom\n$",
@@ -42,6 +42,20 @@ end
     assert.equal(1, run('acquire a\nengine:try("a")').status)
     assert.equal(1, run("for n = 1, 2 do").status)
     assert.equal(1, run("engine:spawn(error)\nengine:run()").status)
+  end)
+
+  it("goes on after a failure that costs no lock", function()
+    local result = run "release door\nerror('boom')\nprint('after')\n"
+    assert.same({ 1, "after\n" }, { result.status, result.stdout })
+  end)
+
+  it("says how it reads a bare lease, and how to write the other unit", function()
+    local result = run "try door --lease 300\npolicy set lease 300\ntry window --lease 300s"
+    assert.matches("acquired door, token %d+, 5m00s lease", result.stdout)
+    assert.matches(
+      "^note: [^\n]*as seconds[^\n]*300ms[^\n]*\nnote: [^\n]*as milliseconds[^\n]*300s[^\n]*\n$",
+      result.stderr
+    )
   end)
 
   it("refuses endless Lua, and runs none of it", function()
@@ -81,7 +95,7 @@ status = 2^53
   end)
 
   it("takes commands and options as the shell does", function()
-    local result = run [[
+    local lines = [[
 acquire gpu --permits 2
 leasedog status gpu
 acquire door
@@ -89,6 +103,7 @@ unlock --force door
 acquire window
 leasedog unlock window --force
 ]]
+    local result = run(lines, "--keep-going")
     assert.same({ 0, "" }, { result.status, result.stderr })
     assert.matches("kind +permit.*took door from .*took window from ", result.stdout)
     redis:call("DEL", "gpu")

@@ -175,4 +175,31 @@ describe("the console, on a terminal", function()
       assert.equal(has_colour, console:screen(true):find "\27%[32m" ~= nil)
     end
   end)
+
+  for kind, is_bracketed in pairs { marked = true, unmarked = false } do
+    it("leaves " .. kind .. " pasted text as it is", function()
+      local console, path = open(), support.temp_file("pasted", "")
+      local text = "\teng\tine\t\n\t\tacq\t锁 é\194\160\233!\n"
+        .. ("long\t"):rep(1500)
+        .. (is_bracketed and "\n\1\2\27[A\127\n" or "\n")
+      local lua = "text = [[%s]]\nfile = io.open(%q, 'w')\nfile:write(text)\nfile:close()\n"
+      console:paste(lua:format(text, path) .. "print('do'\t.. 'ne')\n", is_bracketed)
+      console:expect "\ndone\n"
+      assert.equal(text, support.read_file(path))
+      console:paste("#'eng\t'\n", is_bracketed)
+      console:expect "\n4\nleasedog>$"
+      console:type "acqu\t"
+      console:expect "leasedog> acquire$"
+    end)
+
+    it("does not run the " .. kind .. " pasted lines that follow a refusal", function()
+      assert(engine:acquire "door")
+      local console = open()
+      console:paste("try door\nprint('next' .. ' step')\n", is_bracketed)
+      console:expect "busy.*have not been run.\nleasedog>$"
+      console:enter "print('ty' .. 'ped')"
+      console:expect "\ntyped\n"
+      assert.not_matches("next step", console:screen())
+    end)
+  end
 end)

@@ -114,4 +114,52 @@ describe("list", function()
     assert.equal(77, denied.status)
     assert.matches("SCAN", denied.stderr)
   end)
+
+  it("prints names that status and unlock accept, with or without a shell", function()
+    local names = { "two words", 'say "hi"', "a\nb", "nul\0", "\255\\", "a=b", "'", "a\\x41", '"q"' }
+    for _, name in ipairs(names) do
+      operator.store_hash(redis, name, operator.JAVA, 1)
+      local printed = operator.run(redis, "list").stdout:match "\n(.-) +exclusive"
+      local line = '"$0" --url "$1" status ' .. printed
+      local pasted = support.run { "sh", "-c", line, support.paths.leasedog, redis.url }
+      assert.matches(printed .. ": held", pasted.stdout, 1, true)
+      assert.matches(": held", operator.script(redis, "status " .. printed).stdout)
+      assert.equal(0, operator.run(redis, "unlock", "--force", printed).status)
+      assert.equal(0, redis:call("EXISTS", name))
+    end
+  end)
+
+  it("takes a name as typed if a key has it", function()
+    operator.store_hash(redis, '"door"', operator.JAVA, 1)
+    operator.store_hash(redis, "door", operator.JAVA, 1)
+    assert.equal(0, operator.run(redis, "unlock", "--force", '"door"').status)
+    assert.same({ "door" }, redis:call("KEYS", "*door*"))
+  end)
+
+  it("works under a broken LEASEDOG_POLICY, as do the other operator commands", function()
+    local policy = support.temp_file("broken.lua", "return {")
+    operator.store_hash(redis, "app:door", operator.JAVA, 1)
+    local commands =
+      { { "list" }, { "top" }, { "status", "door" }, { "doctor" }, { "unlock", "--force", "door" } }
+    for _, words in ipairs(commands) do
+      local result = support.run(
+        { support.paths.leasedog, "--url", redis.url, unpack(words) },
+        { env = { LEASEDOG_POLICY = policy, LEASEDOG_PREFIX = "app:" } }
+      )
+      assert.equal(0, result.status, result.stderr)
+      assert.matches("without LEASEDOG_POLICY.*broken.lua", result.stderr)
+    end
+    assert.equal(0, redis:call("EXISTS", "app:door"))
+    assert.equal(78, operator.run(redis, "list", "--policy", policy).status)
+  end)
+
+  it("does not deny requests that queue inside the holder's process", function()
+    local holder = operator.connect(redis)
+    assert(holder:acquire "door")
+    for _ = 1, 50 do
+      holder:acquire_async("door", function() end)
+    end
+    assert.matches("waiting +unknown", operator.run(redis, "status", "door").stdout)
+    assert.matches("s +%? +%d+", operator.run(redis, "list").stdout)
+  end)
 end)
