@@ -6,7 +6,7 @@
 #pragma once
 
 #include "lock/locks.h"
-#include "policy/keeper.h"
+#include "policy/live/keeper.h"
 #include "redis/client.h"
 #include "runtime/driver.h"
 #include "runtime/mailbox.h"

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/unwind.h"
-#include "policy/changes.h"
-#include "policy/describe.h"
+#include "policy/live/changes.h"
+#include "policy/report/describe.h"
 #include "runtime/engine.h"
 
 enum { WHOLE_POLICY = -1 };

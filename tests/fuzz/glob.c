@@ -1,5 +1,5 @@
 /* The matcher, which never backtracks, agrees with one that tries every length for every star. */
-#include "policy/glob.h"
+#include "policy/compile/glob.h"
 
 #include "fuzz.h"
 

@@ -1,6 +1,6 @@
 /* The rehearsal of a Lua pattern stays inside both strings, and more steps never make it fail. */
 #include "fuzz.h"
-#include "policy/pattern_cost.h"
+#include "policy/sandbox/pattern_cost.h"
 
 enum { FEW_STEPS = 200, MANY_STEPS = 20000 };
 

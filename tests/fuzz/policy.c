@@ -1,6 +1,6 @@
 /* Any text loads as a policy or is refused with a reason: the outline scanner, the advice on
  * mistakes and the sandbox all see it. */
-#include "policy/policy.h"
+#include "policy/compile/policy.h"
 
 #include "fuzz.h"
 

@@ -15,9 +15,9 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "policy/changes.h"
-#include "policy/glob.h"
-#include "policy/pattern_cost.h"
+#include "policy/compile/glob.h"
+#include "policy/live/changes.h"
+#include "policy/sandbox/pattern_cost.h"
 
 enum { MAX_WORDS = 5 };
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "lock/requests.h"
-#include "policy/changes.h"
+#include "policy/live/changes.h"
 #include "redis/call.h"
 
 /* lock/ takes a time of 0 for "never". */

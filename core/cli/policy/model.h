@@ -2,7 +2,7 @@
  * from the first acquire. */
 #pragma once
 
-#include "policy/source.h"
+#include "policy/compile/source.h"
 
 enum { MAX_OUTAGES = 8 };
 

@@ -1,7 +1,0 @@
-/* Values and globs that are legal, but are probably not what their author meant. */
-#pragma once
-
-#include "policy/layers.h"
-
-/* Appends a warning for each, which says how it is read and ends in a NUL. */
-void doubts_note(buffer *notes, const layers *stack);

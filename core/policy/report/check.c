@@ -1,0 +1,214 @@
+/* leasedog_policy_check(): tries a policy's functions before an engine depends on them. */
+#include <math.h>
+
+#include "base/duration.h"
+#include "base/error.h"
+#include "policy/compile/glob.h"
+#include "policy/compile/outline.h"
+#include "policy/compile/policy.h"
+#include "policy/live/changes.h"
+#include "policy/live/decider.h"
+#include "policy/report/describe.h"
+#include "policy/report/doubts.h"
+
+enum {
+  /* The lists below have lengths with no common factor, so stepping through them side by side
+   * meets every pair of values. */
+  SITUATION_COUNT = 7 * 11 * 5,
+  MAX_SOURCE_STRINGS = 64,
+  MAX_US_PER_FUNCTION = 200000,
+  SLOW_CALL_US = 20,
+  MAX_PRINTS = 5,
+};
+
+static const unsigned attempts[11] = {0, 1, 2, 3, 4, 5, 10, 20, 50, 1000, 65535};
+static const double elapsed_times_ms[13] = {0,   1,   50,  500,   2e3, 1e4,   3e4,
+                                            6e4, 3e5, 9e5, 3.6e6, 2e7, 8.64e7};
+static const double round_trips_ms[5] = {0, 0.2, 5, 150, 2000};
+static const unsigned waiter_counts[4] = {0, 1, 20, 10000};
+static const double lease_shares_left[3] = {1, 0.5, 0.01};
+
+#define NTH(values, index) ((values)[(index) % (sizeof(values) / sizeof *(values))])
+
+/* One function on trial. */
+typedef struct trial {
+  const layers *stack;
+  buffer *notes;
+  size_t *print_count;
+  rule *where; /* NULL at the top level */
+  policy_field field;
+  setting *function;
+  int64_t used_us, call_count;
+} trial;
+
+/* Only what lock/ can ask about this field: no lease of 0 for a renewal, no backoff unprovoked. */
+static policy_situation nth_situation(const trial *test, bytes_view name, unsigned index) {
+  policy_situation now = {.name = name.bytes,
+                          .name_len = name.len,
+                          .kind = leasedog_kind_name(index % LEASEDOG_KIND_COUNT),
+                          .attempt = NTH(attempts, index),
+                          .waiters = NTH(waiter_counts, index),
+                          .rtt_ms = NTH(round_trips_ms, index)};
+  bool is_pause = test->field == POLICY_BACKOFF || test->field == POLICY_RETRY_INTERVAL;
+  if (is_pause && now.attempt == 0) now.attempt = 1;
+  if (name.len == 0) {
+    return (policy_situation){"", 0, "connection", .attempt = now.attempt, .rtt_ms = now.rtt_ms};
+  }
+  bool needs_grant = test->field == POLICY_RENEW_RATIO || field_is_limit(test->field);
+  if (test->field == POLICY_RETRY_INTERVAL || (!needs_grant && index / 4 % 2 == 0)) {
+    now.waited_ms = NTH(elapsed_times_ms, index);
+    return now;
+  }
+  double lease_ms = layers_setting(test->stack, test->where, POLICY_LEASE)->value;
+  now.lease_ms = lease_ms > 0 ? lease_ms : test->stack->defaults->top.settings[POLICY_LEASE].value;
+  now.held_ms = NTH(elapsed_times_ms, index);
+  now.remaining_ms = now.lease_ms * NTH(lease_shares_left, index);
+  return now;
+}
+
+static void end_note(buffer *notes) { buffer_append(notes, "", 1); }
+
+static void note_prints(buffer *notes, size_t *print_count, const policy *printer) {
+  buffer *lines = &printer->box->printed;
+  for (size_t at = 0; at < lines->len; at += strlen(lines->bytes + at) + 1) {
+    if (++*print_count > MAX_PRINTS) break;
+    buffer_printf(notes, "printed: %s", lines->bytes + at);
+    end_note(notes);
+  }
+  buffer_clear(lines);
+}
+
+/* An overrun gets a second try: even the CPU clock runs on while a virtual machine is paused. */
+static bool call_fairly(trial *test, const policy_situation *now, buffer *problem, int *line) {
+  for (bool is_last = false;; is_last = true) {
+    stopwatch watch = {.is_exact = true};
+    buffer_clear(problem);
+    bool is_good = setting_call(test->function, test->where, test->field, now, &watch,
+                                &test->function->value, problem, line);
+    int64_t used_us = stopwatch_stop(&watch);
+    if (used_us >= watch.limit_us && !is_last) continue;
+    test->used_us += used_us;
+    test->call_count++;
+    return is_good;
+  }
+}
+
+static leasedog_outcome try_situation(trial *test, const policy_situation *now) {
+  setting *function = test->function;
+  buffer problem = {0};
+  int line = 0;
+  bool is_good = call_fairly(test, now, &problem, &line);
+  note_prints(test->notes, test->print_count, function->owner);
+  if (is_good) {
+    buffer_destroy(&problem);
+    function->least =
+        function->most == 0 ? function->value : fmin(function->least, function->value);
+    function->most = fmax(function->most, function->value);
+    return LEASEDOG_OK;
+  }
+  buffer_printf(&problem,
+                " (with name=\"%s\" kind=%s attempt=%u waiters=%u waited_ms=%.0f held_ms=%.0f "
+                "remaining_ms=%.0f rtt_ms=%g lease_ms=%.0f)",
+                PRINTABLE(now->name, now->name_len), now->kind, now->attempt, now->waiters,
+                now->waited_ms, now->held_ms, now->remaining_ms, now->rtt_ms, now->lease_ms);
+  return fail_with_problem(function->owner->source.origin, line, &problem);
+}
+
+/* Skips a name that this function would never be asked about. */
+static leasedog_outcome try_name(trial *test, bytes_view name) {
+  rule *matched = name.len > 0 ? rules_match(test->stack->rules, name.bytes, name.len) : NULL;
+  bool is_asked = layers_setting(test->stack, matched, test->field) == test->function;
+  leasedog_outcome outcome = LEASEDOG_OK;
+  for (unsigned i = 0; is_asked && outcome == LEASEDOG_OK && i < SITUATION_COUNT; i++) {
+    if (test->used_us > MAX_US_PER_FUNCTION) break;
+    policy_situation now = nth_situation(test, name, i);
+    outcome = try_situation(test, &now);
+  }
+  return outcome;
+}
+
+static leasedog_outcome try_example_of(trial *test, const rule *item) {
+  char name[LEASEDOG_MAX_NAME_BYTES];
+  return try_name(test, (bytes_view){name, glob_example(item->match, item->match_len, name)});
+}
+
+/* A function that branches on the name has the names that matter among its strings. */
+static leasedog_outcome try_names_in_source(trial *test) {
+  const buffer *text = &test->function->owner->source.text;
+  bytes_view strings[MAX_SOURCE_STRINGS];
+  size_t count = outline_strings(text->bytes, text->len, strings, MAX_SOURCE_STRINGS);
+  leasedog_outcome outcome = LEASEDOG_OK;
+  for (size_t i = 0; i < count && outcome == LEASEDOG_OK; i++) {
+    bytes_view name = strings[i];
+    int64_t unused = 0;
+    if (name.bytes[0] == '^') name = (bytes_view){name.bytes + 1, name.len - 1};
+    bool is_name = name.len > 0 && name.len <= LEASEDOG_MAX_NAME_BYTES &&
+                   duration_read(name.bytes, name.len, 1, &unused) != NULL;
+    if (is_name) outcome = try_name(test, name);
+  }
+  return outcome;
+}
+
+static leasedog_outcome try_any_names(trial *test) {
+  leasedog_outcome outcome = try_name(test, VIEW_OF("player:42"));
+  if (outcome == LEASEDOG_OK) outcome = try_name(test, VIEW_OF("report"));
+  bool serves_connections = test->field == POLICY_BACKOFF || test->field == POLICY_COMMAND_TIMEOUT;
+  if (outcome == LEASEDOG_OK && serves_connections) outcome = try_name(test, VIEW_OF(""));
+  if (outcome == LEASEDOG_OK) outcome = try_names_in_source(test);
+  const rule_set *rules = test->stack->rules;
+  for (size_t i = 0; i < rules->count && outcome == LEASEDOG_OK; i++) {
+    outcome = try_example_of(test, &rules->items[i]);
+  }
+  return outcome;
+}
+
+static void note_if_slow(const trial *test) {
+  if (test->used_us <= test->call_count * SLOW_CALL_US) return;
+  buffer_append_string(test->notes, "warning: ");
+  write_field_name(test->notes, test->where, (int)test->field);
+  buffer_printf(test->notes,
+                " takes about %d us a call; in a busy turn, most locks would get its last value",
+                (int)(test->used_us / test->call_count));
+  end_note(test->notes);
+}
+
+static leasedog_outcome try_functions(const trial *blank, rule *where) {
+  leasedog_outcome outcome = LEASEDOG_OK;
+  for (int field = 0; field < POLICY_FIELD_COUNT && outcome == LEASEDOG_OK; field++) {
+    trial test = *blank;
+    test.where = where;
+    test.field = field;
+    test.function = where != NULL ? &where->settings[field] : test.stack->top[field];
+    if (test.function->form != SETTING_FUNCTION) continue;
+    outcome = where != NULL ? try_example_of(&test, where) : try_any_names(&test);
+    note_if_slow(&test);
+  }
+  return outcome;
+}
+
+static leasedog_outcome try_policy(const layers *stack, buffer *notes) {
+  size_t print_count = 0;
+  const trial blank = {.stack = stack, .notes = notes, .print_count = &print_count};
+  note_prints(notes, &print_count, stack->loaded);
+  doubts_note(notes, stack);
+  leasedog_outcome outcome = try_functions(&blank, NULL);
+  for (size_t i = 0; i < stack->rules->count && outcome == LEASEDOG_OK; i++) {
+    outcome = try_functions(&blank, &stack->rules->items[i]);
+  }
+  return outcome == LEASEDOG_OK && notes->failed ? fail_out_of_memory() : outcome;
+}
+
+leasedog_outcome leasedog_policy_check(const char *name, leasedog_format format, char **text) {
+  *text = NULL;
+  policy_keeper *keeper = NULL;
+  leasedog_outcome outcome =
+      policy_keeper_open(&(leasedog_config){.policy = name}, NULL, 1, NULL, &keeper);
+  if (outcome != LEASEDOG_OK) return outcome;
+  buffer notes = {0};
+  const layers *stack = policy_keeper_layers(keeper);
+  outcome = try_policy(stack, &notes);
+  if (outcome == LEASEDOG_OK) outcome = policy_describe(stack, &notes, format, text);
+  buffer_destroy(&notes);
+  policy_keeper_close(keeper);
+  return outcome;
+}

@@ -1,0 +1,79 @@
+/* One Lua state with bounded time and memory, and no way out. One thread at a time may use it. */
+#pragma once
+
+#include "base/buffer.h"
+#include "lock/advisor.h"
+#include "policy/sandbox/luajit.h"
+
+/* Times policy code. The wall clock is cheap, but would blame a good script for a thread that was
+ * preempted; so after a slow moment, the thread's CPU clock is used until calls are quick again. */
+typedef struct stopwatch {
+  bool is_exact;   /* on the CPU clock */
+  int quick_count; /* of the latest timings, in a row */
+  int64_t limit_us;
+  int64_t started_us; /* on the clock in use */
+  int64_t look_at_us; /* on the wall clock: the limit cannot have been reached before */
+} stopwatch;
+
+void stopwatch_start(stopwatch *watch, int64_t limit_us);
+bool stopwatch_is_over_limit(stopwatch *watch);
+
+/* The time used since the start. */
+int64_t stopwatch_stop(stopwatch *watch);
+
+enum { SANDBOX_MESSAGE_BYTES = 512, SITUATION_FIELD_COUNT = 9 };
+
+/* A Lua value, seen from C. Its text lives as long as the value is on the stack. */
+typedef struct script_value {
+  int type;      /* LUA_TNIL and so on */
+  double number; /* for a boolean, 0 or 1 */
+  const char *text;
+  size_t text_len;
+} script_value;
+
+typedef struct script_error {
+  int line; /* 0 if unknown */
+  char message[SANDBOX_MESSAGE_BYTES];
+} script_error;
+
+typedef struct sandbox {
+  lua_State *state;
+  size_t used_bytes;
+  char *reserve; /* only while the state is being set up */
+  size_t reserve_used_bytes;
+  bool is_capped, has_only_small_blocks;
+  bool has_run_short;                /* the process, not the policy, was out of memory */
+  stopwatch *watch;                  /* of the code that is running */
+  const policy_situation *situation; /* of the function that is running */
+  const char *situation_keys[SITUATION_FIELD_COUNT]; /* interned, so compared by address */
+  int lock_ref, keep_ref;
+  buffer printed;          /* lines from print(), each ending in NUL, for the owner to take */
+  char undefined_name[64]; /* the first global that was read while loading, but had no value */
+  int undefined_line;
+  script_error error; /* why the latest call here returned false */
+} sandbox;
+
+/* OK, INVALID or EXHAUSTED. */
+leasedog_outcome sandbox_open(uint64_t seed, sandbox **box);
+void sandbox_close(sandbox *box);
+
+/* Compiles text into a function on top of the stack. */
+bool sandbox_compile(sandbox *box, const char *text, size_t text_len);
+
+/* Replaces the compiled chunk on top of the stack with its result. */
+bool sandbox_run(sandbox *box);
+
+/* Keeps the function on top of the stack for sandbox_call(), and gives the line that it starts on.
+ */
+bool sandbox_keep(sandbox *box, int *function_ref, int *line);
+
+/* Calls a kept function, under a running stopwatch. `*result` lives until the next call. */
+bool sandbox_call(sandbox *box, int function_ref, const policy_situation *situation,
+                  stopwatch *watch, script_value *result);
+
+script_value sandbox_value_at(const sandbox *box, int index);
+
+/* For C functions that Lua calls. */
+sandbox *sandbox_of(lua_State *state);
+void sandbox_raise_if_late(lua_State *state);
+int sandbox_current_line(lua_State *state);
