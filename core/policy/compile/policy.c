@@ -52,7 +52,8 @@ static bool read_setting(reader *in, rule *into, policy_field field) {
   *read = (setting){.form = SETTING_CONSTANT, .line = in->line, .owner = in->into};
   if (value.type == LUA_TFUNCTION) {
     read->form = SETTING_FUNCTION;
-    return sandbox_keep(in->box, &read->function_ref, &read->line) || run_out_of_memory(in);
+    return sandbox_keep_function(in->box, &read->function_ref, &read->line) ||
+           run_out_of_memory(in);
   }
   read->lacks_unit = !has_unit(&value);
   if (field_read_constant(field, &value, &read->value)) return true;
@@ -288,7 +289,7 @@ leasedog_outcome policy_compile(policy_source *source, uint64_t seed, policy **c
   built->source = *source;
   *source = (policy_source){.path = NULL};
   leasedog_outcome outcome = build(built, seed);
-  if (outcome == LEASEDOG_BAD_POLICY && built->box != NULL && built->box->has_run_short)
+  if (outcome == LEASEDOG_BAD_POLICY && built->box != NULL && built->box->is_process_out_of_memory)
     outcome = fail_out_of_memory();
   if (outcome == LEASEDOG_OK) {
     *compiled = built;

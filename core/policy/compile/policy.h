@@ -17,9 +17,9 @@ typedef struct setting {
   int line; /* 0 if unknown */
   struct policy *owner;
   bool has_reported_fault;
-  uint64_t failing_turn; /* the latest turn in which the function failed */
-  int64_t wasted_us;     /* by its failures in that turn */
-  double least, most;    /* of its results in a check; 0 if there was none */
+  uint64_t failing_turn;         /* the latest turn in which the function failed */
+  int64_t wasted_us;             /* the time that its failures took in that turn */
+  double min_result, max_result; /* seen by `policy check`; 0 if there was none */
 } setting;
 
 typedef struct rule {
@@ -34,8 +34,8 @@ typedef struct rule_set {
   rule *items;
   size_t count;
   unsigned fields;       /* the POLICY_BITs that any rule sets */
-  table by_prefix;       /* of the glob's literal start */
-  uint16_t *prefix_lens; /* those that occur, rising */
+  table by_prefix;       /* keyed by the text before the first wildcard */
+  uint16_t *prefix_lens; /* the lengths of those texts, in rising order */
   size_t prefix_len_count;
 } rule_set;
 

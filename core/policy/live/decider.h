@@ -18,25 +18,25 @@ typedef struct layers {
 
 /* Derives `top` and `rules`, and checks that the fields suit each other. OK, BAD_POLICY or
  * EXHAUSTED. */
-leasedog_outcome layers_arrange(layers *stack);
+leasedog_outcome layers_arrange(layers *in_force);
 
 /* The setting for names that match `matched`, which is NULL for those that match no rule. */
-static inline setting *layers_setting(const layers *stack, rule *matched, policy_field field) {
+static inline setting *layers_setting(const layers *in_force, rule *matched, policy_field field) {
   bool is_in_rule = matched != NULL && matched->settings[field].form != SETTING_UNSET;
-  return is_in_rule ? &matched->settings[field] : stack->top[field];
+  return is_in_rule ? &matched->settings[field] : in_force->top[field];
 }
 
 /* Gives each function of `next` that has no result yet the last good value of its forerunner. */
 void layers_inherit(layers *next, const layers *previous);
 
 /* Frees the policies of `stack` that `kept`, which may be NULL, does not have. */
-void layers_release(const layers *stack, const layers *kept);
+void layers_release(const layers *in_force, const layers *kept);
 
 /* Answers core/lock from the layers, within a time budget, whatever their functions do. */
 typedef struct decider {
-  layers stack;
+  layers in_force;
   policy_listener listener;
-  stopwatch watch;
+  stopwatch timing;
   uint64_t turn, fault_count;
   int64_t spent_us; /* in this turn */
   bool has_reported_budget;
@@ -48,14 +48,14 @@ typedef struct decider {
 void decider_decide(void *self, unsigned fields, const policy_situation *situation,
                     double values[POLICY_FIELD_COUNT]);
 
-void decider_begin_turn(decider *judge);
-void decider_notify(const decider *judge, leasedog_notice_type type, const char *message);
+void decider_begin_turn(decider *deciding);
+void decider_notify(const decider *deciding, leasedog_notice_type type, const char *message);
 
 /* Tells the listener what `printer` has printed. */
-void decider_log_prints(decider *judge, policy *printer);
+void decider_log_prints(decider *deciding, policy *printer);
 
 /* One call of a function, outside any budget for the turn. If it fails, and `problem` is not NULL,
  * that gets the cause, and `*line` its line. */
 bool setting_call(const setting *function, const rule *where, policy_field field,
-                  const policy_situation *situation, stopwatch *watch, double *value,
+                  const policy_situation *situation, stopwatch *timing, double *value,
                   buffer *problem, int *line);

@@ -10,7 +10,7 @@
 #define DEFAULT_NAME "default"
 
 struct policy_keeper {
-  decider judge;
+  decider deciding;
   uint64_t seed;
   reactor *events; /* NULL if files are not watched */
   file_watch *watch;
@@ -51,28 +51,28 @@ static leasedog_outcome start_watch(policy_keeper *keeper, const policy *loaded,
 }
 
 static leasedog_outcome load_first(policy_keeper *keeper, const leasedog_config *config) {
-  layers *stack = &keeper->judge.stack;
+  layers *in_force = &keeper->deciding.in_force;
   bool has_name = config->policy != NULL && config->policy[0] != '\0';
   if (has_name && config->policy_source != NULL) {
     return fail(LEASEDOG_INVALID, "give either policy or policy_source, not both");
   }
   leasedog_outcome outcome =
-      compile_text_or_name(NULL, DEFAULT_NAME, ~keeper->seed, &stack->defaults);
-  if (outcome == LEASEDOG_OK) outcome = prime_defaults(stack->defaults);
-  stack->loaded = stack->defaults;
+      compile_text_or_name(NULL, DEFAULT_NAME, ~keeper->seed, &in_force->defaults);
+  if (outcome == LEASEDOG_OK) outcome = prime_defaults(in_force->defaults);
+  in_force->loaded = in_force->defaults;
   if (outcome == LEASEDOG_OK && (has_name || config->policy_source != NULL)) {
-    outcome =
-        compile_text_or_name(config->policy_source, config->policy, keeper->seed, &stack->loaded);
+    outcome = compile_text_or_name(config->policy_source, config->policy, keeper->seed,
+                                   &in_force->loaded);
   }
-  if (outcome == LEASEDOG_OK) outcome = layers_arrange(stack);
-  return outcome == LEASEDOG_OK ? start_watch(keeper, stack->loaded, &keeper->watch) : outcome;
+  if (outcome == LEASEDOG_OK) outcome = layers_arrange(in_force);
+  return outcome == LEASEDOG_OK ? start_watch(keeper, in_force->loaded, &keeper->watch) : outcome;
 }
 
 leasedog_outcome policy_keeper_open(const leasedog_config *config, reactor *events, uint64_t seed,
                                     const policy_listener *listener, policy_keeper **keeper) {
   policy_keeper *opened = calloc(1, sizeof *opened);
   if (opened == NULL) return fail_out_of_memory();
-  if (listener != NULL) opened->judge.listener = *listener;
+  if (listener != NULL) opened->deciding.listener = *listener;
   opened->seed = seed;
   opened->events = config->no_policy_watch ? NULL : events;
   leasedog_outcome outcome = load_first(opened, config);
@@ -87,49 +87,52 @@ leasedog_outcome policy_keeper_open(const leasedog_config *config, reactor *even
 void policy_keeper_close(policy_keeper *keeper) {
   if (keeper == NULL) return;
   file_watch_stop(keeper->watch);
-  layers_release(&keeper->judge.stack, NULL);
+  layers_release(&keeper->deciding.in_force, NULL);
   free(keeper);
 }
 
 advisor policy_keeper_advisor(policy_keeper *keeper) {
-  return (advisor){.self = &keeper->judge, .decide = decider_decide};
+  return (advisor){.self = &keeper->deciding, .decide = decider_decide};
 }
 
 void policy_keeper_begin_turn(policy_keeper *keeper) {
-  decider *judge = &keeper->judge;
+  decider *deciding = &keeper->deciding;
   /* What the first policy printed as it loaded: the listener was not ready then. */
-  if (judge->turn == 0) decider_log_prints(judge, judge->stack.loaded);
-  decider_begin_turn(judge);
+  if (deciding->turn == 0) decider_log_prints(deciding, deciding->in_force.loaded);
+  decider_begin_turn(deciding);
 }
 
 uint64_t policy_keeper_fault_count(const policy_keeper *keeper) {
-  return keeper->judge.fault_count;
+  return keeper->deciding.fault_count;
 }
 
-const layers *policy_keeper_layers(const policy_keeper *keeper) { return &keeper->judge.stack; }
+const layers *policy_keeper_layers(const policy_keeper *keeper) {
+  return &keeper->deciding.in_force;
+}
 
 /* Puts `next` in force, or frees `newcomer`, the one policy that is new in it. */
 static leasedog_outcome swap(policy_keeper *keeper, layers next, policy *newcomer) {
-  decider *judge = &keeper->judge;
+  decider *deciding = &keeper->deciding;
   leasedog_outcome outcome = layers_arrange(&next);
   if (outcome != LEASEDOG_OK) {
     policy_free(newcomer);
     return outcome;
   }
-  layers_inherit(&next, &judge->stack);
-  layers_release(&judge->stack, &next);
-  judge->stack = next;
-  judge->has_reported_budget = false;
-  decider_log_prints(judge, newcomer);
+  layers_inherit(&next, &deciding->in_force);
+  layers_release(&deciding->in_force, &next);
+  deciding->in_force = next;
+  deciding->has_reported_budget = false;
+  decider_log_prints(deciding, newcomer);
   char message[ERROR_MESSAGE_BYTES];
   snprintf(message, sizeof message, "%s is in force", newcomer->source.origin);
-  decider_notify(judge, LEASEDOG_NOTICE_POLICY_LOADED, message);
-  if (judge->listener.on_changed != NULL) judge->listener.on_changed(judge->listener.self);
+  decider_notify(deciding, LEASEDOG_NOTICE_POLICY_LOADED, message);
+  if (deciding->listener.on_changed != NULL) deciding->listener.on_changed(deciding->listener.self);
   return LEASEDOG_OK;
 }
 
 static leasedog_outcome swap_loaded(policy_keeper *keeper, policy *next) {
-  return swap(keeper, (layers){.defaults = keeper->judge.stack.defaults, .loaded = next}, next);
+  return swap(keeper, (layers){.defaults = keeper->deciding.in_force.defaults, .loaded = next},
+              next);
 }
 
 static void on_file_change(void *self, policy *changed, const char *problem) {
@@ -138,7 +141,7 @@ static void on_file_change(void *self, policy *changed, const char *problem) {
   char message[ERROR_MESSAGE_BYTES + 64];
   snprintf(message, sizeof message, "%s (the last good policy stays in force)",
            changed != NULL ? leasedog_last_error() : problem);
-  decider_notify(&keeper->judge, LEASEDOG_NOTICE_POLICY_REJECTED, message);
+  decider_notify(&keeper->deciding, LEASEDOG_NOTICE_POLICY_REJECTED, message);
 }
 
 leasedog_outcome policy_keeper_load(policy_keeper *keeper, policy *next) {
@@ -155,7 +158,7 @@ leasedog_outcome policy_keeper_load(policy_keeper *keeper, policy *next) {
 }
 
 leasedog_outcome policy_keeper_override(policy_keeper *keeper, int key, policy *next) {
-  layers stack = keeper->judge.stack;
-  stack.overrides[key] = next;
-  return swap(keeper, stack, next);
+  layers in_force = keeper->deciding.in_force;
+  in_force.overrides[key] = next;
+  return swap(keeper, in_force, next);
 }

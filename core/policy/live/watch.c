@@ -33,7 +33,7 @@ typedef struct change {
 } change;
 
 struct file_watch {
-  /* The loop side's. */
+  /* Only the loop side uses these. */
   reactor *events;
   file_change_fn *on_change;
   void *self;
@@ -41,9 +41,9 @@ struct file_watch {
   io_watcher ready;
   pthread_t thread;
   bool has_thread;
-  /* The thread's. */
+  /* The contents that were last reported. Only the thread uses them. */
   snapshot handled;
-  /* Shared. */
+  /* Both use these. Whichever of the two finishes last frees the watch. */
   policy_source file;
   uint64_t seed;
   int ready_fd, stop_fd;
@@ -62,7 +62,7 @@ static void close_descriptors(file_watch *watch) {
   watch->ready_fd = watch->stop_fd = -1;
 }
 
-static void let_go(file_watch *watch) {
+static void drop_owner(file_watch *watch) {
   if (atomic_fetch_sub(&watch->owner_count, 1) > 1) return;
   free_change(atomic_load(&watch->latest));
   close_descriptors(watch);
@@ -90,7 +90,7 @@ static bool look(const file_watch *watch, snapshot *seen) {
   return outcome != LEASEDOG_EXHAUSTED;
 }
 
-static bool still_holds(const file_watch *watch, const snapshot *seen) {
+static bool is_file_unchanged(const file_watch *watch, const snapshot *seen) {
   snapshot again;
   bool is_unchanged = look(watch, &again) && is_same(seen, &again);
   source_destroy(&again.source);
@@ -108,7 +108,7 @@ static change *compile_change(const file_watch *watch, const snapshot *seen) {
                                                     watch->seed, &found->changed);
   if (outcome == LEASEDOG_BAD_POLICY) {
     snprintf(found->problem, sizeof found->problem, "%s", leasedog_last_error());
-  } else if (outcome != LEASEDOG_OK || !still_holds(watch, seen)) {
+  } else if (outcome != LEASEDOG_OK || !is_file_unchanged(watch, seen)) {
     free_change(found);
     return NULL;
   }
@@ -118,7 +118,7 @@ static change *compile_change(const file_watch *watch, const snapshot *seen) {
 static void report_if_changed(file_watch *watch) {
   snapshot seen;
   bool has_settled = look(watch, &seen) && !is_same(&seen, &watch->handled) &&
-                     pause_ms(watch, SETTLE_MS) && still_holds(watch, &seen);
+                     pause_ms(watch, SETTLE_MS) && is_file_unchanged(watch, &seen);
   change *found = has_settled ? compile_change(watch, &seen) : NULL;
   if (found == NULL) {
     source_destroy(&seen.source);
@@ -135,7 +135,7 @@ static void *follow_file(void *argument) {
   do {
     report_if_changed(watch);
   } while (pause_ms(watch, POLL_MS));
-  let_go(watch);
+  drop_owner(watch);
   return NULL;
 }
 
@@ -184,7 +184,7 @@ file_watch *file_watch_start(reactor *events, const policy_source *current, uint
                         .owner_count = 1};
   if (source_copy(current, &watch->file) != LEASEDOG_OK ||
       source_copy(current, &watch->handled.source) != LEASEDOG_OK) {
-    let_go(watch);
+    drop_owner(watch);
     return NULL;
   }
   reactor_set_timer(events, &watch->start_timer, after_ms(leasedog_now_us(), START_DELAY_MS));
@@ -207,5 +207,5 @@ void file_watch_stop(file_watch *watch) {
   reactor_stop_timer(watch->events, &watch->start_timer);
   reactor_unwatch(watch->events, &watch->ready);
   if (watch->has_thread) stop_thread(watch);
-  let_go(watch);
+  drop_owner(watch);
 }

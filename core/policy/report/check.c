@@ -32,7 +32,7 @@ static const double lease_shares_left[3] = {1, 0.5, 0.01};
 
 /* One function on trial. */
 typedef struct trial {
-  const layers *stack;
+  const layers *in_force;
   buffer *notes;
   size_t *print_count;
   rule *where; /* NULL at the top level */
@@ -59,8 +59,9 @@ static policy_situation nth_situation(const trial *test, bytes_view name, unsign
     now.waited_ms = NTH(elapsed_times_ms, index);
     return now;
   }
-  double lease_ms = layers_setting(test->stack, test->where, POLICY_LEASE)->value;
-  now.lease_ms = lease_ms > 0 ? lease_ms : test->stack->defaults->top.settings[POLICY_LEASE].value;
+  double lease_ms = layers_setting(test->in_force, test->where, POLICY_LEASE)->value;
+  now.lease_ms =
+      lease_ms > 0 ? lease_ms : test->in_force->defaults->top.settings[POLICY_LEASE].value;
   now.held_ms = NTH(elapsed_times_ms, index);
   now.remaining_ms = now.lease_ms * NTH(lease_shares_left, index);
   return now;
@@ -79,14 +80,15 @@ static void note_prints(buffer *notes, size_t *print_count, const policy *printe
 }
 
 /* An overrun gets a second try: even the CPU clock runs on while a virtual machine is paused. */
-static bool call_fairly(trial *test, const policy_situation *now, buffer *problem, int *line) {
+static bool call_with_second_try(trial *test, const policy_situation *now, buffer *problem,
+                                 int *line) {
   for (bool is_last = false;; is_last = true) {
-    stopwatch watch = {.is_exact = true};
+    stopwatch timing = {.is_on_cpu_clock = true};
     buffer_clear(problem);
-    bool is_good = setting_call(test->function, test->where, test->field, now, &watch,
+    bool is_good = setting_call(test->function, test->where, test->field, now, &timing,
                                 &test->function->value, problem, line);
-    int64_t used_us = stopwatch_stop(&watch);
-    if (used_us >= watch.limit_us && !is_last) continue;
+    int64_t used_us = stopwatch_stop(&timing);
+    if (used_us >= timing.limit_us && !is_last) continue;
     test->used_us += used_us;
     test->call_count++;
     return is_good;
@@ -97,13 +99,13 @@ static leasedog_outcome try_situation(trial *test, const policy_situation *now) 
   setting *function = test->function;
   buffer problem = {0};
   int line = 0;
-  bool is_good = call_fairly(test, now, &problem, &line);
+  bool is_good = call_with_second_try(test, now, &problem, &line);
   note_prints(test->notes, test->print_count, function->owner);
   if (is_good) {
     buffer_destroy(&problem);
-    function->least =
-        function->most == 0 ? function->value : fmin(function->least, function->value);
-    function->most = fmax(function->most, function->value);
+    function->min_result =
+        function->max_result == 0 ? function->value : fmin(function->min_result, function->value);
+    function->max_result = fmax(function->max_result, function->value);
     return LEASEDOG_OK;
   }
   buffer_printf(&problem,
@@ -116,8 +118,8 @@ static leasedog_outcome try_situation(trial *test, const policy_situation *now) 
 
 /* Skips a name that this function would never be asked about. */
 static leasedog_outcome try_name(trial *test, bytes_view name) {
-  rule *matched = name.len > 0 ? rules_match(test->stack->rules, name.bytes, name.len) : NULL;
-  bool is_asked = layers_setting(test->stack, matched, test->field) == test->function;
+  rule *matched = name.len > 0 ? rules_match(test->in_force->rules, name.bytes, name.len) : NULL;
+  bool is_asked = layers_setting(test->in_force, matched, test->field) == test->function;
   leasedog_outcome outcome = LEASEDOG_OK;
   for (unsigned i = 0; is_asked && outcome == LEASEDOG_OK && i < SITUATION_COUNT; i++) {
     if (test->used_us > MAX_US_PER_FUNCTION) break;
@@ -155,7 +157,7 @@ static leasedog_outcome try_any_names(trial *test) {
   bool serves_connections = test->field == POLICY_BACKOFF || test->field == POLICY_COMMAND_TIMEOUT;
   if (outcome == LEASEDOG_OK && serves_connections) outcome = try_name(test, VIEW_OF(""));
   if (outcome == LEASEDOG_OK) outcome = try_names_in_source(test);
-  const rule_set *rules = test->stack->rules;
+  const rule_set *rules = test->in_force->rules;
   for (size_t i = 0; i < rules->count && outcome == LEASEDOG_OK; i++) {
     outcome = try_example_of(test, &rules->items[i]);
   }
@@ -178,7 +180,7 @@ static leasedog_outcome try_functions(const trial *blank, rule *where) {
     trial test = *blank;
     test.where = where;
     test.field = field;
-    test.function = where != NULL ? &where->settings[field] : test.stack->top[field];
+    test.function = where != NULL ? &where->settings[field] : test.in_force->top[field];
     if (test.function->form != SETTING_FUNCTION) continue;
     outcome = where != NULL ? try_example_of(&test, where) : try_any_names(&test);
     note_if_slow(&test);
@@ -186,14 +188,14 @@ static leasedog_outcome try_functions(const trial *blank, rule *where) {
   return outcome;
 }
 
-static leasedog_outcome try_policy(const layers *stack, buffer *notes) {
+static leasedog_outcome try_policy(const layers *in_force, buffer *notes) {
   size_t print_count = 0;
-  const trial blank = {.stack = stack, .notes = notes, .print_count = &print_count};
-  note_prints(notes, &print_count, stack->loaded);
-  doubts_note(notes, stack);
+  const trial blank = {.in_force = in_force, .notes = notes, .print_count = &print_count};
+  note_prints(notes, &print_count, in_force->loaded);
+  doubts_note(notes, in_force);
   leasedog_outcome outcome = try_functions(&blank, NULL);
-  for (size_t i = 0; i < stack->rules->count && outcome == LEASEDOG_OK; i++) {
-    outcome = try_functions(&blank, &stack->rules->items[i]);
+  for (size_t i = 0; i < in_force->rules->count && outcome == LEASEDOG_OK; i++) {
+    outcome = try_functions(&blank, &in_force->rules->items[i]);
   }
   return outcome == LEASEDOG_OK && notes->failed ? fail_out_of_memory() : outcome;
 }
@@ -205,9 +207,9 @@ leasedog_outcome leasedog_policy_check(const char *name, leasedog_format format,
       policy_keeper_open(&(leasedog_config){.policy = name}, NULL, 1, NULL, &keeper);
   if (outcome != LEASEDOG_OK) return outcome;
   buffer notes = {0};
-  const layers *stack = policy_keeper_layers(keeper);
-  outcome = try_policy(stack, &notes);
-  if (outcome == LEASEDOG_OK) outcome = policy_describe(stack, &notes, format, text);
+  const layers *in_force = policy_keeper_layers(keeper);
+  outcome = try_policy(in_force, &notes);
+  if (outcome == LEASEDOG_OK) outcome = policy_describe(in_force, &notes, format, text);
   buffer_destroy(&notes);
   policy_keeper_close(keeper);
   return outcome;

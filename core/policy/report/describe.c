@@ -17,23 +17,24 @@ static void write_value(buffer *out, policy_field field, const setting *shown) {
     return;
   }
   buffer_append_string(out, "function");
-  if (shown->most == 0) return;
+  if (shown->max_result == 0) return;
   buffer_append_string(out, ": ");
-  field_write(out, field, shown->least);
-  if (shown->most == shown->least) return;
+  field_write(out, field, shown->min_result);
+  if (shown->max_result == shown->min_result) return;
   buffer_append_string(out, " to ");
-  field_write(out, field, shown->most);
+  field_write(out, field, shown->max_result);
 }
 
-static void write_row(buffer *out, const layers *stack, policy_field field, const setting *shown) {
+static void write_row(buffer *out, const layers *in_force, policy_field field,
+                      const setting *shown) {
   buffer_printf(out, "  %-*s", NAME_COLUMNS - 2, key_names[field]);
   size_t start = out->len;
   write_value(out, field, shown);
   int padding = VALUE_COLUMNS - (int)(out->len - start);
   buffer_printf(out, "%*s", padding > 2 ? padding : 2, "");
-  if (shown->owner == stack->defaults) {
+  if (shown->owner == in_force->defaults) {
     buffer_append_string(out, "default\n");
-  } else if (shown->owner != stack->loaded) {
+  } else if (shown->owner != in_force->loaded) {
     buffer_append_string(out, "override\n");
   } else if (shown->line > 0) {
     buffer_printf(out, "line %d\n", shown->line);
@@ -42,17 +43,17 @@ static void write_row(buffer *out, const layers *stack, policy_field field, cons
   }
 }
 
-static void write_table(buffer *out, const layers *stack, const buffer *notes) {
-  buffer_printf(out, "%s\n", stack->loaded->source.origin);
+static void write_table(buffer *out, const layers *in_force, const buffer *notes) {
+  buffer_printf(out, "%s\n", in_force->loaded->source.origin);
   for (int field = 0; field < POLICY_FIELD_COUNT; field++) {
-    write_row(out, stack, field, stack->top[field]);
+    write_row(out, in_force, field, in_force->top[field]);
   }
-  for (size_t i = 0; i < stack->rules->count; i++) {
-    const rule *item = &stack->rules->items[i];
+  for (size_t i = 0; i < in_force->rules->count; i++) {
+    const rule *item = &in_force->rules->items[i];
     buffer_printf(out, "\nrule %zu: \"%s\"\n", i + 1, PRINTABLE(item->match, item->match_len));
     for (int field = 0; field < POLICY_FIELD_COUNT; field++) {
       const setting *shown = &item->settings[field];
-      if (shown->form != SETTING_UNSET) write_row(out, stack, field, shown);
+      if (shown->form != SETTING_UNSET) write_row(out, in_force, field, shown);
     }
   }
   if (notes->len > 0) buffer_append_string(out, "\n");
@@ -80,20 +81,20 @@ static void write_json_setting(buffer *out, policy_field field, const setting *s
   buffer_printf(out, "\"%s\":{\"form\":\"%s\"", key_names[field],
                 is_constant ? "constant" : "function");
   if (is_constant) write_json_number(out, "value", shown->value);
-  if (shown->most != 0) {
-    write_json_number(out, "min", shown->least);
-    write_json_number(out, "max", shown->most);
+  if (shown->max_result != 0) {
+    write_json_number(out, "min", shown->min_result);
+    write_json_number(out, "max", shown->max_result);
   }
   write_json_text(out, ",\"from\":", shown->owner->source.origin);
   if (shown->line > 0) write_json_number(out, "line", shown->line);
   buffer_append_string(out, "}");
 }
 
-static void write_json_settings(buffer *out, const layers *stack, const rule *item) {
+static void write_json_settings(buffer *out, const layers *in_force, const rule *item) {
   const char *separator = "";
   buffer_append_string(out, ",\"settings\":{");
   for (int field = 0; field < POLICY_FIELD_COUNT; field++) {
-    const setting *shown = item != NULL ? &item->settings[field] : stack->top[field];
+    const setting *shown = item != NULL ? &item->settings[field] : in_force->top[field];
     if (shown->form == SETTING_UNSET) continue;
     buffer_append_string(out, separator);
     write_json_setting(out, field, shown);
@@ -102,15 +103,15 @@ static void write_json_settings(buffer *out, const layers *stack, const rule *it
   buffer_append_string(out, "}");
 }
 
-static void write_json(buffer *out, const layers *stack, const buffer *notes) {
-  write_json_text(out, "{\"policy\":", stack->loaded->source.origin);
-  write_json_settings(out, stack, NULL);
+static void write_json(buffer *out, const layers *in_force, const buffer *notes) {
+  write_json_text(out, "{\"policy\":", in_force->loaded->source.origin);
+  write_json_settings(out, in_force, NULL);
   buffer_append_string(out, ",\"rules\":[");
-  for (size_t i = 0; i < stack->rules->count; i++) {
-    const rule *item = &stack->rules->items[i];
+  for (size_t i = 0; i < in_force->rules->count; i++) {
+    const rule *item = &in_force->rules->items[i];
     buffer_append_string(out, i == 0 ? "{\"match\":" : ",{\"match\":");
     json_append_string(out, item->match, item->match_len);
-    write_json_settings(out, stack, item);
+    write_json_settings(out, in_force, item);
     buffer_append_string(out, "}");
   }
   buffer_append_string(out, "],\"notes\":[");
@@ -118,14 +119,14 @@ static void write_json(buffer *out, const layers *stack, const buffer *notes) {
   buffer_append_string(out, "]}\n");
 }
 
-leasedog_outcome policy_describe(const layers *stack, const buffer *notes, leasedog_format format,
-                                 char **text) {
+leasedog_outcome policy_describe(const layers *in_force, const buffer *notes,
+                                 leasedog_format format, char **text) {
   const buffer no_notes = {0};
   buffer out = {0};
   if (format == LEASEDOG_FORMAT_TABLE) {
-    write_table(&out, stack, notes != NULL ? notes : &no_notes);
+    write_table(&out, in_force, notes != NULL ? notes : &no_notes);
   } else if (format == LEASEDOG_FORMAT_JSON) {
-    write_json(&out, stack, notes != NULL ? notes : &no_notes);
+    write_json(&out, in_force, notes != NULL ? notes : &no_notes);
   } else {
     return fail(LEASEDOG_INVALID, "a policy is described as a table or as JSON");
   }

@@ -57,10 +57,11 @@ static void doubt_value(buffer *notes, const rule *where, policy_field field,
   }
 }
 
-static void doubt_max_hold(buffer *notes, const layers *stack, rule *where) {
-  const setting *limit = layers_setting(stack, where, POLICY_MAX_HOLD);
-  const setting *lease = layers_setting(stack, where, POLICY_LEASE);
-  bool is_inherited = limit == stack->top[POLICY_MAX_HOLD] && lease == stack->top[POLICY_LEASE];
+static void doubt_max_hold(buffer *notes, const layers *in_force, rule *where) {
+  const setting *limit = layers_setting(in_force, where, POLICY_MAX_HOLD);
+  const setting *lease = layers_setting(in_force, where, POLICY_LEASE);
+  bool is_inherited =
+      limit == in_force->top[POLICY_MAX_HOLD] && lease == in_force->top[POLICY_LEASE];
   if (where != NULL && is_inherited) return;
   if (limit->form != SETTING_CONSTANT || lease->form != SETTING_CONSTANT) return;
   if (limit->value >= lease->value) return;
@@ -69,11 +70,12 @@ static void doubt_max_hold(buffer *notes, const layers *stack, rule *where) {
               DURATION_TEXT(limit->value), DURATION_TEXT(lease->value));
 }
 
-static void doubt_values(buffer *notes, const layers *stack, rule *where) {
+static void doubt_values(buffer *notes, const layers *in_force, rule *where) {
   for (int field = 0; field < POLICY_FIELD_COUNT; field++) {
-    doubt_value(notes, where, field, where != NULL ? &where->settings[field] : stack->top[field]);
+    doubt_value(notes, where, field,
+                where != NULL ? &where->settings[field] : in_force->top[field]);
   }
-  doubt_max_hold(notes, stack, where);
+  doubt_max_hold(notes, in_force, where);
 }
 
 /* ---- Globs. Each reading is NULL if there is no doubt. An escaped character raises none. ---- */
@@ -191,12 +193,12 @@ static void doubt_order(buffer *notes, const rule_set *rules, const rule *item) 
               PRINTABLE(earlier->match, earlier->match_len));
 }
 
-void doubts_note(buffer *notes, const layers *stack) {
-  doubt_values(notes, stack, NULL);
-  for (size_t i = 0; i < stack->rules->count; i++) {
-    rule *item = &stack->rules->items[i];
+void doubts_note(buffer *notes, const layers *in_force) {
+  doubt_values(notes, in_force, NULL);
+  for (size_t i = 0; i < in_force->rules->count; i++) {
+    rule *item = &in_force->rules->items[i];
     if (!doubt_parts(notes, item)) doubt_exact_name(notes, item);
-    doubt_order(notes, stack->rules, item);
-    doubt_values(notes, stack, item);
+    doubt_order(notes, in_force->rules, item);
+    doubt_values(notes, in_force, item);
   }
 }

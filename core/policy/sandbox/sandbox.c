@@ -13,7 +13,7 @@
 
 /* ---- The stopwatch ---- */
 
-enum { SLOW_US = 100, QUICK_CALLS_TO_RELAX = 8 };
+enum { SLOW_US = 100, QUICK_CALLS_TO_LEAVE_CPU_CLOCK = 8 };
 
 static int64_t thread_cpu_us(void) {
   struct timespec used;
@@ -21,33 +21,35 @@ static int64_t thread_cpu_us(void) {
   return used.tv_sec * US_PER_S + used.tv_nsec / 1000;
 }
 
-void stopwatch_start(stopwatch *watch, int64_t limit_us) {
+void stopwatch_start(stopwatch *timing, int64_t limit_us) {
   int64_t now_us = leasedog_now_us();
-  watch->limit_us = limit_us;
-  watch->started_us = watch->is_exact ? thread_cpu_us() : now_us;
-  watch->look_at_us = now_us + (watch->is_exact ? limit_us : SLOW_US);
+  timing->limit_us = limit_us;
+  timing->started_us = timing->is_on_cpu_clock ? thread_cpu_us() : now_us;
+  timing->next_check_us = now_us + (timing->is_on_cpu_clock ? limit_us : SLOW_US);
 }
 
-bool stopwatch_is_over_limit(stopwatch *watch) {
+bool stopwatch_is_over_limit(stopwatch *timing) {
   int64_t now_us = leasedog_now_us();
-  if (now_us < watch->look_at_us) return false;
+  if (now_us < timing->next_check_us) return false;
   int64_t cpu_us = thread_cpu_us();
-  if (!watch->is_exact) watch->started_us = cpu_us - SLOW_US;
-  watch->is_exact = true;
-  int64_t left_us = watch->limit_us - (cpu_us - watch->started_us);
-  watch->look_at_us = now_us + left_us;
+  if (!timing->is_on_cpu_clock) timing->started_us = cpu_us - SLOW_US;
+  timing->is_on_cpu_clock = true;
+  int64_t left_us = timing->limit_us - (cpu_us - timing->started_us);
+  timing->next_check_us = now_us + left_us;
   return left_us <= 0;
 }
 
-int64_t stopwatch_stop(stopwatch *watch) {
-  int64_t used_us = (watch->is_exact ? thread_cpu_us() : leasedog_now_us()) - watch->started_us;
+int64_t stopwatch_stop(stopwatch *timing) {
+  int64_t used_us =
+      (timing->is_on_cpu_clock ? thread_cpu_us() : leasedog_now_us()) - timing->started_us;
   if (used_us < SLOW_US) {
-    if (watch->is_exact) watch->is_exact = ++watch->quick_count < QUICK_CALLS_TO_RELAX;
+    if (timing->is_on_cpu_clock)
+      timing->is_on_cpu_clock = ++timing->quick_count < QUICK_CALLS_TO_LEAVE_CPU_CLOCK;
     return used_us;
   }
-  if (!watch->is_exact) used_us = SLOW_US;
-  watch->is_exact = true;
-  watch->quick_count = 0;
+  if (!timing->is_on_cpu_clock) used_us = SLOW_US;
+  timing->is_on_cpu_clock = true;
+  timing->quick_count = 0;
   return used_us;
 }
 
@@ -86,13 +88,13 @@ static void *reallocate(sandbox *box, void *bytes, size_t old_size, size_t size)
     return NULL;
   }
   bool is_too_much = size > MAX_BLOCK_BYTES || others_bytes + size > MAX_MEMORY_BYTES;
-  if (box->is_capped && size > old_size && is_too_much) return NULL;
+  if (box->is_memory_capped && size > old_size && is_too_much) return NULL;
   if (size > SMALL_BLOCK_BYTES && box->has_only_small_blocks) {
     box->has_only_small_blocks = false;
     lua.sethook(box->state, on_hook, LUA_MASKCOUNT, LARGE_INSTRUCTIONS_PER_HOOK);
   }
   sized_block *moved = realloc(block, sizeof *moved + size);
-  box->has_run_short |= moved == NULL;
+  box->is_process_out_of_memory |= moved == NULL;
   if (moved == NULL) return NULL;
   moved->size = size;
   box->used_bytes = others_bytes + size;
@@ -135,10 +137,10 @@ int sandbox_current_line(lua_State *state) {
 
 UNWINDABLE void sandbox_raise_if_late(lua_State *state) {
   sandbox *box = sandbox_of(state);
-  if (box->watch == NULL || !stopwatch_is_over_limit(box->watch)) return;
+  if (box->timing == NULL || !stopwatch_is_over_limit(box->timing)) return;
   box->error.line = sandbox_current_line(state);
   lua.error(state, "stopped after %d ms of CPU time; is there an endless loop?",
-            (int)(box->watch->limit_us / US_PER_MS));
+            (int)(box->timing->limit_us / US_PER_MS));
 }
 
 UNWINDABLE static void on_hook(lua_State *state, lua_Debug *frame) {
@@ -170,7 +172,7 @@ leasedog_outcome sandbox_open(uint64_t seed, sandbox **box) {
   if (opened != NULL) opened->reserve = malloc(RESERVE_BYTES);
   if (opened != NULL && opened->reserve != NULL) opened->state = lua.newstate(allocate, opened);
   if (opened == NULL || opened->state == NULL || lua.cpcall(opened->state, set_up, &seed) != 0 ||
-      opened->has_run_short) {
+      opened->is_process_out_of_memory) {
     sandbox_close(opened);
     return fail_out_of_memory();
   }
@@ -237,13 +239,13 @@ static bool note_failure(sandbox *box, int status) {
   return false;
 }
 
-static bool call_bounded(sandbox *box, int argument_count, stopwatch *watch) {
+static bool call_bounded(sandbox *box, int argument_count, stopwatch *timing) {
   box->error.line = 0;
-  box->watch = watch;
-  box->is_capped = true;
+  box->timing = timing;
+  box->is_memory_capped = true;
   int status = lua.pcall(box->state, argument_count, 1, 0);
-  box->is_capped = false;
-  box->watch = NULL;
+  box->is_memory_capped = false;
+  box->timing = NULL;
   return status == 0 || note_failure(box, status);
 }
 
@@ -254,12 +256,12 @@ bool sandbox_compile(sandbox *box, const char *text, size_t text_len) {
 }
 
 bool sandbox_run(sandbox *box) {
-  stopwatch watch = {.is_exact = true};
-  stopwatch_start(&watch, LOAD_LIMIT_US);
-  return call_bounded(box, 0, &watch);
+  stopwatch timing = {.is_on_cpu_clock = true};
+  stopwatch_start(&timing, LOAD_LIMIT_US);
+  return call_bounded(box, 0, &timing);
 }
 
-bool sandbox_keep(sandbox *box, int *function_ref, int *line) {
+bool sandbox_keep_function(sandbox *box, int *function_ref, int *line) {
   lua_Debug about;
   lua.pushvalue(box->state, -1);
   lua.getinfo(box->state, ">S", &about);
@@ -274,12 +276,12 @@ bool sandbox_keep(sandbox *box, int *function_ref, int *line) {
 }
 
 bool sandbox_call(sandbox *box, int function_ref, const policy_situation *situation,
-                  stopwatch *watch, script_value *result) {
+                  stopwatch *timing, script_value *result) {
   lua.settop(box->state, 0);
   lua.rawgeti(box->state, LUA_REGISTRYINDEX, function_ref);
   lua.rawgeti(box->state, LUA_REGISTRYINDEX, box->lock_ref);
   box->situation = situation;
-  bool has_returned = call_bounded(box, 1, watch);
+  bool has_returned = call_bounded(box, 1, timing);
   box->situation = NULL;
   if (has_returned) *result = sandbox_value_at(box, -1);
   return has_returned;

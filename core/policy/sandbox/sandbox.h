@@ -8,18 +8,18 @@
 /* Times policy code. The wall clock is cheap, but would blame a good script for a thread that was
  * preempted; so after a slow moment, the thread's CPU clock is used until calls are quick again. */
 typedef struct stopwatch {
-  bool is_exact;   /* on the CPU clock */
-  int quick_count; /* of the latest timings, in a row */
+  bool is_on_cpu_clock;
+  int quick_count; /* how many calls in a row have been quick */
   int64_t limit_us;
-  int64_t started_us; /* on the clock in use */
-  int64_t look_at_us; /* on the wall clock: the limit cannot have been reached before */
+  int64_t started_us;    /* on the clock in use */
+  int64_t next_check_us; /* on the wall clock: the limit cannot have been reached before */
 } stopwatch;
 
-void stopwatch_start(stopwatch *watch, int64_t limit_us);
-bool stopwatch_is_over_limit(stopwatch *watch);
+void stopwatch_start(stopwatch *timing, int64_t limit_us);
+bool stopwatch_is_over_limit(stopwatch *timing);
 
 /* The time used since the start. */
-int64_t stopwatch_stop(stopwatch *watch);
+int64_t stopwatch_stop(stopwatch *timing);
 
 enum { SANDBOX_MESSAGE_BYTES = 512, SITUATION_FIELD_COUNT = 9 };
 
@@ -41,9 +41,9 @@ typedef struct sandbox {
   size_t used_bytes;
   char *reserve; /* only while the state is being set up */
   size_t reserve_used_bytes;
-  bool is_capped, has_only_small_blocks;
-  bool has_run_short;                /* the process, not the policy, was out of memory */
-  stopwatch *watch;                  /* of the code that is running */
+  bool is_memory_capped, has_only_small_blocks;
+  bool is_process_out_of_memory;     /* as opposed to the policy's having reached its cap */
+  stopwatch *timing;                 /* of the code that is running */
   const policy_situation *situation; /* of the function that is running */
   const char *situation_keys[SITUATION_FIELD_COUNT]; /* interned, so compared by address */
   int lock_ref, keep_ref;
@@ -65,11 +65,11 @@ bool sandbox_run(sandbox *box);
 
 /* Keeps the function on top of the stack for sandbox_call(), and gives the line that it starts on.
  */
-bool sandbox_keep(sandbox *box, int *function_ref, int *line);
+bool sandbox_keep_function(sandbox *box, int *function_ref, int *line);
 
 /* Calls a kept function, under a running stopwatch. `*result` lives until the next call. */
 bool sandbox_call(sandbox *box, int function_ref, const policy_situation *situation,
-                  stopwatch *watch, script_value *result);
+                  stopwatch *timing, script_value *result);
 
 script_value sandbox_value_at(const sandbox *box, int index);
 
