@@ -9,6 +9,7 @@
  * waits at most twice this. */
 #define BORROWER_GRACE_US 500
 
+/* A blocked caller that does not have the reactor. */
 typedef struct sleeper {
   list_node link;
   pthread_cond_t signal;
@@ -119,6 +120,7 @@ leasedog_outcome driver_start(leasedog_engine *engine) {
   return LEASEDOG_OK;
 }
 
+/* What a blocked caller is waiting for. */
 typedef struct errand {
   driver_condition *is_met;
   const void *subject;

@@ -14,12 +14,12 @@ typedef struct driver {
   pthread_cond_t thread_signal;
   bool is_thread_asleep;
   enum { RUN_BY_NOBODY, RUN_BY_THREAD, RUN_BY_CALLER } runner;
-  uint64_t borrow_count;
-  list sleepers; /* blocked callers that do not have the reactor */
-  size_t entrant_count;
-  /* The runner's. */
+  uint64_t borrow_count; /* while it keeps rising, the thread stands back */
+  list sleepers;         /* blocked callers that do not have the reactor */
+  size_t entrant_count;  /* sleepers that want the reactor to themselves, and so go first */
+  /* Only whoever runs the reactor uses these. */
   timer_watcher borrower_timeout;
-  int64_t polled_us;
+  int64_t polled_us; /* when the sockets were last looked at */
 } driver;
 
 leasedog_outcome driver_start(leasedog_engine *engine);

@@ -2,6 +2,10 @@
 
 #include <stdlib.h>
 
+#include "runtime/engine.h"
+
+/* ---- Recording events, and turning them back into callbacks ---- */
+
 void shared_text_drop(shared_text *shared) {
   if (shared != NULL && --shared->user_count == 0) free(shared);
 }
@@ -96,4 +100,120 @@ leasedog_event handle_take_event(leasedog_lock *lock) {
 void handle_destroy(leasedog_lock *lock) {
   shared_text_drop(lock->detail);
   hold_destroy(hold_of(lock), sizeof *lock);
+}
+
+/* ---- The public calls on a handle that never block ---- */
+
+void leasedog_cancel(leasedog_lock *lock) {
+  if (lock == NULL || engine_is_inherited(lock->engine)) return;
+  leasedog_engine *engine = lock->engine;
+  mailbox_lock(&engine->mail);
+  if (!lock->is_decided) mailbox_post_command(engine, lock, COMMAND_CANCEL);
+  mailbox_unlock(&engine->mail);
+}
+
+void engine_give_back(leasedog_lock *lock) {
+  lock->is_given_back = true;
+  mailbox_post_release(lock->engine, lock);
+}
+
+leasedog_outcome leasedog_release_with_cooldown(leasedog_lock *lock, int64_t cooldown_ms) {
+  if (cooldown_ms < 0 || cooldown_ms > LEASEDOG_MAX_LEASE_MS) {
+    return fail(LEASEDOG_INVALID, "the cooldown is %lld ms; a cooldown is from 0 to 30 days",
+                (long long)cooldown_ms);
+  }
+  if (lock == NULL) return LEASEDOG_OK;
+  leasedog_engine *engine = lock->engine;
+  if (engine_is_inherited(engine)) return fail_after_fork();
+  mailbox_lock(&engine->mail);
+  lock->cooldown_ms = (uint32_t)cooldown_ms;
+  engine_give_back(lock);
+  engine_unlock_after_give_back(engine);
+  return LEASEDOG_OK;
+}
+
+void leasedog_release(leasedog_lock *lock) { leasedog_release_with_cooldown(lock, 0); }
+
+/* With the mutex. Until the grant, the loop side may still change the hold's terms. */
+static leasedog_outcome move_limit(leasedog_lock *lock, int64_t duration_ms) {
+  hold *request = hold_of(lock);
+  bool was_granted = lock->is_decided && lock->outcome == LEASEDOG_OK;
+  if (was_granted && (request->terms == NULL || request->terms->limit_ms == 0)) {
+    return fail(LEASEDOG_INVALID, "the lock was requested without a release_after, so it has none "
+                                  "to move; request it with one, which may be for ever");
+  }
+  if (!was_granted || lock->is_given_back ||
+      !hold_move_limit(request, leasedog_now_us(), duration_ms)) {
+    return fail(LEASEDOG_NOT_HELD, "%s", leasedog_outcome_text(LEASEDOG_NOT_HELD));
+  }
+  if (lock->engine->mail.phase == PHASE_OPEN)
+    mailbox_post_command(lock->engine, lock, COMMAND_MOVE_LIMIT);
+  return LEASEDOG_OK;
+}
+
+leasedog_outcome leasedog_release_after(leasedog_lock *lock, int64_t duration_ms) {
+  if (lock == NULL) return fail(LEASEDOG_NOT_HELD, "%s", leasedog_outcome_text(LEASEDOG_NOT_HELD));
+  if (engine_is_inherited(lock->engine)) return fail_after_fork();
+  if (duration_ms <= 0) {
+    return fail(LEASEDOG_INVALID, "release_after is %lld ms; it must be at least 1 ms",
+                (long long)duration_ms);
+  }
+  mailbox_lock(&lock->engine->mail);
+  leasedog_outcome outcome = move_limit(lock, duration_ms);
+  mailbox_unlock(&lock->engine->mail);
+  return outcome;
+}
+
+typedef struct standing {
+  leasedog_state state;
+  leasedog_reason reason;
+  bool has_waited;
+} standing;
+
+static leasedog_state state_of(const leasedog_lock *lock, leasedog_reason *reason) {
+  if (!lock->is_decided) return LEASEDOG_STATE_WAITING;
+  if (lock->outcome != LEASEDOG_OK) return LEASEDOG_STATE_REFUSED;
+  *reason = lock->loss_reason;
+  if (*reason != LEASEDOG_REASON_NONE) return LEASEDOG_STATE_LOST;
+  bool is_watch = hold_of(lock)->kind >= LEASEDOG_KIND_COUNT;
+  if (lock->is_given_back || is_watch) return LEASEDOG_STATE_RELEASED;
+  bool is_at_risk = lock->was_shown_at_risk != (lock->owed_risk_changes % 2 == 1);
+  if (is_at_risk) *reason = handle_risk_reason(lock);
+  if (leasedog_is_held(lock)) return is_at_risk ? LEASEDOG_STATE_AT_RISK : LEASEDOG_STATE_HELD;
+  /* The deadline has passed, and the loop side has yet to notice. */
+  *reason = is_at_risk ? lock->lapse_reason : LEASEDOG_REASON_EXPIRED;
+  return LEASEDOG_STATE_LOST;
+}
+
+static standing standing_of(const leasedog_lock *lock) {
+  /* In a child of fork(), the mutex may belong to a thread that was left behind. */
+  bool needs_mutex = !engine_is_inherited(lock->engine);
+  if (needs_mutex) mailbox_lock(&lock->engine->mail);
+  standing now = {.has_waited = lock->has_waited};
+  now.state = state_of(lock, &now.reason);
+  if (needs_mutex) mailbox_unlock(&lock->engine->mail);
+  return now;
+}
+
+leasedog_state leasedog_lock_state(leasedog_lock *lock) { return standing_of(lock).state; }
+leasedog_reason leasedog_lock_reason(leasedog_lock *lock) { return standing_of(lock).reason; }
+bool leasedog_has_waited(leasedog_lock *lock) { return standing_of(lock).has_waited; }
+
+int64_t leasedog_deadline_us(const leasedog_lock *lock) {
+  if (lock == NULL || engine_is_inherited(lock->engine)) return 0;
+  return hold_live_deadline_us(hold_of(lock), leasedog_now_us());
+}
+
+bool leasedog_is_held(const leasedog_lock *lock) { return leasedog_deadline_us(lock) != 0; }
+
+uint64_t leasedog_token(const leasedog_lock *lock) { return hold_of(lock)->token; }
+
+int64_t leasedog_lease_ms(const leasedog_lock *lock) {
+  return leasedog_token(lock) != 0 ? hold_of(lock)->lease_ms : 0;
+}
+
+const char *leasedog_lock_name(const leasedog_lock *lock, size_t *name_len) {
+  size_t prefix_len = lock->engine->prefix.len;
+  if (name_len != NULL) *name_len = hold_of(lock)->key_len - prefix_len;
+  return hold_of(lock)->key + prefix_len;
 }

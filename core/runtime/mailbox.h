@@ -26,7 +26,8 @@ typedef enum engine_phase {
 typedef struct mailbox {
   pthread_mutex_t mutex;
   engine_phase phase;
-  /* The engine's memory outlives its close for as long as a handle or a blocked call needs it. */
+  /* The engine's memory outlives its close for as long as there is a handle, or a visitor: a thread
+   * inside a call that lets the mutex go and will want it again. */
   size_t handle_count, visitor_count, max_handle_count;
 
   handle_queue inbox;
@@ -39,7 +40,7 @@ typedef struct mailbox {
   int event_fd;
   bool is_fd_polled, is_fd_readable;
   bool is_dispatching;
-  pthread_t dispatcher;
+  pthread_t dispatcher; /* the thread that is dispatching */
 
   size_t notice_count, dropped_notice_count;
   bool has_tried_connecting;
