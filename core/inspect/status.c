@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/unwind.h"
 #include "inspect/reading.h"
 #include "lock/wire.h"
 #include "redis_scripts.h"
@@ -29,7 +30,8 @@ static inspection *inspection_of(query *asking) {
   return CONTAINER_OF(asking, inspection, reads.asking);
 }
 
-static void free_inspection(inspection *self) {
+static void free_inspection(void *subject) {
+  inspection *self = subject;
   reading_free(self->found);
   free(self);
 }
@@ -41,6 +43,7 @@ static void start(query *asking) {
 
 static void deliver(query *asking) {
   inspection *self = inspection_of(asking);
+  ON_ANY_EXIT(free_inspection, self);
   /* The lock is gone, whatever became of the second notice. */
   if (self->is_telling_again) asking->outcome = LEASEDOG_OK;
   bool has_status = asking->outcome == LEASEDOG_OK || asking->outcome == LEASEDOG_BUSY;
@@ -48,7 +51,6 @@ static void deliver(query *asking) {
     self->done(asking->outcome, asking->detail, has_status ? &self->found->status : NULL,
                self->data);
   }
-  free_inspection(self);
 }
 
 static void on_told_again(query *asking, const redisReply *reply, void *context) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/unwind.h"
 #include "lock/wire.h"
 #include "redis_scripts.h"
 #include "runtime/query.h"
@@ -73,8 +74,8 @@ static void start(query *base) {
 
 static void deliver(query *base) {
   latch_query *self = latch_of(base);
+  ON_ANY_EXIT(free, self);
   if (self->done != NULL) self->done(base->outcome, base->detail, self->count_left, self->data);
-  free(self);
 }
 
 static const query_type latch_type = {.start = start, .deliver = deliver};
