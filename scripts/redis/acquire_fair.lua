@@ -1,17 +1,28 @@
 -- Takes fair locks, or keeps a place in their queues. Arguments: field, lease, label, and how long
 -- the place lasts (0 does not queue).
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local fair_queue = require("lib.fair_queue")
 local hash_lock = require("lib.hash_lock")
-local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 
-local refusal = rights.refusal({
-  DEL = 1, LINDEX = 2, LLEN = 1, LPOP = 1, LRANGE = 3, LREM = 3, RPUSH = 2, ZADD = 3, ZCARD = 1,
-  ZRANGE = 3, ZREM = 2, ZREMRANGEBYSCORE = 3, ZSCORE = 2,
-})
+local refusal = acl_refusal(function(may, key)
+  return may("DEL", key)
+    and may("LINDEX", key, "1")
+    and may("LLEN", key)
+    and may("LPOP", key)
+    and may("LRANGE", key, "1", "1")
+    and may("LREM", key, "1", "1")
+    and may("RPUSH", key, "1")
+    and may("ZADD", key, "1", "1")
+    and may("ZCARD", key)
+    and may("ZRANGE", key, "1", "1")
+    and may("ZREM", key, "1")
+    and may("ZREMRANGEBYSCORE", key, "1", "1")
+    and may("ZSCORE", key, "1")
+end)
 if refusal then
   return refusal
 end

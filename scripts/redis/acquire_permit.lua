@@ -1,16 +1,24 @@
 -- Takes permits. Arguments: id, lease, and the semaphore's total (0: whatever it is).
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local permits = require("lib.permits")
-local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
 local semaphore = require("lib.semaphore")
 
-local refusal = rights.refusal({
-  GET = 1, INCRBY = 2, PTTL = 1, SET = 2, STRLEN = 1, ZADD = 3, ZCARD = 1, ZREM = 2,
-  ZREMRANGEBYSCORE = 3, ZSCORE = 2,
-})
+local refusal = acl_refusal(function(may, key)
+  return may("GET", key)
+    and may("INCRBY", key, "1")
+    and may("PTTL", key)
+    and may("SET", key, "1")
+    and may("STRLEN", key)
+    and may("ZADD", key, "1", "1")
+    and may("ZCARD", key)
+    and may("ZREM", key, "1")
+    and may("ZREMRANGEBYSCORE", key, "1", "1")
+    and may("ZSCORE", key, "1")
+end)
 if refusal then
   return refusal
 end
@@ -29,8 +37,8 @@ local function find_problem(found, total)
   if total == 0 and not is_known then
     return "the key may be any counter; if it is a semaphore, give its number of permits"
   elseif total ~= 0 and total ~= stored_total then
-    local text = "the key counts %.0f permits, not %.0f; if it is this semaphore, ask for that many, "
-      .. "change it with INCRBY, or reset it with unlock --force --permits"
+    local text = "the key counts %.0f permits, not %.0f; if it is this semaphore, ask for that "
+      .. "many, change it with INCRBY, or reset it with unlock --force --permits"
     return string.format(text, stored_total, total)
   end
 end
@@ -54,7 +62,7 @@ return rows.each(semaphore.KEY_NAMES, 3, function(row, keys, id, lease_ms, total
     local lapsed_count = redis.call("ZREMRANGEBYSCORE", keys.in_use, "-inf", clock.now_ms())
     free_count = redis.call("INCRBY", keys.lock, lapsed_count)
   end
-  local is_resent = permits.is_live(keys, id)
+  local is_resent = found.used_count > 0 and permits.is_live(keys, id)
   if not is_resent and free_count <= 0 then
     return batch.answer(row, batch.BUSY, next_lapse_ms(keys))
   end

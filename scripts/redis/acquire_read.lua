@@ -1,17 +1,25 @@
 -- Takes read locks. Arguments: field, lease, label, how long its place among the waiters lasts (0
 -- takes none), and the field of the same owner's write hold, or "".
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
-local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 
-local refusal = rights.refusal({
-  DEL = 1, HGET = 2, HLEN = 1, HRANDFIELD = 1, HSCAN = 2, ZADD = 3, ZRANGE = 3, ZREM = 2, ZSCORE = 2,
-})
+local refusal = acl_refusal(function(may, key)
+  return may("DEL", key)
+    and may("HGET", key, "1")
+    and may("HLEN", key)
+    and may("HRANDFIELD", key)
+    and may("HSCAN", key, "1")
+    and may("ZADD", key, "1", "1")
+    and may("ZRANGE", key, "1", "1")
+    and may("ZREM", key, "1")
+    and may("ZSCORE", key, "1")
+end)
 if refusal then
   return refusal
 end

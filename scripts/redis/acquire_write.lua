@@ -1,17 +1,25 @@
 -- Takes write locks. Arguments: field, lease, label, and how long its place among the waiters lasts
 -- (0 takes none).
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
-local rights = require("lib.rights")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 
-local refusal = rights.refusal({
-  DEL = 1, HGET = 2, HLEN = 1, HRANDFIELD = 1, HSCAN = 2, RENAME = 2, ZADD = 3, ZRANGE = 3, ZREM = 2,
-  ZREMRANGEBYSCORE = 3,
-})
+local refusal = acl_refusal(function(may, key)
+  return may("DEL", key)
+    and may("HGET", key, "1")
+    and may("HLEN", key)
+    and may("HRANDFIELD", key)
+    and may("HSCAN", key, "1")
+    and may("RENAME", key, key)
+    and may("ZADD", key, "1", "1")
+    and may("ZRANGE", key, "1", "1")
+    and may("ZREM", key, "1")
+    and may("ZREMRANGEBYSCORE", key, "1", "1")
+end)
 if refusal then
   return refusal
 end

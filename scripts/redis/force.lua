@@ -1,17 +1,17 @@
 -- Removes one holder that inspect.lua has shown, and nobody else.
 --
--- Arguments: the kind, the holder's id and its token, as they were shown; 1 if the caller named that
--- token; and 1 if an earlier try may have run. Answer: OK; GONE if that holder is no longer there;
--- BUSY if it cannot be told from one that came after the earlier try. If nobody heard the notice, OK
--- has the text "<engine>:<serial>".
+-- Arguments: the kind, the holder's id and its token, as they were shown; 1 if the caller named
+-- that token; and 1 if an earlier try may have run. Answer: OK; GONE if that holder is no longer
+-- there; BUSY if it cannot be told from one that came after the earlier try. If nobody heard the
+-- notice, OK has the text "<engine>:<serial>".
 
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
 local permits = require("lib.permits")
 local read_write = require("lib.read_write")
-local rights = require("lib.rights")
 local wake = require("lib.wake")
 
 local ARGUMENT_COUNT = 5
@@ -111,11 +111,18 @@ local function may_be_new_hold(keys, kind, id)
 end
 
 -- What a removal needs once it has begun to write. Inspection has used the rest already.
-local LATER_RIGHTS = { permit = { INCRBY = 2 }, write = { HSET = 3 } }
+local LATER_RIGHTS = {
+  permit = function(may, key)
+    return may("INCRBY", key, "1")
+  end,
+  write = function(may, key)
+    return may("HSET", key, "1", "1")
+  end,
+}
 
 local refusal
 inspection.each_row(ARGUMENT_COUNT, function(_, _, kind)
-  refusal = refusal or LATER_RIGHTS[kind] and rights.refusal(LATER_RIGHTS[kind])
+  refusal = refusal or LATER_RIGHTS[kind] and acl_refusal(LATER_RIGHTS[kind])
 end)
 if refusal then
   return refusal

@@ -2,10 +2,10 @@
 -- the request's id, and the time after which the request is void. Answer: the count, and the time.
 --
 -- A change is remembered until it is void, so it happens at most once, however late a copy arrives.
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local counter = require("lib.counter")
-local rights = require("lib.rights")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 local wake = require("lib.wake")
@@ -20,7 +20,7 @@ local function mark(keys, count)
   redis.call("SET", keys.mark, string.format("latch:%.0f", count))
 end
 
----@type table<string, fun(keys: table<string, string>, count: number|false, wanted: string): integer>
+---@type table<string, fun(keys: table, count: number|false, wanted: string): integer>
 local changes = {}
 
 function changes.set(keys, count, wanted)
@@ -77,11 +77,19 @@ local function change_once(keys, count, is_marked, action, wanted, id, void_ms)
   return code
 end
 
+local function may_change(may, key)
+  return may("DEL", key)
+    and may("INCRBY", key, "1")
+    and may("PEXPIRE", key, "1")
+    and may("PTTL", key)
+    and may("SET", key, "1")
+    and may("STRLEN", key)
+    and may("ZADD", key, "1", "1")
+end
+
 local refusal
 batch.each_run(4, function(_, _, at)
-  refusal = refusal
-    or changes[ARGV[at]]
-      and rights.refusal({ DEL = 1, INCRBY = 2, PEXPIRE = 2, PTTL = 1, SET = 2, STRLEN = 1, ZADD = 3 })
+  refusal = refusal or changes[ARGV[at]] and acl_refusal(may_change)
 end)
 if refusal then
   return refusal
@@ -101,7 +109,8 @@ return rows.each({ "lock", "permits", "requests", "mark" }, 4, function(row, key
   if action == "watch" then
     return count and count > 0 and batch.answer(row, batch.BUSY, -1)
   end
-  local code = changes[action] and change_once(keys, count, form == "latch", action, ...) or batch.OK
+  local is_marked = form == "latch"
+  local code = changes[action] and change_once(keys, count, is_marked, action, ...) or batch.OK
   if code == batch.CONFLICT then
     return rows.refuse(row, "the key may be any counter; if it is a latch, adopt it first")
   end

@@ -1,12 +1,14 @@
 -- Makes a semaphore's free and used permits add up to its total again. Arguments: the total.
 -- Answer: OK, with how many are free and how many in use; or GONE if there is no such semaphore.
+local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local permits = require("lib.permits")
-local rights = require("lib.rights")
 local rows = require("lib.rows")
 local semaphore = require("lib.semaphore")
 
-local refusal = rights.refusal({ SET = 2 })
+local refusal = acl_refusal(function(may, key)
+  return may("SET", key, "1")
+end)
 if refusal then
   return refusal
 end

@@ -41,8 +41,8 @@ function permits.wake(keys, free_count)
   return wake("redisson_sc:" .. holders.tagged(keys.lock), message)
 end
 
----Counts back in a permit that has left the set. If the counter was deleted, the next acquire counts
----afresh.
+---Counts back in a permit that has left the set. If the counter was deleted, the next acquire
+---counts afresh.
 ---@param keys table<string, string>
 ---@return number? free_count
 ---@return integer? listeners

@@ -38,23 +38,4 @@ function rights.denied(calls, key)
   return commands, unknown_commands
 end
 
----Scripts are not rolled back, and a lock that cannot be released blocks others. So a script first
----asks about every command that it, or a later step of the same lock, may come to need.
----@param argument_counts table<string, integer> for each command, from 1 to 3
----@return table? refusal the script's reply, if any is denied
-function rights.refusal(argument_counts)
-  local words, missing = { KEYS[1], KEYS[1], KEYS[1] }, {}
-  for command, count in pairs(argument_counts) do
-    local is_known, is_allowed = pcall(redis.acl_check_cmd, command, unpack(words, 1, count))
-    if is_known and not is_allowed then
-      missing[#missing + 1] = command
-    end
-  end
-  if missing[1] then
-    table.sort(missing)
-    local text = "NOPERM this call needs %s, which this user may not run"
-    return { err = string.format(text, table.concat(missing, " ")) }
-  end
-end
-
 return rights
