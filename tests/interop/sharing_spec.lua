@@ -197,6 +197,37 @@ local function specify_details(on)
     end, "the latch to open")
   end)
 
+  it("a latch that Java set is counted down only once it is adopted", function()
+    local name = on:new_name "latch"
+    local latch = on.engine:latch(name)
+    assert.is_true(on.java:call("a", "set", "-", name, 2))
+    assert.equal("conflict", engines.outcome(latch:count_down()))
+    assert.equal(2, latch:adopt())
+    assert.equal(1, latch:count_down())
+    assert.equal(0, on.java:call("a", "count_down", "-", name))
+  end)
+
+  it("a long fair queue of both keeps its order when some of ours leave", function()
+    local name = on:new_name "fair"
+    local server = on.redis.servers and on.redis:owner_of(name) or on.redis
+    local queue = "redisson_lock_queue:{" .. name .. "}"
+    local holder, waiters = assert(on.engine:acquire(name, as "fair")), {}
+    local java_turn = on.java:start("a", "take", "fair", name, java.FOR_EVER)
+    fixture.await_reply(server, 1, "LLEN", queue)
+    for place = 1, 1100 do
+      waiters[place] = engines.start_waiting(on.engine, name, as "fair")
+    end
+    fixture.await_reply(server, 1101, "LLEN", queue)
+    for place = 1, 50 do
+      waiters[place].pending:cancel()
+    end
+    fixture.await_reply(server, 1050, "ZCARD", "leasedog_fair_heartbeats:{" .. name .. "}")
+    release(holder)
+    assert.is_true(java_turn())
+    on.java:call("a", "release", "fair", name)
+    assert(waiters[51].answer())
+  end)
+
   it("each sees and forces the other's locks", function()
     for _, kind in ipairs { "exclusive", "fenced", "fair", "read", "write" } do
       local name = on:new_name(kind)

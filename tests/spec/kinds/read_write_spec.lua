@@ -151,25 +151,17 @@ describe("a read-write lock", function()
   end)
 
   it("tells the other side of a lease that would end before it asked again", function()
-    local function wake_ups_on_grant(kind, waiting_set)
-      redis:call "FLUSHALL"
-      local set = "leasedog_rwlock_" .. waiting_set .. ":{doc}"
-      redis:call("ZADD", set, ("%.0f"):format(fixture.server_ms(redis) + 60000), "ld:other")
-      local counts = {}
-      for index, lease in ipairs { "1m", 1500 } do
-        if kind == "read" then
-          -- Only an invited reader passes a live writer; any passes one that is overdue.
-          redis:call("ZADD", set, 1, "ld:other")
-        end
+    -- This writer is overdue, so that a reader gets past it without having waited.
+    redis:call("ZADD", "leasedog_rwlock_writers:{doc}", 1, "ld:other")
+    for _, kind in ipairs { "read", "write" } do
+      for lease, wake_up_count in pairs { [1500] = 1, [60000] = 0 } do
         redis:call("CONFIG", "RESETSTAT")
         local lock = hold(mine, kind, { lease = lease })
-        counts[index] = redis:calls "PUBLISH"
+        assert.equal(wake_up_count, redis:calls "PUBLISH", kind)
         release(lock)
       end
-      return counts
     end
-    assert.same({ 0, 1 }, wake_ups_on_grant("write", "writers"))
-    assert.same({ 0, 1 }, wake_ups_on_grant("read", "writers"))
+    redis:call("DEL", "leasedog_rwlock_writers:{doc}")
   end)
 
   it("has a reader restore a TTL that a Java reader cut", function()
