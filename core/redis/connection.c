@@ -29,7 +29,7 @@ void connection_close(connection *conn, store_code failure, const char *reason) 
   reactor_unwatch(conn->net->events, &conn->watcher);
   reactor_stop_timer(conn->net->events, &conn->timer);
   dialer_stop(&conn->dialer);
-  stream_close(&conn->wire);
+  stream_close(&conn->wire, conn->net->events);
   leave_unwritten(conn);
   list_append(&conn->net->closed, &conn->network_link);
   conn->handler->on_change(conn->owner, conn);
@@ -142,7 +142,7 @@ static void on_connected(dialer *dialing, int fd) {
   }
   conn->state = CONNECTION_GREETING;
   liveness_start(conn);
-  handshake_start(conn, dialing->lookup->ask ? &dialing->lookup->credentials : NULL);
+  handshake_start(conn);
   dialer_stop(dialing);
   write_output(conn);
 }

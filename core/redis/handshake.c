@@ -340,8 +340,7 @@ static void prepare_for_locks(connection *conn) {
   if (url->min_replicas > 0) ask(conn, read_wait, VIEWS(WORD("WAIT"), WORD("0"), WORD("0")));
 }
 
-void handshake_start(connection *conn, const leasedog_credentials *credentials) {
-  (void)credentials;
+void handshake_start(connection *conn) {
   conn->greeting.login_version = conn->dialer.login->version;
   authenticate(conn, read_auth);
   const char *name = CAUSE("leasedog-%d%s", getpid(), conn->purpose == FOR_MESSAGES ? "-sub" : "");

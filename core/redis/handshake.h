@@ -41,7 +41,7 @@ typedef struct handshake {
 } handshake;
 
 /* Ends by making `conn` ready or closing it. */
-void handshake_start(struct connection *conn, const leasedog_credentials *credentials);
+void handshake_start(struct connection *conn);
 
 /* Whether the credentials have changed since `conn` logged in. */
 bool handshake_has_old_login(const struct connection *conn);

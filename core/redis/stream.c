@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/reserve.h"
 #include "redis/tls.h"
@@ -63,9 +62,9 @@ ssize_t stream_read(stream *wire, char *bytes, size_t capacity) {
   return count > 0 ? count : fail_unless_blocked(wire);
 }
 
-void stream_close(stream *wire) {
+void stream_close(stream *wire, reactor *events) {
   if (wire->tls != NULL) tls_end(wire);
-  if (wire->fd >= 0) close(wire->fd);
+  if (wire->fd >= 0) reactor_close_socket(events, wire->fd);
   wire->fd = -1;
   buffer_destroy(&wire->output);
 }

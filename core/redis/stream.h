@@ -24,4 +24,4 @@ ssize_t stream_read(stream *wire, char *bytes, size_t capacity);
 /* The first failure stands. Returns -1. */
 ssize_t stream_fail(stream *wire, store_code code, const char *cause);
 
-void stream_close(stream *wire);
+void stream_close(stream *wire, reactor *events);
