@@ -78,7 +78,7 @@ static lock_request *new_request(locks *all, hold *held, lock_step step, int64_t
                               .needs_replica = step != STEP_RELEASE && kind->form != FORM_NONE,
                               .is_try = step == STEP_ACQUIRE && held->is_try,
                               .patience_us = patience_us,
-                              .due_us = all->now_us + patience_us,
+                              .due_us = all->now_us + patience_us / 2,
                               .write_row = write_row,
                               .done = on_done},
                      .locks = all,
@@ -111,6 +111,7 @@ int64_t requests_send(locks *all, hold *held, lock_step step, uint32_t lease_ms,
   }
   request->lease_ms = lease_ms;
   request->base.lease_us = lease_ms * US_PER_MS;
+  if (step == STEP_ACQUIRE && !held->has_fixed_lease) request->base.upkeep = &all->upkeep;
   if (step == STEP_RENEW && held->state == HOLD_HELD) time_renewal(all, held, &request->base);
   request->on_result = on_result;
   held->request = request;

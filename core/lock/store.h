@@ -66,7 +66,10 @@ typedef struct store_request {
   /* A renewal that is unsent by then is late, and no new lock is taken until it has gone. A request
    * that takes a lock fails if it is kept back in that way beyond this time. */
   int64_t due_us;
-  int64_t deadline_us; /* of a renewal: when the lock will be lost without it */
+  union {
+    int64_t deadline_us;   /* of a renewal: when the lock will be lost without it; else 0 */
+    const int64_t *upkeep; /* of an acquire: that of all held locks; NULL for a fixed lease */
+  };
   /* Called when the row is about to be sent, and again if it is redirected. */
   void (*write_row)(const struct store_request *request, row *out);
   /* Exactly once unless withdrawn, and never inside a call of the `store` table. It may submit and

@@ -39,6 +39,7 @@ static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
   conn->traffic.rows -= sent->count;
   conn->traffic.bytes -= sent->flight.bytes;
   if (sent->flight.is_renewal) conn->traffic.renewal_bytes -= sent->flight.bytes;
+  sent->server->windows.coming_upkeep -= sent->flight.upkeep;
   node_mark_busy(sent->server);
   if (reply == NULL) {
     batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
@@ -89,7 +90,7 @@ static flight describe_flight(const node *server, const traffic *ahead,
                   .due_us = first->due_us,
                   .is_renewal = first->priority == STORE_PRIORITY_RENEW,
                   .is_alone = ahead->rows == 0,
-                  .is_light = are_others_few && server->windows.overloaded_since_us == 0};
+                  .is_light = are_others_few && !server->windows.are_renewals_behind};
 }
 
 static void fill(batch *call, const connection *conn, store_request *const *requests) {
@@ -103,10 +104,16 @@ static void fill(batch *call, const connection *conn, store_request *const *requ
     request->sent_us = call->call.sent_us;
     request->patience_us =
         max_i64(request->patience_us, min_i64(least_patience_us, request->lease_us / 2));
+    call->flight.weight += store_row_weight(request->key_len);
     call->flight.lease_us = min_i64(call->flight.lease_us, request->lease_us);
     call->call.patience_us = min_i64(call->call.patience_us, max_i64(request->patience_us, 1));
     call->call.timeout_us = max_i64(call->call.timeout_us, request->patience_us);
     call->needs_replica |= request->needs_replica;
+  }
+  if (store_takes_lock(requests[0]) && requests[0]->upkeep != NULL) {
+    call->flight.upkeep =
+        (int64_t)call->count *
+        store_upkeep(requests[0]->key_len, (uint32_t)(requests[0]->lease_us / US_PER_MS));
   }
 }
 
@@ -142,6 +149,7 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
   conn->traffic.rows += count;
   conn->traffic.bytes += call->flight.bytes;
   if (call->flight.is_renewal) conn->traffic.renewal_bytes += call->flight.bytes;
+  server->windows.coming_upkeep += call->flight.upkeep;
   connection_await(conn, &call->call);
   return true;
 }
@@ -228,18 +236,32 @@ static bool send_renewals(node *server, connection *conn, int64_t now_us) {
   return are_late && sent->renewal_bytes > 0;
 }
 
-static void send_others(node *server, connection *conn, store_priority priority,
+/* A cluster's locks count as evenly spread. If they are not, late renewals soon show it. */
+static bool can_keep(const node *server, const store_request *request) {
+  if (server->windows.us_per_weight == 0 || !store_takes_lock(request) || request->upkeep == NULL)
+    return true;
+  int64_t primary_count = (int64_t)redis_client_primary_count(server->client);
+  return windows_can_keep_more(&server->windows, *request->upkeep / max_i64(primary_count, 1));
+}
+
+/* Returns whether locks may still be taken. */
+static bool send_others(node *server, connection *conn, store_priority priority,
                         bool may_take_locks) {
   window *room = &server->windows.others;
   const traffic *sent = &conn->traffic;
   for (lane *next; (next = backlog_next_lane(&server->requests, priority, may_take_locks));) {
-    if (!has_room(room, sent->bytes - sent->renewal_bytes) || !has_memory(sent)) return;
+    if (!has_room(room, sent->bytes - sent->renewal_bytes) || !has_memory(sent)) break;
+    if (!can_keep(server, lane_first(next))) {
+      may_take_locks = false;
+      continue;
+    }
     lane_use_turn(next);
-    if (!send_from_lane(server, conn, next, room) && sent->rows > 0) return;
+    if (!send_from_lane(server, conn, next, room) && sent->rows > 0) break;
   }
+  return may_take_locks;
 }
 
-/* Fails the requests for locks that an overload has kept back for as long as their patience. */
+/* Fails the requests for locks that an overload has kept back for half their patience. */
 static void refuse_kept_back(node *server, const connection *conn, int64_t now_us) {
   store_request *refused[MOST_REFUSALS_PER_FLUSH];
   size_t count = 0;
@@ -249,7 +271,8 @@ static void refuse_kept_back(node *server, const connection *conn, int64_t now_u
     following = list_next(lanes, entry);
     for (store_request *first;
          count < MOST_REFUSALS_PER_FLUSH && (first = lane_first(LANE_OF(entry)));) {
-      if (!store_takes_lock(first) || first->due_us > now_us || first->patience_us > overload_us)
+      if (!store_takes_lock(first) || first->due_us > now_us ||
+          first->patience_us / 2 > overload_us)
         break;
       backlog_remove(first);
       refused[count++] = first;
@@ -263,16 +286,18 @@ static void refuse_kept_back(node *server, const connection *conn, int64_t now_u
   fail_all(refused, count, failure_of(STORE_UNAVAILABLE, cause, false));
 }
 
-/* A lock is taken only while no renewal is late. Every held lock has then crossed the link within
- * one period of renewal, which shows that the link can carry them all once in each. */
+/* A lock is taken only while the link is expected to have time for its renewals, and none is late.
+ */
 void batches_send(node *server, connection *conn) {
   windows *link = &server->windows;
   int64_t now_us = leasedog_now_us();
-  bool is_overloaded = send_renewals(server, conn, now_us);
-  if (!is_overloaded) link->overloaded_since_us = 0;
-  if (is_overloaded && link->overloaded_since_us == 0) link->overloaded_since_us = now_us;
+  link->are_renewals_behind = send_renewals(server, conn, now_us);
   link->others.is_full = false;
   send_others(server, conn, STORE_PRIORITY_RELEASE, true);
-  send_others(server, conn, STORE_PRIORITY_ACQUIRE, !is_overloaded);
-  if (is_overloaded) refuse_kept_back(server, conn, now_us);
+  if (send_others(server, conn, STORE_PRIORITY_ACQUIRE, !link->are_renewals_behind)) {
+    link->overloaded_since_us = 0;
+  } else {
+    if (link->overloaded_since_us == 0) link->overloaded_since_us = now_us;
+    refuse_kept_back(server, conn, now_us);
+  }
 }

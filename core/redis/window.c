@@ -1,13 +1,19 @@
 #include "redis/window.h"
 
 #include "base/clock.h"
+#include "lock/store.h"
 
 /* A shorter queue could not be told from the jitter of a busy machine. */
 #define SHORT_QUEUE_US (20 * US_PER_MS)
 #define SHORTEST_QUEUE_US (2 * US_PER_MS)
 #define LONGEST_RENEWAL_TRIP_US (2 * US_PER_S)
 
-enum { MOST_WINDOW_BYTES = 32 << 20, RENEWAL_TRIPS_PER_LEASE = 8 };
+enum { MOST_WINDOW_BYTES = 32 << 20, RENEWAL_TRIPS_PER_LEASE = 8, MEASURED_WINDOWS = 4 };
+
+/* Renewing every lock once may take this much of a lease. At the default ratio, the link is then
+ * busy for three quarters of the time, and there is time to renew them all again after a reconnect.
+ */
+#define MOST_LEASE_SHARE 0.25
 
 /* A route can also get longer, and only a call with little ahead of it can tell that from a queue.
  */
@@ -18,15 +24,23 @@ static void update_base(windows *link, const flight *call, int64_t trip_us, int6
     double share = (double)min_i64(now_us - link->sampled_us, trip_us) / (double)trip_us / 2;
     link->base_us += (int64_t)((double)(trip_us - link->base_us) * share);
   }
-  link->sampled_us = now_us;
+}
+
+/* All calls stand in one queue, so the shortest lease says how long that may be. One that could not
+ * be renewed even without a queue has no say. */
+static void update_shortest_lease(windows *link, const flight *call, int64_t now_us) {
+  if (now_us >= link->shortest_lease_ends_us) link->shortest_lease_us = NEVER_US;
+  if (call->lease_us <= 2 * link->base_us || call->lease_us > link->shortest_lease_us) return;
+  link->shortest_lease_us = call->lease_us;
+  link->shortest_lease_ends_us = now_us + call->lease_us;
 }
 
 /* A grant and its first renewal must both return within one lease, so a queue may take only a part
  * of what two round trips leave of it. */
-static int64_t allowed_queue_us(const windows *link, const flight *call) {
+static int64_t allowed_queue_us(const windows *link) {
   int64_t queue_us = max_i64(link->base_us / 2, SHORT_QUEUE_US);
-  if (call->lease_us == 0) return queue_us;
-  return max_i64(min_i64(queue_us, (call->lease_us / 2 - link->base_us) / 4), SHORTEST_QUEUE_US);
+  return max_i64(min_i64(queue_us, (link->shortest_lease_us / 2 - link->base_us) / 4),
+                 SHORTEST_QUEUE_US);
 }
 
 /* Over one round trip, this at most doubles or halves the window. */
@@ -38,20 +52,44 @@ static void resize(window *changed, const flight *call, double share) {
       max_i64(LEAST_WINDOW_BYTES, min_i64(bytes, MOST_WINDOW_BYTES)) - FIRST_WINDOW_BYTES;
 }
 
+/* A call occupies the link from when the one before it left, or from when it arrived itself. Light
+ * traffic shows mostly jitter, so only a full link can raise the cost. */
+static void measure_cost(windows *link, const flight *call, const window *own, int64_t sent_us,
+                         int64_t now_us) {
+  if (call->is_alone && call->bytes < LEAST_WINDOW_BYTES / 2) return;
+  int64_t queue_us = allowed_queue_us(link);
+  int64_t busy_us = now_us - max_i64(link->sampled_us, sent_us + link->base_us);
+  double kept = 1 / (1 + (double)call->bytes / (double)(MEASURED_WINDOWS * window_bytes(own)));
+  /* Any longer, and it was a stall, which says nothing about the pace. */
+  busy_us = min_i64(max_i64(busy_us, 0), 4 * (link->base_us + queue_us));
+  link->busy_us = link->busy_us * kept + (double)busy_us;
+  link->carried_weight = link->carried_weight * kept + (double)call->weight;
+  double us_per_weight = link->busy_us / link->carried_weight;
+  bool is_link_full = own->is_full && now_us - sent_us > link->base_us + queue_us / 2;
+  if (is_link_full || us_per_weight < link->us_per_weight) link->us_per_weight = us_per_weight;
+}
+
+bool windows_can_keep_more(const windows *link, int64_t upkeep) {
+  return (double)(upkeep + link->coming_upkeep) * link->us_per_weight <=
+         MOST_LEASE_SHARE * STORE_UPKEEP_PERIOD_MS * US_PER_MS;
+}
+
 void windows_note_reply(windows *link, const flight *call, int64_t sent_us, int64_t now_us) {
   int64_t trip_us = max_i64(now_us - sent_us, 1);
   update_base(link, call, trip_us, now_us);
-  int64_t queue_us = allowed_queue_us(link, call);
+  update_shortest_lease(link, call, now_us);
+  int64_t queue_us = allowed_queue_us(link);
   int64_t grow_below_us = link->base_us + queue_us;
   int64_t shrink_above_us = grow_below_us;
-  window *own = &link->others;
+  window *own = call->is_renewal ? &link->renewals : &link->others;
+  measure_cost(link, call, own, sent_us, now_us);
+  link->sampled_us = now_us;
   if (call->is_renewal) {
     /* Renewals yield last. The later they are, the longer a queue they accept, so that a wrong
      * idea of the base cannot hold them back. */
-    own = &link->renewals;
     shrink_above_us =
-        max_i64(grow_below_us + queue_us,
-                min_i64(call->lease_us / RENEWAL_TRIPS_PER_LEASE, LONGEST_RENEWAL_TRIP_US));
+        max_i64(grow_below_us + queue_us, min_i64(link->shortest_lease_us / RENEWAL_TRIPS_PER_LEASE,
+                                                  LONGEST_RENEWAL_TRIP_US));
     grow_below_us = min_i64(grow_below_us + max_i64(sent_us - call->due_us, 0), shrink_above_us);
     link->are_renewals_late = now_us - call->due_us > link->base_us + shrink_above_us;
   }

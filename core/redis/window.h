@@ -17,13 +17,21 @@ typedef struct windows {
   window renewals, others;
   int64_t base_us; /* the round trip with no queue of our making */
   int64_t sampled_us;
-  bool are_renewals_late;      /* the latest one was */
+  int64_t shortest_lease_us, shortest_lease_ends_us; /* of those that are running */
+  int64_t coming_upkeep;                             /* of the calls that are out */
+  bool are_renewals_late;                            /* the latest one was */
+  bool are_renewals_behind;    /* that, or some are waiting for their window */
   int64_t overloaded_since_us; /* 0 unless renewals are keeping new locks back */
+  /* How long the narrowest part of the way was busy with recent calls, and with how much. */
+  double busy_us, carried_weight;
+  double us_per_weight; /* 0 until the link has been seen full */
 } windows;
 
 /* What the windows need to know about a call. */
 typedef struct flight {
   size_t bytes;
+  int64_t weight;   /* see store_row_weight() */
+  int64_t upkeep;   /* of the locks that it asks for */
   int64_t lease_us; /* the shortest of its rows; 0 if none has one */
   int64_t due_us;   /* for renewals: when the first should have gone */
   bool is_renewal;
@@ -38,3 +46,6 @@ static inline size_t window_bytes(const window *of) {
 }
 
 void windows_note_reply(windows *link, const flight *call, int64_t sent_us, int64_t now_us);
+
+/* Whether the link has time for more locks, beside those whose store_upkeep() adds up to this. */
+bool windows_can_keep_more(const windows *link, int64_t upkeep);
