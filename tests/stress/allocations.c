@@ -1,7 +1,13 @@
-/* allocations once|lasting URL POLICY_FILE: repeats one scenario, failing the library's first
- * allocation, then its second, and so on until a run is left untouched. With `lasting`, several
- * fail in a row. Leaks are for LeakSanitizer to find. */
+/* allocations once|lasting|for_good URL POLICY_FILE: repeats one scenario, failing the library's
+ * first allocation, then its second, and so on until a run is left untouched. With `lasting`,
+ * several fail in a row, and with `for_good` all the rest do. Leaks are for LeakSanitizer to find.
+ *
+ * allocations full URL POLICY_FILE: holds locks of every kind, uses up all memory, and says when
+ * they have been renewed. It does so again after each line of input, and then releases them. */
+#include <limits.h>
+#include <malloc.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 #include "../support/failing_allocator.h"
 #include "stress.h"
@@ -9,11 +15,11 @@
 enum { MAX_REQUESTS = 32, LASTING_FAILURES = 5, PATIENCE_MS = 20000 };
 
 static _Atomic long allocation_count;
-static long first_failure, failure_count;
+static _Atomic long first_failure, failure_count;
 
 bool allocation_fails(void) {
   long number = ++allocation_count;
-  return number >= first_failure && number < first_failure + failure_count;
+  return number >= first_failure && number - first_failure < failure_count;
 }
 
 static bool has_failed(void) { return allocation_count >= first_failure; }
@@ -186,11 +192,86 @@ static void run_scenario(const char *url, const char *policy) {
   }
 }
 
+/* ---- Keeping locks with no memory at all ---- */
+
+enum { KEPT_COUNT = 2100, RENEWALS_PER_ROUND = 2 };
+
+static request kept[KEPT_COUNT];
+
+static void on_kept_event(const leasedog_event *event) {
+  on_event(event);
+  REQUIRE(event->type != LEASEDOG_EVENT_RELEASED || event->outcome == LEASEDOG_OK);
+}
+
+/* The C library and the dependencies then get nothing either. AddressSanitizer cannot bear that. */
+static void use_up_memory(void) {
+  first_failure = 1;
+  failure_count = LONG_MAX;
+#ifndef __SANITIZE_ADDRESS__
+  REQUIRE(setrlimit(RLIMIT_AS, &(struct rlimit){0, RLIM_INFINITY}) == 0);
+  static void *volatile eaten;
+  for (size_t size = 1 << 20; size > 0; size = size > 2048 ? size / 2 : size - 8) {
+    do eaten = malloc(size);
+    while (eaten != NULL);
+  }
+#endif
+}
+
+static void await_renewals(void) {
+  for (int round = 0; round < RENEWALS_PER_ROUND; round++) {
+    int64_t since_us = leasedog_now_us();
+    for (const request *each = kept; each < kept + KEPT_COUNT; each++) {
+      int64_t lease_us = leasedog_lease_ms(each->lock) * 1000;
+      while (leasedog_deadline_us(each->lock) < since_us + lease_us) {
+        REQUIRE(leasedog_is_held(each->lock));
+        if (leasedog_await_events(engine, 1) == LEASEDOG_OK) leasedog_dispatch(engine, SIZE_MAX);
+      }
+    }
+  }
+}
+
+static void keep_with_full_heap(const char *url, const char *policy) {
+  mallopt(M_ARENA_MAX, 1); /* or the engine's thread would have a heap of its own */
+  leasedog_config config = {.url = url, .policy = policy, .log = on_notice};
+  REQUIRE(leasedog_open(&config, &engine) == LEASEDOG_OK);
+  for (int i = 0; i < KEPT_COUNT; i++) {
+    leasedog_options options = LEASEDOG_OPTIONS_INIT;
+    options.kind = (leasedog_kind)(i % LEASEDOG_KIND_COUNT);
+    options.permits = options.kind == LEASEDOG_KIND_PERMIT ? 2 : 0;
+    options.on_event = on_kept_event;
+    options.data = &kept[i];
+    char name[512];
+    size_t name_len = (size_t)snprintf(name, sizeof name, "%0*d", i % 50 == 0 ? 500 : 1, i);
+    REQUIRE(leasedog_acquire(engine, name, name_len, &options, &kept[i].lock) == LEASEDOG_OK);
+  }
+  for (int i = 0; i < KEPT_COUNT; i++) REQUIRE(leasedog_await(kept[i].lock) == LEASEDOG_OK);
+  char line[1];
+  do {
+    use_up_memory();
+    await_renewals();
+    REQUIRE(write(STDOUT_FILENO, TEXT("renewed\n")) > 0);
+  } while (read(STDIN_FILENO, line, sizeof line) > 0);
+  use_up_memory();
+  for (int i = 0; i < KEPT_COUNT; i++) leasedog_release(kept[i].lock);
+  for (const request *each = kept; each < kept + KEPT_COUNT; each++) {
+    while (each->order.stage != IS_RELEASED) {
+      REQUIRE(leasedog_await_events(engine, PATIENCE_MS) == LEASEDOG_OK);
+      leasedog_dispatch(engine, SIZE_MAX);
+    }
+  }
+  leasedog_close(engine);
+}
+
 int main(int argc, char **argv) {
   REQUIRE(argc == 4);
-  failure_count = strcmp(argv[1], "lasting") == 0 ? LASTING_FAILURES : 1;
+  if (strcmp(argv[1], "full") == 0) {
+    keep_with_full_heap(argv[2], argv[3]);
+    return 0;
+  }
+  long stride = strcmp(argv[1], "once") == 0 ? 1 : LASTING_FAILURES;
+  failure_count = strcmp(argv[1], "for_good") == 0 ? LONG_MAX : stride;
   do {
-    first_failure += first_failure == 0 ? 1 : failure_count;
+    first_failure += first_failure == 0 ? 1 : stride;
     allocation_count = 0;
     printf("failing allocation %ld\n", first_failure);
     fflush(stdout);

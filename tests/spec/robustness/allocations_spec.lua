@@ -1,3 +1,4 @@
+local deployments = require "support.deployments"
 local support = require "support"
 
 local POLICY = [[
@@ -10,7 +11,8 @@ return {
 ]]
 
 describe("running out of memory", function()
-  for mode, what in pairs { once = "at each allocation in turn", lasting = "for a while" } do
+  local MODES = { once = "at each allocation in turn", lasting = "for a while", for_good = "for good" }
+  for mode, what in pairs(MODES) do
     it(what .. " gives each request one outcome, and leaves no lock", function()
       local redis = support.start_redis { unix = true }
       local argv = { support.paths.program "allocations", mode, redis.url }
@@ -20,6 +22,44 @@ describe("running out of memory", function()
       assert.same({ 0, "" }, { result.status, result.stderr }, last_line)
       assert.is_true(tonumber(last_line:match "^%d+") > 100, last_line)
       assert.same({ "0", {} }, redis:call("SCAN", 0, "COUNT", 1e6, "TYPE", "hash"))
+    end)
+  end
+
+  -- Each gives the URL, and the servers that keep the locks.
+  local PLACES = {
+    ["a lone server that is known by name"] = function()
+      local redis = support.start_redis { password = "secret" }
+      return redis.url:gsub("127.0.0.1", "localhost"), { redis }
+    end,
+    ["a server with a replica"] = function()
+      local primary = deployments.start_primary()
+      deployments.add_replica(primary)
+      deployments.await_replicas(primary, 1)
+      return primary.url, { primary }
+    end,
+    ["a cluster"] = function()
+      local cluster = deployments.start_cluster { primary_count = 2 }
+      return cluster.url, cluster:primaries()
+    end,
+  }
+  for place, start in pairs(PLACES) do
+    it("altogether stops no renewal, reconnect or release on " .. place, function()
+      local url, servers = start()
+      local policy = support.temp_file("policy.lua", 'return { lease = "20s", renew_ratio = 0.02 }')
+      local host = support.spawn({ support.paths.program "allocations", "full", url, policy }, {
+        stdin = true,
+      })
+      host:expect("renewed\n", "stdout", 60000)
+      for _, server in ipairs(servers) do
+        assert.is_true(server:call("CLIENT", "KILL", "TYPE", "normal") > 0)
+      end
+      host:write "\n"
+      host:expect("renewed\nrenewed\n", "stdout", 60000)
+      host:close_stdin()
+      host:succeed(60000)
+      for _, server in ipairs(servers) do
+        assert.same({}, server:lock_keys())
+      end
     end)
   end
 end)
