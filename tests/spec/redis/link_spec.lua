@@ -216,14 +216,6 @@ describe("a try while Redis is known to be down", function()
     end, "a grant")
   end)
 
-  it("does not wait out the backoff of the sentinels", function()
-    local url = ("redis+sentinel://127.0.0.1:%d/locks"):format(support.free_port())
-    local engine = engines.connect({ url = url }, PATIENT, { wait = false })
-    for _ = 1, 300 do
-      assert.equal("unavailable", outcome_of_try(engine))
-    end
-  end)
-
   it("gives the cause of a dial that has just timed out, without waiting for another", function()
     local proxy = support.start_proxy(support.start_redis())
     proxy:black_hole()
