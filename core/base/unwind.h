@@ -4,23 +4,45 @@
 #include <alloca.h>
 #include <pthread.h>
 
-typedef struct _pthread_cleanup_buffer exit_guard;
+typedef struct exit_guard {
+  void (*run)(void *); /* NULL once it has run */
+  void *argument;
+  struct _pthread_cleanup_buffer registration;
+} exit_guard;
 
 /* glibc exports these, but declares only their struct. Unlike pthread_cleanup_push(), they are
  * also honoured by longjmp(). */
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-void _pthread_cleanup_push(exit_guard *guard, void (*run)(void *), void *argument);
-void _pthread_cleanup_pop(exit_guard *guard, int should_run);
+void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*run)(void *),
+                           void *argument);
+void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int should_run);
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-static inline void exit_guard_run(exit_guard **guard) { _pthread_cleanup_pop(*guard, 1); }
+/* When a thread ends, both glibc and the compiler's clean-up may come here. */
+static inline void exit_guard_run_once(void *argument) {
+  exit_guard *guard = argument;
+  void (*run)(void *) = guard->run;
+  guard->run = NULL;
+  if (run != NULL) run(guard->argument);
+}
+
+static inline exit_guard *exit_guard_begin(exit_guard *guard, void (*run)(void *), void *argument) {
+  guard->run = run;
+  guard->argument = argument;
+  _pthread_cleanup_push(&guard->registration, exit_guard_run_once, guard);
+  return guard;
+}
+
+static inline void exit_guard_end(exit_guard **guard) {
+  _pthread_cleanup_pop(&(*guard)->registration, 1);
+}
 
 /* Calls `run(argument)` once, when the enclosing function's block is left: by a return, an
  * exception, a longjmp, or the end of the thread. `run` must not call the host. glibc goes by the
  * guard's address, so alloca() keeps it on the real stack, from which a sanitizer might move it. */
 #define ON_ANY_EXIT(run, argument)                                                                 \
-  __attribute__((cleanup(exit_guard_run))) exit_guard *guard = alloca(sizeof *guard);              \
-  _pthread_cleanup_push(guard, run, argument)
+  __attribute__((cleanup(exit_guard_end))) exit_guard *guard = alloca(sizeof *guard);              \
+  exit_guard_begin(guard, run, argument)
 
 static inline void cancellation_restore(const int *state) { pthread_setcancelstate(*state, NULL); }
 
