@@ -1,15 +1,25 @@
 local engines = require "support.engines"
+local shell = require "support.shell"
 local support = require "support"
 
-describe("docs/kinds.md", function()
-  it("has examples that run", function()
-    local engine, count = engines.connect(support.start_redis { unix = true }), 0
-    local scope = setmetatable({ engine = engine, print = type }, { __index = _G })
-    local page = support.read_file(support.paths.root .. "/docs/kinds.md")
-    for code in page:gmatch "```lua\n(.-)```" do
-      assert(load(code, code, "t", scope))()
-      count = count + 1
+describe("the examples of docs/kinds.md and docs/redisson.md", function()
+  it("work one after another on one server, twice over", function()
+    local redis, counts = support.start_redis(), { lua = 0, sh = 0 }
+    local scope = setmetatable({ engine = engines.connect(redis) }, { __index = _G })
+    local prelude = ([[
+      leasedog() { %q --url %q "$@"; }
+      redis-cli() { command redis-cli -e -u %q "$@"; }
+    ]]):format(support.paths.leasedog, redis.url, redis.url)
+    local pages = support.read_file(support.paths.root .. "/docs/kinds.md")
+      .. support.read_file(support.paths.root .. "/docs/redisson.md")
+    for language, code in pages:rep(2):gmatch "```(%a+)\n(.-)```" do
+      if language == "lua" then
+        assert(load(code, code, "t", scope))()
+      elseif language == "sh" then
+        shell(prelude .. code)
+      end
+      counts[language] = (counts[language] or 0) + 1
     end
-    assert.is_true(count > 0)
+    assert.is_true(counts.lua > 0 and counts.sh > 0)
   end)
 end)
