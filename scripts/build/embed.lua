@@ -61,20 +61,8 @@ local function link_script(path, seen)
   return table.concat(libraries), body
 end
 
----Redis makes every function of a script anew at each call, which is much of what a call for one
----lock costs. So library functions that nothing mentions are left out.
----@param text string
----@param libraries table<string, boolean>
----@return string
-local function drop_unused_functions(text, libraries)
-  local shorter = text:gsub("\nfunction ([%w_]+)%.([%w_]+)%(.-\nend%f[\n]", function(library, name)
-    local _, mention_count = text:gsub("%f[%w_]" .. library .. "%." .. name .. "%f[^%w_]", "")
-    return libraries[library] and mention_count == 1 and "" or nil
-  end)
-  return shorter == text and text or drop_unused_functions(shorter, libraries)
-end
-
----Likewise, a library's table is made with room for its functions, and does not grow one by one.
+---Redis runs the whole text at each call, and so makes every library anew. Hence libraries are
+---small, and each one's table is made with room for its functions, so that it need not grow.
 ---@param text string
 ---@return string
 local function presize_libraries(text)
@@ -119,7 +107,7 @@ function modes.scripts(out, paths)
   for index, path in ipairs(paths) do
     local name, seen = path:match("([^/]+)%.lua$"), {}
     local libraries, body = link_script(path, seen)
-    local code = presize_libraries(drop_unused_functions(libraries .. body, seen))
+    local code = presize_libraries(libraries .. body)
     local text = ("-- leasedog %s\n%s"):format(name, code)
     header[#header + 1] = ("extern const redis_script script_%s;"):format(name)
     source[#source + 1] = ('const redis_script script_%s = {"%s", %s, "%s", %d, %s};'):format(

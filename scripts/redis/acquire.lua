@@ -1,4 +1,5 @@
 -- Takes exclusive locks. Keys: the lock. Arguments: field, lease, label, spare tokens wanted.
+local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local tokens = require("lib.tokens")
@@ -23,7 +24,7 @@ local function acquire(row, at)
   local key, field, lease_ms = KEYS[row], ARGV[at], ARGV[at + 1]
   local left_ms = redis.call("PTTL", key)
   if left_ms ~= -2 then
-    hash_lock.answer_taken(row, key, field, lease_ms, left_ms)
+    answer_taken(row, key, field, lease_ms, left_ms)
     return false
   end
   if not token_text then

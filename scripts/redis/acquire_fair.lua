@@ -1,6 +1,7 @@
 -- Takes fair locks, or keeps a place in their queues. Arguments: field, lease, label, and how long
 -- the place lasts (0 does not queue).
 local acl_refusal = require("lib.acl_refusal")
+local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local fair_queue = require("lib.fair_queue")
 local hash_lock = require("lib.hash_lock")
@@ -56,7 +57,7 @@ return rows.each(fair_queue.KEY_NAMES, 4, function(row, keys, field, lease_ms, l
   if left_ms == -2 then
     is_busy = take_if_first(row, keys, field, lease_ms, label)
   else
-    is_busy = hash_lock.answer_taken(row, keys.lock, field, lease_ms, left_ms)
+    is_busy = answer_taken(row, keys.lock, field, lease_ms, left_ms)
   end
   if is_busy and place_ms ~= "0" then
     fair_queue.join(keys, field, place_ms)

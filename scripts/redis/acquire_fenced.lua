@@ -1,5 +1,6 @@
 -- Takes exclusive locks with tokens from the counter of Redisson's RFencedLock. Arguments: field,
 -- lease, label.
+local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local counter = require("lib.counter")
 local hash_lock = require("lib.hash_lock")
@@ -8,7 +9,7 @@ local rows = require("lib.rows")
 return rows.each({ "lock", "counter" }, 3, function(row, keys, field, lease_ms, label)
   local left_ms = redis.call("PTTL", keys.lock)
   if left_ms ~= -2 then
-    return hash_lock.answer_taken(row, keys.lock, field, lease_ms, left_ms)
+    return answer_taken(row, keys.lock, field, lease_ms, left_ms)
   end
   local last_token = counter.read(keys.counter)
   if last_token == nil or last_token and (last_token < 0 or last_token == counter.MAX) then

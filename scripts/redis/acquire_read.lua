@@ -1,6 +1,7 @@
 -- Takes read locks. Arguments: field, lease, label, how long its place among the waiters lasts (0
 -- takes none), and the field of the same owner's write hold, or "".
 local acl_refusal = require("lib.acl_refusal")
+local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
@@ -56,7 +57,7 @@ local function grant(keys, mode, field, lease_ms, label)
 end
 
 local function acquire(row, keys, field, lease_ms, label, place_ms, own_writer)
-  local mode, left_ms = read_write.mode(row, keys.lock)
+  local mode, left_ms = arrivals.mode(row, keys.lock)
   if not mode then
     return
   end
@@ -66,11 +67,11 @@ local function acquire(row, keys, field, lease_ms, label, place_ms, own_writer)
   if earlier then
     leases.prolong(keys.hold, lease_ms)
     redis.call("PEXPIRE", keys.lock, lease_ms, "GT")
-    return read_write.answer_granted(row, earlier)
+    return arrivals.answer_granted(row, earlier)
   end
   local set, wait_ms = find_obstacle(keys, mode, left_ms, field, own_writer)
   if not set then
-    return read_write.answer_granted(row, grant(keys, mode, field, lease_ms, label))
+    return arrivals.answer_granted(row, grant(keys, mode, field, lease_ms, label))
   end
   if place_ms ~= "0" then
     redis.call("ZREM", keys.readers, field)

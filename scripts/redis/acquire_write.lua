@@ -1,6 +1,7 @@
 -- Takes write locks. Arguments: field, lease, label, and how long its place among the waiters lasts
 -- (0 takes none).
 local acl_refusal = require("lib.acl_refusal")
+local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
@@ -42,20 +43,20 @@ return rows.each(
   read_write.WRITER_KEY_NAMES,
   4,
   function(row, keys, field, lease_ms, label, place_ms)
-    local mode, left_ms = read_write.mode(row, keys.lock)
+    local mode, left_ms = arrivals.mode(row, keys.lock)
     if not mode then
       return
     end
     local earlier = mode == "write" and redis.call("HGET", keys.lock, field)
     if earlier then
       leases.prolong(keys.lock, lease_ms)
-      return read_write.answer_granted(row, earlier)
+      return arrivals.answer_granted(row, earlier)
     end
     if mode == "free" then
       left_ms = waiters.left_ms(keys.invited)
     end
     if not left_ms then
-      return read_write.answer_granted(row, grant(keys, field, lease_ms, label))
+      return arrivals.answer_granted(row, grant(keys, field, lease_ms, label))
     end
     if place_ms ~= "0" then
       waiters.drop_dead(keys.writers)

@@ -1,5 +1,6 @@
 -- Takes exclusive locks, and tells observers. Keys: the lock. Arguments: field, lease, label, and
 -- the two ends of the channel's name.
+local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local tokens = require("lib.tokens")
@@ -18,7 +19,7 @@ return batch.each_run(5, function(first_row, last_row, at)
       wake(channel_start .. key .. channel_end, NEW_HOLDER)
       batch.answer(row, batch.OK, token)
     else
-      hash_lock.answer_taken(row, key, field, lease_ms, left_ms)
+      answer_taken(row, key, field, lease_ms, left_ms)
     end
   end
 end)

@@ -4,14 +4,14 @@
 -- that token; and 1 if an earlier try may have run. Answer: OK; GONE if that holder is no longer
 -- there; BUSY if it cannot be told from one that came after the earlier try. If nobody heard the
 -- notice, OK has the text "<engine>:<serial>".
-
 local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
+local departures = require("lib.departures")
 local hash_lock = require("lib.hash_lock")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
 local permits = require("lib.permits")
-local read_write = require("lib.read_write")
+local tagged = require("lib.tagged")
 local wake = require("lib.wake")
 
 local ARGUMENT_COUNT = 5
@@ -55,7 +55,7 @@ local function remove_exclusive(keys, field, token, is_token_named)
     return false
   end
   tell(keys.lock, holder)
-  local channel = "redisson_lock__channel:" .. holders.tagged(keys.lock)
+  local channel = "redisson_lock__channel:" .. tagged(keys.lock)
   wake(channel, "0")
   local head = keys.queue and redis.pcall("LINDEX", keys.queue, 0)
   if type(head) == "string" then
@@ -72,7 +72,7 @@ local function remove_read_write(keys, field)
   end
   redis.call("HDEL", keys.lock, field)
   local hold_count = write_count == 0 and tonumber(value) or 0
-  local may_see_holds, left_ms = pcall(read_write.drop_holds, keys.lock, owner, hold_count)
+  local may_see_holds, left_ms = pcall(departures.drop_holds, keys.lock, owner, hold_count)
   if may_see_holds then
     longest_departed_ms[keys.lock] = math.max(left_ms, longest_departed_ms[keys.lock] or 0)
   end
@@ -84,7 +84,7 @@ local function remove_read_write(keys, field)
     redis.call("HSET", keys.lock, "mode", "read")
   end
   if is_free or write_count > 0 then
-    wake("redisson_rwlock:" .. holders.tagged(keys.lock), write_count > 0 and "1" or "0")
+    wake("redisson_rwlock:" .. tagged(keys.lock), write_count > 0 and "1" or "0")
   end
   return true
 end
@@ -139,5 +139,5 @@ inspection.each_row(ARGUMENT_COUNT, function(row, keys, kind, id, token, is_toke
   end
 end)
 -- The ACL may hide the other readers' hold keys; the TTL then stays as it is.
-pcall(read_write.settle_reads, longest_departed_ms)
+pcall(departures.settle_reads, longest_departed_ms)
 return batch.reply

@@ -4,12 +4,13 @@
 -- Answer: lease left, next cursor, and NUL-ended strings: state, kind, waiting, count, then for
 -- each holder client, id, host, label, pid, token, age, lease left. A cooldown is a holder whose
 -- client is "cooldown". BUSY means "ask again".
-
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local counter = require("lib.counter")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
+local read_hold_key = require("lib.read_hold_key")
+local tagged = require("lib.tagged")
 
 -- These bound one call's work, whatever the size of the keys.
 local PAGE_HOLDERS, CALL_HOLDERS, MAX_VALUE_BYTES = 100, 500, 1100
@@ -86,11 +87,11 @@ local function reader(key, owner, count)
   end
   holder.left_ms = 0
   for number = 1, math.min(count + 0, PAGE_HOLDERS) do
-    local hold_key = holders.read_hold_key(key, owner, number)
+    local hold_key = read_hold_key(key, owner, number)
     holder.left_ms = math.max(holder.left_ms, try("PTTL", hold_key) or redis.call("PTTL", key))
     holders_read = holders_read + 1
   end
-  local first_key = holders.read_hold_key(key, owner, 1)
+  local first_key = read_hold_key(key, owner, 1)
   if (try("STRLEN", first_key) or math.huge) <= MAX_VALUE_BYTES then
     holders.read_grant(holder, redis.call("GET", first_key) or "")
   end
@@ -177,14 +178,14 @@ local function count_waiters(found, keys)
   local queued = keys.queue and try("LLEN", keys.queue) or 0
   if queued > 0 and (found.kind == "exclusive" or not found.kind) then
     -- A queue this long keeps the entries of those who left for a while, but they are overdue.
-    local timeouts = "redisson_lock_timeout:" .. holders.tagged(keys.lock)
+    local timeouts = "redisson_lock_timeout:" .. tagged(keys.lock)
     found.kind = "fair"
     found.waiting = queued <= LONGEST_EXACT_QUEUE and queued
       or try("ZCOUNT", timeouts, ("(%.0f"):format(now_us / 1000), "+inf")
       or -1
   end
   local prefix = CHANNELS[found.kind or ""] or "redisson_lock__channel:"
-  found.waiting = found.waiting or listeners(prefix .. holders.tagged(keys.lock))
+  found.waiting = found.waiting or listeners(prefix .. tagged(keys.lock))
 end
 
 ---A default token is the time of the grant, or a little ahead of it.

@@ -1,5 +1,6 @@
 -- Frees exclusive locks. Keys: the lock. Arguments: field, cooldown, and the two ends of the
 -- channel's name.
+local answer_missing = require("lib.answer_missing")
 local audience = require("lib.audience")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
@@ -14,7 +15,7 @@ return batch.each_run(4, function(first_row, last_row, at)
     local key = KEYS[row]
     -- Asking again tells a key of another type from an error that concerns the whole call.
     if try("HDEL", key, field) ~= 1 and hash_lock.call("HDEL", key, field) ~= 1 then
-      hash_lock.answer_missing(row, key)
+      answer_missing(row, key)
     else
       if cooldown_ms ~= "0" then
         hash_lock.grant(key, "ld:cooldown", "t0", cooldown_ms)

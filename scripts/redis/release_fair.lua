@@ -1,4 +1,5 @@
 -- Frees fair locks, or leaves their queues. Arguments: field, cooldown.
+local answer_missing = require("lib.answer_missing")
 local fair_queue = require("lib.fair_queue")
 local hash_lock = require("lib.hash_lock")
 local rows = require("lib.rows")
@@ -22,7 +23,7 @@ end
 
 return rows.each(fair_queue.KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
   if hash_lock.call("HDEL", keys.lock, field) ~= 1 then
-    hash_lock.answer_missing(row, keys.lock)
+    answer_missing(row, keys.lock)
     return stop_waiting(keys, field)
   end
   if cooldown_ms ~= "0" then

@@ -1,6 +1,8 @@
 -- Frees write locks, or ends the wait for them. If the writer's owner also reads, the lock becomes
 -- a read lock. Arguments: field, cooldown.
+local answer_missing = require("lib.answer_missing")
 local batch = require("lib.batch")
+local departures = require("lib.departures")
 local hash_lock = require("lib.hash_lock")
 local read_write = require("lib.read_write")
 local rows = require("lib.rows")
@@ -14,13 +16,13 @@ end
 
 return rows.each(read_write.WRITER_KEY_NAMES, 2, function(row, keys, field, cooldown_ms)
   if hash_lock.call("HDEL", keys.lock, field) ~= 1 then
-    hash_lock.answer_missing(row, keys.lock)
+    answer_missing(row, keys.lock)
     return stop_waiting(keys, field)
   end
-  if read_write.settle(keys.lock, math.huge) ~= "removed" then
+  if departures.settle(keys.lock, math.huge) ~= "removed" then
     redis.call("HSET", keys.lock, "mode", "read")
     if cooldown_ms ~= "0" then
-      read_write.cool_down_as_reader(keys.lock, cooldown_ms)
+      departures.cool_down_as_reader(keys.lock, cooldown_ms)
     end
   elseif cooldown_ms ~= "0" then
     read_write.grant_write(keys.lock, "ld:cooldown:write", "t0", cooldown_ms)

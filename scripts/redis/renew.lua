@@ -1,4 +1,5 @@
 -- Prolongs exclusive locks. Keys: the lock. Arguments: field, lease (0 only checks).
+local answer_missing = require("lib.answer_missing")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
@@ -11,7 +12,7 @@ return batch.each_run(2, function(first_row, last_row, at)
     local key = KEYS[row]
     -- Asking again tells a key of another type from an error that concerns the whole call.
     if try("HEXISTS", key, field) ~= 1 and hash_lock.call("HEXISTS", key, field) ~= 1 then
-      hash_lock.answer_missing(row, key)
+      answer_missing(row, key)
     elseif lease_ms ~= "0" then
       leases.prolong(key, lease_ms)
     end

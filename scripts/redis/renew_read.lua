@@ -1,5 +1,6 @@
 -- Prolongs read locks: each reader's own hold key, and nobody else's. Arguments: field, lease (0
 -- only checks).
+local answer_missing = require("lib.answer_missing")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
 local rows = require("lib.rows")
@@ -7,7 +8,7 @@ local rows = require("lib.rows")
 return rows.each({ "lock", "hold" }, 2, function(row, keys, field, lease_ms)
   local left_ms = redis.call("PTTL", keys.hold)
   if left_ms < 0 or hash_lock.call("HEXISTS", keys.lock, field) ~= 1 then
-    return hash_lock.answer_missing(row, keys.lock)
+    return answer_missing(row, keys.lock)
   end
   if lease_ms ~= "0" then
     leases.prolong(keys.hold, lease_ms)

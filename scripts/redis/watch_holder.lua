@@ -2,6 +2,7 @@
 -- known token.
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
+local refuse_data = require("lib.refuse_data")
 
 ---@param key string
 ---@return string
@@ -16,7 +17,7 @@ return batch.each_run(1, function(first_row, last_row, at)
   for row = first_row, last_row do
     local left_ms, token = redis.call("PTTL", KEYS[row]), token_of(KEYS[row])
     if left_ms == -1 then
-      hash_lock.refuse_data(row)
+      refuse_data(row)
     elseif token == ARGV[at] then
       batch.answer(row, batch.BUSY, math.max(left_ms, -1))
     else

@@ -1,13 +1,14 @@
 -- OK if nobody holds the lock. Keys: the lock. BUSY hints at the channel to listen on.
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
+local refuse_data = require("lib.refuse_data")
 
 local HINT_READ_WRITE = 1
 
 for row, key in ipairs(KEYS) do
   local left_ms = redis.call("PTTL", key)
   if left_ms == -1 then
-    hash_lock.refuse_data(row)
+    refuse_data(row)
   elseif left_ms ~= -2 then
     local is_read_write = hash_lock.call("HEXISTS", key, "mode") == 1
     batch.answer(row, batch.BUSY, left_ms, is_read_write and HINT_READ_WRITE or 0)

@@ -1,7 +1,7 @@
 -- The queue of Redisson's fair lock: a list of owners, and a sorted set of their deadlines. Java
 -- waiters move each other's deadlines about, so for ours a set of heartbeats decides.
 local clock = require("lib.clock")
-local holders = require("lib.holders")
+local tagged = require("lib.tagged")
 local waiters = require("lib.waiters")
 local wake = require("lib.wake")
 
@@ -98,7 +98,7 @@ end
 ---@param owner? string whose own channel to use, in place of the shared one
 function fair_queue.wake(keys, owner)
   wake(
-    "redisson_lock__channel:" .. holders.tagged(keys.lock) .. (owner and ":" .. owner or ""),
+    "redisson_lock__channel:" .. tagged(keys.lock) .. (owner and ":" .. owner or ""),
     "0"
   )
 end

@@ -60,19 +60,4 @@ function holders.of_permit(id)
   return { client = client, id = hex, engine = engine, serial = serial }
 end
 
----Redisson's tagged form of a key, from which it derives channels and helper keys.
----@param key string
----@return string
-function holders.tagged(key)
-  return key:find("{", 1, true) and key or "{" .. key .. "}"
-end
-
----@param key string
----@param owner string
----@param number integer|string
----@return string
-function holders.read_hold_key(key, owner, number)
-  return holders.tagged(key) .. ":" .. owner .. ":rwlock_timeout:" .. number
-end
-
 return holders

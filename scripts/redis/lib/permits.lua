@@ -2,7 +2,7 @@
 -- the 16-byte ids of those in use, scored with the time at which each lapses.
 local clock = require("lib.clock")
 local counter = require("lib.counter")
-local holders = require("lib.holders")
+local tagged = require("lib.tagged")
 local wake = require("lib.wake")
 
 local permits = { KEY_NAMES = { "lock", "in_use" } }
@@ -38,7 +38,7 @@ end
 ---@return integer listeners
 function permits.wake(keys, free_count)
   local message = string.format("%.0f", math.max(1, math.min(free_count, MAX_MESSAGE)))
-  return wake("redisson_sc:" .. holders.tagged(keys.lock), message)
+  return wake("redisson_sc:" .. tagged(keys.lock), message)
 end
 
 ---Counts back in a permit that has left the set. If the counter was deleted, the next acquire

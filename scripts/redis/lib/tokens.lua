@@ -1,5 +1,5 @@
--- Fencing tokens, from the counter at the last key. It never falls behind the clock in microseconds,
--- so tokens keep rising even if Redis loses it.
+-- Fencing tokens, from the counter at the last key. It never falls behind the clock in
+-- microseconds, so tokens keep rising even if Redis loses it.
 local clock = require("lib.clock")
 
 local tokens = {}
@@ -11,7 +11,8 @@ local tokens = {}
 ---@return string token_text
 function tokens.take(spare_count)
   local counter_key, now_us = KEYS[#KEYS], clock.now_us()
-  local now_text = string.format("%.0f", now_us)
+  -- As two integers, which Redis formats much faster than one large float.
+  local now_text = string.format("%d%06d", now_us / 1e6, now_us % 1e6)
   -- Mostly the counter is behind the clock, and this one command is all.
   local token = math.max((redis.call("SET", counter_key, now_text, "GET") or 0) + 1, now_us)
   -- A counter far ahead of the clock would hand out old tokens after a restart.

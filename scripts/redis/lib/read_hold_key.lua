@@ -1,0 +1,12 @@
+-- Naming the key whose TTL is one reader's lease.
+local tagged = require("lib.tagged")
+
+---@param key string
+---@param owner string
+---@param number integer|string
+---@return string
+local function read_hold_key(key, owner, number)
+  return tagged(key) .. ":" .. owner .. ":rwlock_timeout:" .. number
+end
+
+return read_hold_key
