@@ -32,8 +32,8 @@ function Java:start(actor, command, kind, name, argument)
   self.process:write(
     table.concat({ self.last_id, actor, command, kind, name, argument or 0 }, " ") .. "\n"
   )
-  local function result()
-    return decode(self.process:expect(pattern))
+  local function result(timeout_ms)
+    return decode(self.process:expect(pattern, "stdout", timeout_ms))
   end
   return result, function()
     return self.process:stdout():find(pattern) ~= nil

@@ -271,7 +271,9 @@ local function specify_fleet(on, kind)
       end, "both sides to have their turns", TIMEOUT_MS)
     end
     support.write_file(directory .. "/stop", "")
-    local turns = { workers[1]:succeed(TIMEOUT_MS) + workers[2]:succeed(TIMEOUT_MS), java_turns() }
+    local our_turns = workers[1]:succeed(TIMEOUT_MS) + workers[2]:succeed(TIMEOUT_MS)
+    -- A Java writer can miss the last release, even Java's own, and sleep out a lease of 30 s.
+    local turns = { our_turns, java_turns(TIMEOUT_MS) }
     assert.same(turns, tally())
   end)
 end
