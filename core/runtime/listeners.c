@@ -129,7 +129,7 @@ redis_listener listeners_for_redis(leasedog_engine *engine) {
 
 static void refresh_credentials(leasedog_engine *engine, job *work) {
   free(work);
-  if (!engine->is_closing) redis_client_refresh_credentials(engine->redis);
+  if (!engine->locks.is_closing) redis_client_refresh_credentials(engine->redis);
 }
 
 leasedog_outcome leasedog_refresh_credentials(leasedog_engine *engine) {
