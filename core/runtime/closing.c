@@ -85,7 +85,6 @@ static void shut_down(leasedog_engine *engine, engine_phase next) {
   mailbox_unlock(&engine->mail);
   /* Waiting on the host's loop would run the host's watchers inside this call. */
   reactor_leave_host_loop(&engine->events);
-  engine->is_closing = true;
   locks_close(&engine->locks);
   queries_close(engine);
   mailbox_take_input(engine, SIZE_MAX);

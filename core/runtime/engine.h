@@ -19,7 +19,6 @@ struct leasedog_engine {
   timer_watcher schedule_timer;
   list queries; /* see query.h */
   uint64_t dropped_link_count, reconnect_count;
-  bool is_closing; /* loop side: retry nothing more, and answer CLOSED */
 
   mailbox mail;
   driver driver;
