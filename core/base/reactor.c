@@ -1,5 +1,6 @@
 #include "base/reactor.h"
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdatomic.h>
@@ -75,6 +76,7 @@ static void insert_timer(timer_watcher **place, timer_watcher *timer) {
 /* Takes a timer, with its children, from among its siblings. */
 static timer_watcher *detach_timer(timer_watcher *timer) {
   if (timer == NULL) return NULL;
+  assert(timer->place != NULL);
   *timer->place = timer->next_sibling;
   if (timer->next_sibling != NULL) timer->next_sibling->place = timer->place;
   timer->next_sibling = NULL;

@@ -26,6 +26,7 @@ static header header_of(const char *block) {
   return found;
 }
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 void *malloc(size_t size) { return allocate(size, sizeof(header)); }
 
 void *calloc(size_t count, size_t size) {
@@ -48,3 +49,4 @@ void *realloc(void *block, size_t size) {
   free(block);
   return moved;
 }
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -83,7 +83,8 @@ describe("the library, in a difficult host", function()
         #include <stdio.h>
         static void end(int *unused) { puts(""); }
         void other(void (*call)(void)) { __attribute__((cleanup(end))) int unused; call(); }]])
-      local arguments = 'escaping.cpp -fexceptions -x c %s -x none "$BUILD/libleasedog.a" -lutf8proc'
+      local arguments =
+        'escaping.cpp -fexceptions -x c %s -x none "$BUILD/libleasedog.a" -lutf8proc'
       local static = build("static", "c++", arguments:format(other))
       assert.equal("acquired\n", output_of(start { static, "thread", "throw", "acquired" }))
     end)
