@@ -25,7 +25,7 @@ describe("leasedog run", function()
   end)
 
   it("exits as a shell does when the command cannot run", function()
-    assert.equal(127, cli.call("run", "--url", redis.url, "a", "--", "no-such-command").status)
+    assert.equal(127, cli.call("run", "--url", redis.url, "a", "--", "/no/such/command").status)
     assert.equal(126, cli.call("run", "--url", redis.url, "a", "--", support.temp_dir()).status)
     redis:assert_clean()
   end)

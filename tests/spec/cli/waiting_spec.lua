@@ -55,7 +55,7 @@ describe("leasedog run", function()
 
     it("uses up no period for a command that could not start", function()
       for _, options in ipairs { "--min-hold 10min", "-s --min-hold 10min", "--cooldown 10min" } do
-        assert.equal(127, shell("run " .. options .. " a no-such-command"):wait().status)
+        assert.equal(127, shell("run " .. options .. " a /no/such/command"):wait().status)
         redis:assert_clean()
       end
     end)
