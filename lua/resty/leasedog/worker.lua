@@ -25,6 +25,7 @@ local PUMP_SILENCE_MS = 2000 -- nginx drops a timer without a word when too many
 local PROXY_MAX_HOLD_MS = 60 * 1000
 local DAY_MS = 24 * 3600 * 1000
 local LINGER_MS = 200 -- in an exiting worker, since the engine was last asked for
+local EXIT_COLLECTION_MS = 1000
 local LONGEST_BLOCK_MS, LONGEST_FIRST_BLOCK_MS, REST_AFTER_BLOCK_MS = 300, 3000, 3000
 local WEAK_VALUES = { __mode = "v" }
 
@@ -33,7 +34,7 @@ local LOG_LEVELS = { connected = ngx.INFO, policy_loaded = ngx.NOTICE, policy_pr
 local settings = {} ---@type leasedog.ConnectOptions
 local engine ---@type leasedog.Engine?
 local pump ---@type { seen_ms: number }? the one in charge
-local used_ms = 0
+local used_ms, collected_ms = 0, 0
 local max_hold_ms = math.huge -- of the default policy; a configured one is left alone
 local signals = setmetatable({}, { __mode = "k" })
 local canary = setmetatable({}, WEAK_VALUES) -- empty once the collector has run
@@ -152,6 +153,11 @@ local function may_pump_end()
   end
   for _, hold in core.entries(worker.holds) do
     if hold.expires then
+      -- With no new requests the collector is idle, and a forgotten lock would delay the exit.
+      if leasedog.now_ms() - collected_ms > EXIT_COLLECTION_MS then
+        collectgarbage()
+        collected_ms = leasedog.now_ms()
+      end
       return false
     end
   end

@@ -123,7 +123,7 @@ local kept_lock
 
 function handlers.exit_in_section(arguments)
   local lock = resty_lock:new("test", {
-    exptime = 0,
+    exptime = arguments.exptime or 0,
     on_lost = function(_, reason)
       ngx.log(ngx.WARN, "on_lost: ", reason)
     end,

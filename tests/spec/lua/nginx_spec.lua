@@ -242,9 +242,10 @@ describe("resty.leasedog", function()
 
   it("releases what is left when the worker exits, and leaves no socket behind", function()
     assert.equal("held", server:get "/hold_for_good")
+    assert.equal("locked", server:get "/exit_in_section?key=forgotten&exptime=50")
     server:signal "quit"
     server.process:succeed()
-    assert.equal(0, redis:call("EXISTS", "for-good"))
+    assert.equal(0, redis:call("EXISTS", "for-good", "test:forgotten"))
     assert.not_matches("leasedog%-", support.run({ "ls", server.dir }).stdout)
     assert.same({}, server:errors())
   end)
