@@ -148,7 +148,8 @@ static dial *finished_dial(dialer *dialing) {
 
 static void on_timer(timer_watcher *watcher) {
   dialer *dialing = CONTAINER_OF(watcher, dialer, timer);
-  if (dialing->lookup != NULL && dialing->started_count == 0) return end_lookup(dialing);
+  if (dialing->lookup == NULL) return give_up(dialing, STORE_UNAVAILABLE, "out of memory");
+  if (dialing->started_count == 0) return end_lookup(dialing);
   dial *finished = finished_dial(dialing);
   if (finished != NULL) {
     on_dial_ready(&finished->watcher, EV_WRITE);
@@ -173,7 +174,6 @@ void dialer_start(dialer *dialing, network *net, const address *target, bool is_
   dialing->login = is_data_server ? &net->data_login : &net->sentinel_login;
   dialing->lookup = lookup_start(target, &dialing->login->source);
   if (dialing->lookup == NULL || dialing->lookup->thread_error != 0) {
-    dialing->last_errno = ENOMEM;
     set_timer(dialing, 0);
   } else if (dialing->lookup->done_fd < 0) {
     start_dialing(dialing);

@@ -1,6 +1,5 @@
 #include "redis/handshake.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -93,14 +92,13 @@ static const char *auth_failure(const connection *conn, const redisReply *error,
     text = view_starts_with(text, "WRONGPASS") ? VIEW_OF("WRONGPASS") : VIEW_OF("an error");
   }
   bool is_from_file = who->source.ask == NULL && who->given->password_file != NULL;
-  bool has_edge_space = is_from_file && (isspace((unsigned char)password[0]) ||
-                                         isspace((unsigned char)password[strlen(password) - 1]));
-  return format_cause(out, "AUTH failed: %s%s%s",
-                      printable((char[256]){0}, 256, text.bytes, text.len),
-                      is_from_file ? " (the password is from the password file" : "",
-                      has_edge_space ? ", and begins or ends with a space)"
-                      : is_from_file ? ")"
-                                     : "");
+  const char *origin = is_from_file ? " (the password is from the password file)" : "";
+  const char *last_space = strrchr(password, ' ');
+  if (is_from_file && last_space != NULL && (password[0] == ' ' || last_space[1] == '\0')) {
+    origin = " (the password in the password file begins or ends with a space)";
+  }
+  return format_cause(out, "AUTH failed: %s%s",
+                      printable((char[256]){0}, 256, text.bytes, text.len), origin);
 }
 
 static void read_auth(connection *conn, const redisReply *reply) {

@@ -111,7 +111,8 @@ describe("a Sentinel service behind port forwards", function()
     local _, url = start_sentinel(inner_port)
     local _, _, detail = leasedog.connect { url = url }
     assert.matches(inner_port .. ".*the sentinels give this address.*address_map", detail)
-    pass_a_lock(("%s?address_map=127.0.0.1:%d=%s"):format(url, inner_port, address_of(redis)), "door", redis)
+    local map = ("?address_map=127.0.0.1:%d=%s"):format(inner_port, address_of(redis))
+    pass_a_lock(url .. map, "door", redis)
   end)
 
   it("is not mistaken for another server that has the announced address here", function()

@@ -61,10 +61,25 @@ describe("TLS", function()
       end
       return engines.outcome(engine, outcome)
     end
-    for _, query in ipairs { "?ssl_cert_reqs=none", "?ssl_cert_reqs=CERT_NONE", "?verifyPeer=NONE", "?skip_verify=true", "/#insecure", "?ssl_ca_certs=FILE&ssl_check_hostname=False", "?tls_ca=FILE&verifyPeer=CA" } do
+    for _, query in ipairs {
+      "?ssl_cert_reqs=none",
+      "?ssl_cert_reqs=CERT_NONE",
+      "?verifyPeer=NONE",
+      "?skip_verify=true",
+      "/#insecure",
+      "?ssl_ca_certs=FILE&ssl_check_hostname=False",
+      "?tls_ca=FILE&verifyPeer=CA",
+    } do
       assert.equal("ok", outcome_of("127.0.0.1", query), query)
     end
-    for _, query in ipairs { "?ssl_cert_reqs=required", "?ssl_cert_reqs=optional", "?ssl_ca_certs=", "?skip_verify=false", "?ssl_check_hostname=false", "?verifyPeer=CA" } do
+    for _, query in ipairs {
+      "?ssl_cert_reqs=required",
+      "?ssl_cert_reqs=optional",
+      "?ssl_ca_certs=",
+      "?skip_verify=false",
+      "?ssl_check_hostname=false",
+      "?verifyPeer=CA",
+    } do
       assert.equal("denied", outcome_of("localhost", query), query)
     end
     assert.equal("denied", outcome_of("127.0.0.1", "?ssl_ca_certs=FILE"))

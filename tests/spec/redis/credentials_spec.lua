@@ -3,6 +3,8 @@ local uv = require "luv"
 local support = require "support"
 local engines = require "support.engines"
 
+local BOM = "\239\187\191"
+
 local function run_with(url, env)
   local argv = { support.paths.leasedog, "run", "-n", "--url", url, "door", "--", "true" }
   return support.run(argv, { env = env })
@@ -24,7 +26,8 @@ describe("a password file", function()
   -- Returns the engine, and a function that waits for a warning.
   local function connect(path)
     local log = {}
-    local engine = engines.connect({ url = "redis://ann@" .. host .. "?password_file=" .. path }, nil, {
+    local url = "redis://ann@" .. host .. "?password_file=" .. path
+    local engine = engines.connect({ url = url }, nil, {
       log = function(_, message)
         table.insert(log, message)
       end,
@@ -36,13 +39,14 @@ describe("a password file", function()
   end
 
   it("is read as editors save it", function()
-    for _, text in ipairs { "hunter2", "hunter2\n", "hunter2\r\n\r\n", "\239\187\191hunter2\r\n" } do
+    for _, text in ipairs { "hunter2", "hunter2\n", "hunter2\r\n\r\n", BOM .. "hunter2\r\n" } do
       assert.equal(0, run_as_ann(support.temp_file("password", text)).status)
     end
   end)
 
   it("may be a pipe, and yields only to a password in the URL", function()
-    local script = 'echo admin | LEASEDOG_PASSWORD_FILE=/dev/stdin "$0" run -n --url "$1" door -- true'
+    local script =
+      'echo admin | LEASEDOG_PASSWORD_FILE=/dev/stdin "$0" run -n --url "$1" door -- true'
     local argv = { "sh", "-c", script, support.paths.leasedog, "redis://" .. host }
     assert.equal(0, support.run(argv, { env = { LEASEDOG_PASSWORD = "stale" } }).status)
     assert.equal(0, run_with(redis.url, { LEASEDOG_PASSWORD_FILE = "/no/such" }).status)
@@ -97,9 +101,34 @@ describe("a password file", function()
     engines.await_event(engine, events, "recovered")
   end)
 
+  it("and the host name are done without when no descriptor is left to read them", function()
+    local path = support.temp_file("password", "hunter2")
+    local url = ("redis://ann@localhost:%d?password_file=%s"):format(redis.port, path)
+    local child = support.spawn_lua([[
+      local ffi = require "ffi"
+      ffi.cdef "int setrlimit(int resource, const uint64_t *limits); int dup(int fd);"
+      local RLIMIT_NOFILE = 7
+      local engine = assert(require("leasedog").connect { url = ... })
+      local door = assert(engine:acquire("door", { on_recovered = function()
+        print "recovered"
+      end }))
+      assert(ffi.C.setrlimit(RLIMIT_NOFILE, ffi.new("uint64_t[2]", 64, 64)) == 0)
+      while ffi.C.dup(1) >= 0 do end
+      print "crowded"
+      while door:is_held() do
+        ffi.C.dup(1)
+        engine:sleep(5)
+      end
+    ]], { args = { url } })
+    child:expect "crowded"
+    redis:call("CLIENT", "KILL", "USER", "ann")
+    child:expect "recovered"
+  end)
+
   it("serves the sentinels too", function()
     local config = ("sentinel monitor locks 127.0.0.1 %d 1\n"):format(redis.port)
-    local sentinel = support.start_redis { config = config, args = { "--sentinel" }, password = "watch" }
+    local sentinel =
+      support.start_redis { config = config, args = { "--sentinel" }, password = "watch" }
     local url = ("redis+sentinel://:admin@127.0.0.1:%d/locks"):format(sentinel.port)
     local env = { LEASEDOG_SENTINEL_PASSWORD_FILE = support.temp_file("password", "watch\n") }
     assert.equal(0, run_with(url, env).status)
@@ -127,7 +156,10 @@ describe("credentials", function()
 
   it("are not shown when a server quotes only their start", function()
     local proxy = support.start_proxy(support.start_redis())
-    for _, answer in ipairs { "-ERR unknown command `AUTH`, with args: `hunter2`\r\n", "-ERR bad hunter2-and...\r\n" } do
+    for _, answer in ipairs {
+      "-ERR unknown command `AUTH`, with args: `hunter2`\r\n",
+      "-ERR bad hunter2-and...\r\n",
+    } do
       proxy:on_request { match = "AUTH", answer = answer }
       local url = proxy.url:gsub("//", "//:hunter2-and-more@")
       local _, _, detail = leasedog.connect { url = url }

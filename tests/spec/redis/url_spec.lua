@@ -104,8 +104,9 @@ describe("a URL", function()
     local redis = support.start_redis { password = "data" }
     local config = ("sentinel monitor locks 127.0.0.1 %d 1\n"):format(redis.port)
     local open = support.start_redis { config = config, args = { "--sentinel" } }
-    local shut = support.start_redis { config = config, args = { "--sentinel" }, password = "watch" }
-    local places = { HOST = redis.port, OPEN = open.port, SHUT = shut.port, GONE = support.free_port() }
+    local shut = support.start_redis { config = config, args = { "--sentinel" }, password = "own" }
+    local places = { HOST = redis.port, OPEN = open.port, SHUT = shut.port }
+    places.GONE = support.free_port()
     redis:call("SELECT", 2)
     for _, form in ipairs {
       "redis://:data@HOST/2?protocol=3&socket_timeout=5&health_check_interval=30",
@@ -119,8 +120,8 @@ describe("a URL", function()
       "redis-sentinel://data@OPEN?sentinelMasterId=locks&database=2",
       "redis+sentinel://:data@OPEN/2#locks",
       "valkey+sentinel://:data@OPEN/locks/2",
-      "redis+sentinel://:data@SHUT/locks/2?sentinel_password=watch",
-      "redis://:watch@GONE/2?master_name=locks&addr=SHUT&password=data",
+      "redis+sentinel://:data@SHUT/locks/2?sentinel_password=own",
+      "redis://:own@GONE/2?master_name=locks&addr=SHUT&password=data",
       "sentinel://:data@GONE/2;sentinel://:data@OPEN/2?master_name=locks",
     } do
       local url = form:gsub("%f[%w]%u%u%u%u%f[%W]", function(place)
