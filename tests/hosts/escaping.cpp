@@ -22,6 +22,12 @@ static jmp_buf landing;
 static int escapes_left, owed_count, acquired_count;
 static bool is_closing;
 
+// AddressSanitizer learns that frames are being abandoned only from a call that cannot return.
+[[noreturn]] static void act_on_cancellation() {
+  pthread_testcancel();
+  abort();
+}
+
 static void escape_if(const char *here) {
   if (escapes_left == 0 || place != here) return;
   escapes_left--;
@@ -35,7 +41,7 @@ static void escape_if(const char *here) {
     leasedog_policy_describe(engine, LEASEDOG_FORMAT_JSON, &text);
     free(text);
   }
-  pthread_testcancel();
+  act_on_cancellation();
 }
 
 // Each step has a thread of its own, since an escape may end it.
