@@ -5,7 +5,7 @@
 #include "base/unwind.h"
 #include "inspect/reading.h"
 #include "lock/wire.h"
-#include "policy/glob.h"
+#include "policy/compile/glob.h"
 #include "redis/handshake.h"
 #include "redis/reply.h"
 

@@ -1,5 +1,5 @@
 /* What keeps a console script from working without its locks. In the console, a thread (guard.c)
- * watches the engine's holds and halts the Lua when one is lost. Each shell command runs under a
+ * watches the script's holds and halts the Lua when one is lost. Each shell command runs under a
  * keeper (keeper.c), a process that ends it in time even if the console is stopped or killed.
  *
  * They share one file. It holds the timetable, and locks on its first bytes tell who is alive. */

@@ -18,7 +18,8 @@
 ---@field read_line fun(prompt: string, fd: integer, collect: function, on_tab: function): string?
 ---@field drop_input fun(): boolean whether anything had been pasted or typed ahead
 ---@field remember fun(line: string, history_path?: string)
----@field start_guard fun(handle: any): string what to put before a quoted shell command
+---@field start_guard fun(): string what to put before a quoted shell command
+---@field guard_engine fun(handle: any)
 ---@field check_locks fun(): number how many requests were refused so far; it also notices a loss
 ---@field confirm_locks fun(): boolean asks Redis about each lock; whether any is held
 ---@field has_lost_lock fun(): boolean if so, the script is interrupted for good

@@ -56,7 +56,8 @@ local function run_operator_command(settings)
   end
   local run = settings.command == "top" and require("leasedog.console.top")
     or require("leasedog.console.operator")[settings.command]
-  local succeeded, outcome, detail = run({ engine = engine, is_shell = true }, { settings.operand }, settings)
+  local session = { engine = engine, is_shell = true }
+  local succeeded, outcome, detail = run(session, { settings.operand }, settings)
   if not succeeded then
     screen.complain("leasedog", tostring(detail))
   end

@@ -110,7 +110,9 @@ local function name_meant(session, typed)
     return typed
   end
   local as_typed, outcome = session.engine:inspect(typed)
-  local is_absent = outcome == "invalid" or outcome == "denied" or as_typed and as_typed.state == "free"
+  local is_absent = outcome == "invalid"
+    or outcome == "denied"
+    or as_typed and as_typed.state == "free"
   return is_absent and name or typed
 end
 
@@ -129,7 +131,8 @@ end
 
 ---@type leasedog.console.Run
 function operator.force(session, names, options)
-  local terms = { token = options.token, permits = options.permits and (tonumber(options.permits) or 0) }
+  local terms =
+    { token = options.token, permits = options.permits and (tonumber(options.permits) or 0) }
   local removed, outcome, detail, current =
     session.engine:force_release(name_meant(session, names[1]), terms)
   if not removed then
@@ -138,7 +141,8 @@ function operator.force(session, names, options)
     screen.say("%s", json.status(removed))
   elseif terms.permits then
     local taken = removed.holders[1] and ", taken from " .. describe.holders(removed) or ""
-    screen.say("%s has %s%s", text.name(removed.name), text.count(removed.count, "free permit"), taken)
+    local free = text.count(removed.count, "free permit")
+    screen.say("%s has %s%s", text.name(removed.name), free, taken)
   elseif removed.state == "cooldown" then
     screen.say("ended the cooldown of %s", text.name(removed.name))
   else

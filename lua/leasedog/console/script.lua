@@ -25,8 +25,18 @@ end
 ---From now on a loss halts the script's Lua, and ends the shell commands that it ran under a lock.
 ---@param session leasedog.console.Session
 function script.guard(session)
-  local keeper = host.start_guard(session.engine._loop.handle)
-  local execute, popen = os.execute, io.popen
+  local keeper = host.start_guard()
+  local connect, execute, popen = leasedog.connect, os.execute, io.popen
+  local function guarded(engine, ...)
+    if engine then
+      host.guard_engine(engine._loop.handle)
+    end
+    return engine, ...
+  end
+  guarded(session.engine)
+  rawset(leasedog, "connect", function(options)
+    return guarded(connect(options))
+  end)
   local function kept(command)
     return confirm_locks()
         and type(command) == "string"
@@ -112,7 +122,7 @@ end
 ---@param session leasedog.console.Session
 ---@return integer? exit_status if a lock was lost
 function script.finish(session)
-  if session.is_guarded and session.engine:held()[1] then
+  if host.confirm_locks() and (host.has_shell_commands() or not core.is_empty(pipes)) then
     await_shell_commands(session)
     host.confirm_locks()
   end
@@ -123,7 +133,7 @@ function script.finish(session)
   host.interruptible(session.engine.dispatch, session.engine)
   screen.complain(
     ("line %d: lost"):format(session.running_line_number or 0),
-    ("%s, so the script was stopped"):format(session.events.loss or "a lease was running out")
+    ("%s, so the script was stopped"):format(session.events.loss or "a lock was lost, or its lease was running out")
   )
   return leasedog.exit_statuses.lost
 end

@@ -78,7 +78,7 @@ describe("a console script and its locks", function()
     ["a wait"] = "acquire window",
     ["a loop"] = "while true do end",
     ["a loop that swallows errors"] = "while true do pcall(function() while true do end end) end",
-    ["a task"] = "engine:spawn(function() engine:sleep('1m'); print('next step') end); engine:run()",
+    ["a task"] = "engine:spawn(function() engine:sleep(6e4); print('next step') end) engine:run()",
     ["a shell command"] = "os.execute('sleep 60'); print('next step')",
     ["a pipe"] = "io.popen('sleep 60'):read('*a'); print('next step')",
   } do
@@ -90,6 +90,17 @@ describe("a console script and its locks", function()
       assert.matches("lost: door %(forced%)", assert_stopped(console, 75).stderr)
     end)
   end
+
+  it("stops when a lock of an engine that it opened is lost, but not if it closes one", function()
+    local console = start(([[
+leasedog.connect(%q):close()
+lock = leasedog.connect(%q):acquire("door"); print("acquired")
+os.execute("sleep 60")
+print("next step")]]):format(redis.url, redis.url))
+    console:expect "acquired"
+    assert(rival:force_release "door")
+    assert_stopped(console, 75)
+  end)
 
   it("stops while it waits for more input", function()
     local console = start(true)

@@ -87,7 +87,8 @@ describe("doctor", function()
   end
 
   it("fails where writes are refused", function()
-    assert_cannot("take", "NOREPLICAS", support.start_redis { args = { "--min-replicas-to-write", "1" } })
+    local lonely = support.start_redis { args = { "--min-replicas-to-write", "1" } }
+    assert_cannot("take", "NOREPLICAS", lonely)
     assert_cannot("take", "OOM", support.start_redis { args = { "--maxmemory", "1" } })
   end)
 
@@ -115,7 +116,7 @@ describe("doctor", function()
 
   it("answers once if the engine closes at any point of it", function()
     local redis = support.start_redis()
-    local is_complete, event_count = false, 0
+    local event_count = 0
     repeat
       local engine, answers = operator.connect(redis), {}
       engine:diagnose(function(findings, outcome)
@@ -126,7 +127,8 @@ describe("doctor", function()
         engine:dispatch(1)
       end
       engine:close()
-      is_complete, event_count = answers[1] == "ok", event_count + 1
+      event_count = event_count + 1
+      local is_complete = answers[1] == "ok"
       assert.same({ is_complete and "ok" or "closed" }, answers)
     until is_complete
     assert.is_true(event_count > 5)

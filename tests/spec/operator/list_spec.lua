@@ -116,7 +116,8 @@ describe("list", function()
   end)
 
   it("prints names that status and unlock accept, with or without a shell", function()
-    local names = { "two words", 'say "hi"', "a\nb", "nul\0", "\255\\", "a=b", "'", "a\\x41", '"q"' }
+    local names =
+      { "two words", 'say "hi"', "a\nb", "nul\0", "\255\\", "a=b", "'", "a\\x41", '"q"' }
     for _, name in ipairs(names) do
       operator.store_hash(redis, name, operator.JAVA, 1)
       local printed = operator.run(redis, "list").stdout:match "\n(.-) +exclusive"

@@ -24,7 +24,8 @@ describe("the recipes of docs/production.md", function()
     redis:call("CONFIG", "SET", "requirepass", "secret")
     local setup = [[cd "$0" && ln -s "$1" leasedog && echo secret > password &&
       printf '#!/bin/sh\necho reported\n' > report &&
-      printf '#!/bin/sh\necho scheduling\nexec sleep 60\n' > scheduler && chmod +x report scheduler]]
+      printf '#!/bin/sh\necho scheduling\nexec sleep 60\n' > scheduler &&
+      chmod +x report scheduler]]
     assert.equal(0, support.run({ "sh", "-c", setup, directory, support.paths.leasedog }).status)
   end)
 
