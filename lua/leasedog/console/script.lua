@@ -131,9 +131,10 @@ function script.finish(session)
     return nil
   end
   host.interruptible(session.engine.dispatch, session.engine)
+  local loss = session.events.loss or "a lock was lost, or its lease was running out"
   screen.complain(
     ("line %d: lost"):format(session.running_line_number or 0),
-    ("%s, so the script was stopped"):format(session.events.loss or "a lock was lost, or its lease was running out")
+    loss .. ", so the script was stopped"
   )
   return leasedog.exit_statuses.lost
 end
