@@ -79,13 +79,16 @@ describe("a console script and its locks", function()
     ["a loop"] = "while true do end",
     ["a loop that swallows errors"] = "while true do pcall(function() while true do end end) end",
     ["a task"] = "engine:spawn(function() engine:sleep(6e4); print('next step') end) engine:run()",
-    ["a shell command"] = "os.execute('sleep 60'); print('next step')",
-    ["a pipe"] = "io.popen('sleep 60'):read('*a'); print('next step')",
+    ["a shell command"] = "os.execute('echo begun >&2; sleep 60'); print('next step')",
+    ["a pipe"] = "io.popen('echo begun >&2; sleep 60'):read('*a'); print('next step')",
   } do
     it("stops with 75 when its lock is forced during " .. step, function()
       assert(rival:acquire "window")
       local console = start("acquire door\n" .. lua .. "\nprint('next step')\n")
       console:expect "acquired"
+      if lua:find "begun" then
+        console:expect("begun", "stderr")
+      end
       assert(rival:force_release "door")
       assert.matches("lost: door %(forced%)", assert_stopped(console, 75).stderr)
     end)
