@@ -13,7 +13,7 @@
 #define POLICY "return { lease = 3000 }"
 enum { HOLD_MS = 3500, WAIT_MS = 4000, PATIENCE_MS = 10000 };
 enum { MOST_LOCKS = 1000000, LOCKS_ON_A_LINK = 60000, FEW_LOCKS = 100, LOCKS_AT_ONCE = 1000 };
-enum { SPARE_BYTES = 8 << 20, MOST_DESCRIPTORS = 64, ENOUGH_DESCRIPTORS = 16 };
+enum { SPARE_BYTES = 2 << 20, MOST_DESCRIPTORS = 64, ENOUGH_DESCRIPTORS = 16 };
 
 static leasedog_lock *locks[MOST_LOCKS];
 static size_t asked, granted;
