@@ -15,7 +15,8 @@ static unsigned rank_of(const store_request *request) {
 static list *enter(backlog *waiting, store_request *request, unsigned lane_index) {
   lane *chosen = &waiting->lanes[rank_of(request)][lane_index];
   if (list_is_empty(&chosen->requests)) {
-    *chosen = (lane){.owner = waiting, .index = lane_index};
+    chosen->owner = waiting;
+    chosen->index = lane_index;
     list_append(&waiting->busy_lanes[request->priority], &chosen->link);
   }
   request->queue = chosen;
@@ -34,16 +35,17 @@ void backlog_add_first(backlog *waiting, store_request *request, unsigned lane_i
   list_prepend(enter(waiting, request, lane_index), &request->link);
 }
 
-bool backlog_remove(store_request *request) {
-  lane *from = request->queue;
-  if (from == NULL) return false;
+static void leave(lane *from, list *busy_lanes, store_request *request) {
   list_remove(&from->requests, &request->link);
-  if (list_is_empty(&from->requests)) {
-    list_remove(&from->owner->busy_lanes[request->priority], &from->link);
-  }
+  if (list_is_empty(&from->requests)) list_remove(busy_lanes, &from->link);
   from->owner->count--;
   request->queue = NULL;
-  return true;
+}
+
+bool backlog_remove(store_request *request) {
+  lane *from = request->queue;
+  if (from != NULL) leave(from, &from->owner->busy_lanes[request->priority], request);
+  return from != NULL;
 }
 
 lane *backlog_next_lane(const backlog *waiting, store_priority priority, bool may_take_locks) {
@@ -75,9 +77,10 @@ lane *backlog_latest_renewals(const backlog *waiting, int64_t now_us) {
 
 static store_request *take_any(backlog *waiting) {
   for (store_priority priority = 0; priority < STORE_PRIORITY_COUNT; priority++) {
-    if (list_is_empty(&waiting->busy_lanes[priority])) continue;
-    store_request *request = lane_first(LANE_OF(waiting->busy_lanes[priority].first));
-    backlog_remove(request);
+    lane *next = backlog_next_lane(waiting, priority, true);
+    if (next == NULL) continue;
+    store_request *request = lane_first(next);
+    leave(next, &waiting->busy_lanes[priority], request);
     return request;
   }
   return NULL;

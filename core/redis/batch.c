@@ -11,6 +11,9 @@ _Static_assert(REDIS_SCRIPT_COUNT <= 64, "traffic.loaded_scripts has a bit for e
 /* Roughly what a row and a call add to the bytes of their keys. */
 enum { ROW_OVERHEAD_BYTES = 8, CALL_OVERHEAD_BYTES = 160 };
 
+/* So little traffic makes no queue to speak of. */
+enum { LIGHT_BYTES = 2 * LEAST_WINDOW_BYTES };
+
 enum { MOST_KEY_BYTES_AT_ONCE = 128 << 10, MOST_REFUSALS_PER_FLUSH = 1024 };
 
 /* With slots, this many rows at a time are searched for those that can share a call. */
@@ -34,20 +37,36 @@ static void answer(batch *sent, connection *conn, const redisReply *reply) {
   replicas_answer(sent, conn, results);
 }
 
+void batch_end_flight(node *server, connection *conn, flight *ended, flight_end how) {
+  windows *link = &server->windows;
+  ended->shares_wait = how != FLIGHT_ANSWERED || conn->traffic.waited_bytes > LIGHT_BYTES;
+  conn->traffic.bytes -= ended->bytes;
+  if (ended->is_renewal) conn->traffic.renewal_bytes -= ended->bytes;
+  link->coming_upkeep -= ended->upkeep;
+  if (how == FLIGHT_FAILED) return;
+  if (how == FLIGHT_ANSWERED && !ended->skips_replicas) {
+    link->latest_wait_us = conn->heard_us - ended->replied_us;
+  }
+  windows_note_trip(link, ended, conn->heard_us);
+}
+
 static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
   batch *sent = CONTAINER_OF(call, batch, call);
   conn->traffic.rows -= sent->count;
-  conn->traffic.bytes -= sent->flight.bytes;
-  if (sent->flight.is_renewal) conn->traffic.renewal_bytes -= sent->flight.bytes;
-  sent->server->windows.coming_upkeep -= sent->flight.upkeep;
+  sent->flight.replied_us = conn->heard_us;
   node_mark_busy(sent->server);
+  flight_end how = FLIGHT_FAILED;
   if (reply == NULL) {
     batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
   } else if (reply_is_error(reply)) {
     batch_handle_refusal(sent, conn, reply);
   } else {
-    windows_note_reply(&sent->server->windows, &sent->flight, call->sent_us, conn->heard_us);
     answer(sent, conn, reply);
+    how = FLIGHT_ANSWERED;
+  }
+  if (!sent->is_withheld) {
+    sent->flight.skips_replicas = replicas_needed(sent->server) > 0;
+    batch_end_flight(sent->server, conn, &sent->flight, how);
   }
   reserve_free(sent);
 }
@@ -85,20 +104,26 @@ static bool encode(redis_client *client, batch *call, const store_request *first
 
 static flight describe_flight(const node *server, const traffic *ahead,
                               const store_request *first) {
-  bool are_others_few = ahead->bytes - ahead->renewal_bytes <= (size_t)2 * LEAST_WINDOW_BYTES;
+  const windows *link = &server->windows;
+  size_t others_bytes = ahead->bytes - ahead->renewal_bytes + link->others.elsewhere_bytes;
+  bool do_renewals_keep_up = !link->are_renewals_behind && !link->renewals.is_full;
   return (flight){.lease_us = first->lease_us,
                   .due_us = first->due_us,
                   .is_renewal = first->priority == STORE_PRIORITY_RENEW,
-                  .is_alone = ahead->rows == 0,
-                  .is_light = are_others_few && !server->windows.are_renewals_behind};
+                  .is_alone =
+                      others_bytes + ahead->renewal_bytes + link->renewals.elsewhere_bytes == 0,
+                  .is_light = others_bytes <= LIGHT_BYTES && do_renewals_keep_up};
 }
 
-static void fill(batch *call, const connection *conn, store_request *const *requests) {
+static void fill(batch *call, const node *server, const connection *conn,
+                 store_request *const *requests) {
   call->call = (awaited){
       .sent_us = leasedog_now_us(), .patience_us = NEVER_US, .timeout_us = 1, .on_reply = on_reply};
-  call->flight = describe_flight(call->server, &conn->traffic, requests[0]);
+  call->flight = describe_flight(server, &conn->traffic, requests[0]);
+  call->flight.sent_us = call->call.sent_us;
   /* A second renewal before the first can be answered would only add to the load. */
-  int64_t least_patience_us = call->flight.is_renewal ? 2 * connection_round_trip_us(conn) : 0;
+  int64_t trip_us = connection_round_trip_us(conn) + 3 * server->windows.latest_wait_us;
+  int64_t least_patience_us = call->flight.is_renewal ? 2 * trip_us : 0;
   for (size_t i = 0; i < call->count; i++) {
     store_request *request = call->requests[i] = requests[i];
     request->sent_us = call->call.sent_us;
@@ -138,7 +163,7 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
                     .is_asking = is_asking,
                     .is_one_slot = server->client->has_slots,
                     .count = count};
-    fill(call, conn, requests);
+    fill(call, server, conn, requests);
   }
   if (call == NULL || !encode(server->client, call, requests[0], conn)) {
     reserve_free(call);
@@ -148,6 +173,7 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
   replicas_note_sent(call, conn);
   conn->traffic.rows += count;
   conn->traffic.bytes += call->flight.bytes;
+  conn->traffic.waited_bytes = conn->traffic.bytes;
   if (call->flight.is_renewal) conn->traffic.renewal_bytes += call->flight.bytes;
   server->windows.coming_upkeep += call->flight.upkeep;
   connection_await(conn, &call->call);
@@ -207,7 +233,7 @@ static bool send_from_lane(node *server, connection *conn, lane *from, const win
 }
 
 static bool has_room(window *room, size_t used_bytes) {
-  room->is_full = used_bytes >= window_bytes(room);
+  room->is_full = used_bytes + room->elsewhere_bytes >= window_bytes(room);
   return !room->is_full;
 }
 
@@ -233,7 +259,7 @@ static bool send_renewals(node *server, connection *conn, int64_t now_us) {
     }
     if (!send_from_lane(server, conn, latest, &link->renewals) && sent->rows > 0) return true;
   }
-  return are_late && sent->renewal_bytes > 0;
+  return are_late && sent->renewal_bytes + link->renewals.elsewhere_bytes > 0;
 }
 
 /* A cluster's locks count as evenly spread. If they are not, late renewals soon show it. */
@@ -286,11 +312,24 @@ static void refuse_kept_back(node *server, const connection *conn, int64_t now_u
   fail_all(refused, count, failure_of(STORE_UNAVAILABLE, cause, false));
 }
 
+/* Connections take turns where WAIT is in use. What is on a silent one may never arrive. */
+static void count_elsewhere(node *server, const connection *conn) {
+  windows *link = &server->windows;
+  link->renewals.elsewhere_bytes = link->others.elsewhere_bytes = 0;
+  LIST_FOR_EACH(entry, &server->link.connections) {
+    const connection *other = CONNECTION_OF(entry);
+    if (other == conn || other->is_silent) continue;
+    link->renewals.elsewhere_bytes += other->traffic.renewal_bytes;
+    link->others.elsewhere_bytes += other->traffic.bytes - other->traffic.renewal_bytes;
+  }
+}
+
 /* A lock is taken only while the link is expected to have time for its renewals, and none is late.
  */
 void batches_send(node *server, connection *conn) {
   windows *link = &server->windows;
   int64_t now_us = leasedog_now_us();
+  count_elsewhere(server, conn);
   link->are_renewals_behind = send_renewals(server, conn, now_us);
   link->others.is_full = false;
   send_others(server, conn, STORE_PRIORITY_RELEASE, true);

@@ -8,6 +8,7 @@ typedef struct batch {
   node *server;
   flight flight;
   bool is_asking, is_one_slot, needs_replica;
+  bool is_withheld; /* so replicas.c ends its flight */
   size_t count;
   store_request *requests[];
 } batch;
@@ -15,6 +16,11 @@ typedef struct batch {
 /* Sends from the backlog, by priority, until the windows are full. Takes no new lock while
  * renewals are late. */
 void batches_send(node *server, connection *conn);
+
+typedef enum flight_end { FLIGHT_ANSWERED, FLIGHT_UNCONFIRMED, FLIGHT_FAILED } flight_end;
+
+/* Gives back a call's room in its window. */
+void batch_end_flight(node *server, connection *conn, flight *ended, flight_end how);
 
 /* Gives every request of the call the same result. */
 void batch_fail(const batch *sent, store_code code, const char *cause, bool may_have_run);

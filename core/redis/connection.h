@@ -41,8 +41,10 @@ typedef struct connection_handler {
 /* What a node has under way on a connection. */
 typedef struct traffic {
   uint64_t loaded_scripts;  /* by index */
-  size_t rows, bytes;       /* sent and not answered */
+  size_t rows;              /* sent and not answered */
+  size_t bytes;             /* of calls that are unanswered or unconfirmed */
   size_t renewal_bytes;     /* of those */
+  size_t waited_bytes;      /* `bytes` as of the latest call, which is what a WAIT covers */
   list unconfirmed;         /* answers that are withheld until a WAIT returns */
   int64_t wait_patience_us; /* the most of the rows that are owed a WAIT; 0 if none is */
   bool is_in_wait, has_waited;

@@ -19,6 +19,8 @@ typedef struct withheld_row {
 
 typedef struct withheld {
   list_node link;
+  node *server;
+  flight flight;
   size_t count;
   withheld_row rows[]; /* and then their texts */
 } withheld;
@@ -85,9 +87,10 @@ static bool is_a_write(const store_request *request, const store_result *result)
   return request->needs_replica && result->code == STORE_OK;
 }
 
-/* Returns how many rows it took out of `requests`, or -1 if memory ran out. */
-static ssize_t withhold(store_request **requests, const store_result *results, size_t count,
-                        list *unconfirmed) {
+/* Returns how many rows it took out of the call, or -1 if memory ran out. */
+static ssize_t withhold(batch *sent, const store_result *results, list *unconfirmed) {
+  store_request **requests = sent->requests;
+  size_t count = sent->count;
   size_t row_count = 0;
   size_t text_bytes = 0;
   for (size_t i = 0; i < count; i++) {
@@ -99,7 +102,8 @@ static ssize_t withhold(store_request **requests, const store_result *results, s
   withheld *kept =
       reserve_allocate(RESERVE_LINK, sizeof *kept + row_count * sizeof(withheld_row) + text_bytes);
   if (kept == NULL) return -1;
-  kept->count = 0;
+  *kept = (withheld){.server = sent->server, .flight = sent->flight};
+  sent->is_withheld = true;
   char *text = (char *)&kept->rows[row_count];
   for (size_t i = 0; i < count; i++) {
     if (!is_a_write(requests[i], &results[i])) continue;
@@ -124,7 +128,7 @@ void replicas_note_sent(const batch *sent, connection *conn) {
 
 void replicas_answer(batch *sent, connection *conn, const store_result *results) {
   if (sent->needs_replica && replicas_needed(sent->server) > 0) {
-    ssize_t count = withhold(sent->requests, results, sent->count, &conn->traffic.unconfirmed);
+    ssize_t count = withhold(sent, results, &conn->traffic.unconfirmed);
     if (count < 0) return batch_fail(sent, STORE_UNAVAILABLE, "out of memory", true);
     if (count > 0) owe_wait(&conn->traffic, sent->call.timeout_us);
   }
@@ -135,8 +139,12 @@ void replicas_answer(batch *sent, connection *conn, const store_result *results)
 
 /* With their own results, unless there is a `failure`. */
 static void answer_withheld(connection *conn, const store_result *failure) {
+  flight_end how = FLIGHT_ANSWERED;
+  if (failure != NULL)
+    how = failure->code == STORE_UNCONFIRMED ? FLIGHT_UNCONFIRMED : FLIGHT_FAILED;
   for (list_node *first; (first = list_shift(&conn->traffic.unconfirmed)) != NULL;) {
     withheld *kept = CONTAINER_OF(first, withheld, link);
+    batch_end_flight(kept->server, conn, &kept->flight, how);
     for (withheld_row *each = kept->rows; each < kept->rows + kept->count; each++) {
       each->request->done(each->request, failure != NULL ? failure : &each->result);
     }

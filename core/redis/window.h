@@ -8,14 +8,16 @@
 #include <stdint.h>
 
 typedef struct window {
-  int64_t growth_bytes; /* since the start; may be negative */
-  bool is_full;         /* it kept something back at the latest flush */
+  int64_t growth_bytes;   /* since the start; may be negative */
+  size_t elsewhere_bytes; /* on the connections that are not being written to */
+  bool is_full;           /* it kept something back at the latest flush */
 } window;
 
 /* All zeroes is a fresh pair. */
 typedef struct windows {
   window renewals, others;
-  int64_t base_us; /* the round trip with no queue of our making */
+  int64_t base_us;                      /* the round trip with no queue of our making */
+  int64_t base_wait_us, latest_wait_us; /* the part of a trip that is spent on replicas */
   int64_t sampled_us;
   int64_t shortest_lease_us, shortest_lease_ends_us; /* of those that are running */
   int64_t coming_upkeep;                             /* of the calls that are out */
@@ -34,9 +36,12 @@ typedef struct flight {
   int64_t upkeep;   /* of the locks that it asks for */
   int64_t lease_us; /* the shortest of its rows; 0 if none has one */
   int64_t due_us;   /* for renewals: when the first should have gone */
+  int64_t sent_us, replied_us;
   bool is_renewal;
-  bool is_alone; /* nothing was ahead of it */
-  bool is_light; /* nothing was ahead of it but renewals that keep up */
+  bool skips_replicas; /* unlike other calls to this server, so its trip is no measure */
+  bool shares_wait; /* with so much else that the time for replicas says little about the route */
+  bool is_alone;    /* nothing was ahead of it */
+  bool is_light;    /* nothing was ahead of it but renewals that keep up */
 } flight;
 
 enum { LEAST_WINDOW_BYTES = 4 << 10, FIRST_WINDOW_BYTES = 32 << 10 };
@@ -45,7 +50,8 @@ static inline size_t window_bytes(const window *of) {
   return (size_t)(FIRST_WINDOW_BYTES + of->growth_bytes);
 }
 
-void windows_note_reply(windows *link, const flight *call, int64_t sent_us, int64_t now_us);
+/* A call's trip ends with its reply, or else when replicas confirm it or take too long. */
+void windows_note_trip(windows *link, const flight *call, int64_t now_us);
 
 /* Whether the link has time for more locks, beside those whose store_upkeep() adds up to this. */
 bool windows_can_keep_more(const windows *link, int64_t upkeep);

@@ -11,7 +11,8 @@ return {
 ]]
 
 describe("running out of memory", function()
-  local MODES = { once = "at each allocation in turn", lasting = "for a while", for_good = "for good" }
+  local MODES =
+    { once = "at each allocation in turn", lasting = "for a while", for_good = "for good" }
   for mode, what in pairs(MODES) do
     it(what .. " gives each request one outcome, and leaves no lock", function()
       local redis = support.start_redis { unix = true }

@@ -1,3 +1,4 @@
+local deployments = require "support.deployments"
 local engines = require "support.engines"
 local support = require "support"
 
@@ -61,6 +62,21 @@ describe("an engine that is asked for many locks", function()
       return #tally.locks == 15000
     end)
     outlast(engine, tally, 2000)
+  end)
+
+  it("takes no more than a replica at the end of a narrow link can confirm", function()
+    local primary = deployments.start_primary { args = { "--repl-ping-replica-period", 1 } }
+    proxy:retarget(primary)
+    support.start_redis { args = { "--replicaof", "127.0.0.1", proxy.port } }
+    deployments.await_replicas(primary, 1)
+    proxy:delay(20)
+    proxy:throttle(300000)
+    local engine = engines.connect(primary, "lease = 3000", { close_timeout = 1 })
+    local tally = ask(engine, "door", 20000, {})
+    await(engine, tally, "some grants", function()
+      return #tally.locks > 500
+    end)
+    outlast(engine, tally, 4000)
   end)
 
   describe("over a narrow link", function()
