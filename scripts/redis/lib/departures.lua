@@ -94,8 +94,10 @@ end
 ---Settles each lock that readers have left, once for all of them.
 ---@param departed_ms_by_key table<string, number> the longest lease that left
 function departures.settle_reads(departed_ms_by_key)
-  for key, departed_ms in pairs(departed_ms_by_key) do
-    local is_read = redis.call("HGET", key, "mode") == "read"
+  for _, key in ipairs(KEYS) do -- pairs() would wake them in an order that differs from run to run
+    local departed_ms = departed_ms_by_key[key]
+    departed_ms_by_key[key] = nil
+    local is_read = departed_ms and redis.call("HGET", key, "mode") == "read"
     -- Writers sleep out the TTL that they last saw, so a shorter one is news to them too.
     if is_read and departures.settle(key, departed_ms) ~= "kept" then
       read_write.wake(key, read_write.WAKE_ONE)
