@@ -121,7 +121,7 @@ static bool concerns(const link_change *change, const hold *held) {
 
 static int64_t end_backoff(void *context, hold *held) {
   const link_change *change = context;
-  bool is_paused = held->is_backing_off && held->request == NULL;
+  bool is_paused = held->is_backing_off && held->request == NULL && held->state != HOLD_QUEUED;
   return is_paused && concerns(change, held) ? change->all->now_us : NEVER_US;
 }
 
