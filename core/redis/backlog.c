@@ -35,17 +35,16 @@ void backlog_add_first(backlog *waiting, store_request *request, unsigned lane_i
   list_prepend(enter(waiting, request, lane_index), &request->link);
 }
 
-static void leave(lane *from, list *busy_lanes, store_request *request) {
-  list_remove(&from->requests, &request->link);
-  if (list_is_empty(&from->requests)) list_remove(busy_lanes, &from->link);
-  from->owner->count--;
-  request->queue = NULL;
-}
-
 bool backlog_remove(store_request *request) {
   lane *from = request->queue;
-  if (from != NULL) leave(from, &from->owner->busy_lanes[request->priority], request);
-  return from != NULL;
+  if (from == NULL) return false;
+  list_remove(&from->requests, &request->link);
+  if (list_is_empty(&from->requests)) {
+    list_remove(&from->owner->busy_lanes[request->priority], &from->link);
+  }
+  from->owner->count--;
+  request->queue = NULL;
+  return true;
 }
 
 lane *backlog_next_lane(const backlog *waiting, store_priority priority, bool may_take_locks) {
@@ -77,10 +76,13 @@ lane *backlog_latest_renewals(const backlog *waiting, int64_t now_us) {
 
 static store_request *take_any(backlog *waiting) {
   for (store_priority priority = 0; priority < STORE_PRIORITY_COUNT; priority++) {
-    lane *next = backlog_next_lane(waiting, priority, true);
-    if (next == NULL) continue;
-    store_request *request = lane_first(next);
-    leave(next, &waiting->busy_lanes[priority], request);
+    list *lanes = &waiting->busy_lanes[priority];
+    if (list_is_empty(lanes)) continue;
+    list *requests = &LANE_OF(lanes->first)->requests;
+    store_request *request = CONTAINER_OF(list_shift(requests), store_request, link);
+    if (list_is_empty(requests)) list_shift(lanes);
+    waiting->count--;
+    request->queue = NULL;
     return request;
   }
   return NULL;
