@@ -94,6 +94,7 @@ end
 
 ---Tries once before it waits. So a free key is had even if the timeout is shorter than a round
 ---trip, and the time is exactly 0, from which callers conclude that nobody has done their work.
+---A try would overtake this worker's waiters, so a request that finds some joins them at once.
 ---@param self leasedog.RestyLock
 ---@param method "acquire_async"|"wait_for_release"
 ---@param name string
@@ -104,10 +105,13 @@ end
 ---@return string? detail
 local function wait(self, method, name, options, accept)
   local started_ms = leasedog.now_ms()
-  options.wait = 0
-  local result, outcome, detail = worker.ask(method, name, options, accept)
-  if result then
-    return 0
+  local result, outcome, detail = nil, "busy", nil ---@type any, string?, string?
+  if not (accept and worker.queued[name] and self.timeout > 0) then
+    options.wait = 0
+    result, outcome, detail = worker.ask(method, name, options, accept)
+    if result then
+      return 0
+    end
   end
   local was_busy = outcome == "busy"
   options.wait = self.timeout * 1000 - (leasedog.now_ms() - started_ms)
@@ -120,7 +124,7 @@ local function wait(self, method, name, options, accept)
     end
     return nil, outcome, detail
   elseif was_busy or result == true or result:has_waited() then
-    return math.ceil(leasedog.now_ms() - started_ms) / 1000
+    return math.max(1, math.ceil(leasedog.now_ms() - started_ms)) / 1000
   end
   return 0
 end

@@ -17,6 +17,7 @@ local semaphore = require "ngx.semaphore"
 
 local worker = {
   holds = {}, ---@type table<string, leasedog.NginxHold> by name
+  queued = {}, ---@type table<string, integer> how many requests wait to lock each name
 }
 
 local EVENTS_PER_TURN = 256
@@ -318,15 +319,26 @@ function worker.engine()
   return engine
 end
 
+---@param name string?
+---@param change integer
+local function count_queued(name, change)
+  if name then
+    local count = (worker.queued[name] or 0) + change
+    worker.queued[name] = count > 0 and count or nil
+  end
+end
+
 ---nginx reuses an aborted request's stack without closing the upvalues that point into it. So a
 ---closure that may outlive its request has to come from a function that has returned, as here.
 ---@param signal leasedog.Signal
 ---@param accept? fun(lock: leasedog.Lock): boolean
+---@param queued_name? string
 ---@return { result: any, outcome?: string, detail?: string } answer
 ---@return function callback which fills it in
-local function new_answer(signal, accept)
+local function new_answer(signal, accept, queued_name)
   local answer = { outcome = "unavailable", detail = "Redis was slow, and nginx cannot wait here" }
   local function callback(result, outcome, detail)
+    count_queued(queued_name, -1)
     local is_awaited = signal:notify()
     if result and accept and not (is_awaited and accept(result)) then
       result:release()
@@ -360,11 +372,13 @@ function worker.ask(method, name, options, accept)
     return nil, "unavailable", "Redis has only just failed to answer, and nginx cannot wait here"
   end
   local signal = can_wait and host.new_signal() or setmetatable({}, BlockingSignal)
-  local answer, callback = new_answer(signal, accept)
+  local queued_name = accept and options.wait > 0 and name or nil
+  local answer, callback = new_answer(signal, accept, queued_name)
   local pending, refusal, cause = asked[method](asked, name, options, callback)
   if not pending then
     return nil, refusal, cause
   end
+  count_queued(queued_name, 1)
   signal:wait(math.huge)
   if answer.outcome == "unavailable" and not can_wait then -- An outage must not stop nginx.
     rests_until_ms = leasedog.now_ms() + REST_AFTER_BLOCK_MS

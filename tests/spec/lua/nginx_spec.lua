@@ -81,6 +81,19 @@ describe("resty.leasedog", function()
     assert.is_true(tonumber((waiter())) >= 0.04)
   end)
 
+  it("queues a request behind this worker's waiters, even if the key is free", function()
+    redis:call("HSET", "test:door", "another holder", 1)
+    redis:call("PEXPIRE", "test:door", 60000)
+    local patient = nginx.start(config "policy_source = 'return { retry_interval = 60000 }'")
+    patient:request "/lock?key=door"
+    wait_for_waiter "test:door"
+    support.wait_until(function()
+      return redis:calls "PTTL" >= 3
+    end, "the waiter to try, ask, and ask again once it listens")
+    redis:call("DEL", "test:door") -- Nobody is told, so the waiter sleeps on.
+    assert.equal("timeout", patient:get "/lock?key=door&timeout=0.05")
+  end)
+
   it("lets a thread wait for a key that it holds", function()
     assert.equal("1", server:get "/wait_for_itself")
   end)
