@@ -219,9 +219,7 @@ static void hasten_renewal(query *asking) {
   doctor *self = doctor_of(asking);
   hold *held = hold_of(self->trial);
   self->granted_us = held->confirmed_us;
-  if (held->state == HOLD_HELD && held->request == NULL) {
-    schedule_move(&asking->engine->locks.schedule, held, leasedog_now_us());
-  }
+  locks_renew_now(&asking->engine->locks, held);
   check_renewal(asking);
 }
 

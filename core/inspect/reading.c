@@ -60,7 +60,7 @@ static leasedog_holder next_holder(const char **cursor) {
   return holder;
 }
 
-static bool is_holding(const leasedog_holder *holder) {
+static bool is_alive(const leasedog_holder *holder) {
   return holder->lease_left_ms != 0 && strcmp(holder->client, "cooldown") != 0;
 }
 
@@ -68,7 +68,7 @@ static bool is_holding(const leasedog_holder *holder) {
 static int compare_holders(const void *left, const void *right) {
   const leasedog_holder *a = left;
   const leasedog_holder *b = right;
-  int by_life = is_holding(b) - is_holding(a);
+  int by_life = is_alive(b) - is_alive(a);
   if (by_life != 0) return by_life;
   return a->token != b->token ? (a->token > b->token) - (a->token < b->token)
                               : strcmp(a->id, b->id);
@@ -106,7 +106,7 @@ static bool decode(reading *found) {
   if (found->holders == NULL) return false;
   for (size_t i = 0; i < found->stored_count; i++) {
     found->holders[i] = next_holder(&cursor);
-    status->holder_count += is_holding(&found->holders[i]);
+    status->holder_count += is_alive(&found->holders[i]);
   }
   qsort(found->holders, found->stored_count, sizeof *found->holders, compare_holders);
   status->holders = found->holders;

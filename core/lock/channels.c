@@ -27,10 +27,10 @@ static channel *find(const locks *all, bytes_view name) {
 }
 
 /* Valid until the next call. Empty if memory ran out. */
-static bytes_view channel_name_of(locks *all, const hold *held) {
+static bytes_view channel_name_of(locks *all, const hold *lock) {
   buffer *name = &all->channel_name;
   buffer_clear(name);
-  kind_of(held)->write_channel(all, held, name);
+  kind_of(lock)->write_channel(all, lock, name);
   return name->failed ? VIEW_OF("") : (bytes_view){name->bytes, name->len};
 }
 
@@ -44,38 +44,38 @@ static channel *subscribe(locks *all, bytes_view name, bytes_view key) {
   return added;
 }
 
-void channels_listen(locks *all, hold *held) {
-  hold_terms *terms = hold_need_terms(held);
+void channels_listen(locks *all, hold *lock) {
+  hold_terms *terms = hold_need_terms(lock);
   if (terms == NULL || terms->channel != NULL) return;
-  bytes_view name = channel_name_of(all, held);
+  bytes_view name = channel_name_of(all, lock);
   channel *wanted = find(all, name);
-  if (wanted == NULL) wanted = subscribe(all, name, hold_key(held));
+  if (wanted == NULL) wanted = subscribe(all, name, hold_key(lock));
   if (wanted == NULL) return;
   if (list_node_is_linked(&wanted->idle_link)) list_remove(&all->idle_channels, &wanted->idle_link);
   list_append(&wanted->listeners, &terms->listening);
   terms->channel = wanted;
 }
 
-void channels_listen_after_refusal(locks *all, hold *held, uint8_t hint) {
-  hold_terms *terms = hold_need_terms(held);
+void channels_listen_after_refusal(locks *all, hold *lock, uint8_t hint) {
+  hold_terms *terms = hold_need_terms(lock);
   if (terms == NULL) return;
-  if (terms->channel_hint != hint) channels_stop_listening(all, held);
+  if (terms->channel_hint != hint) channels_stop_listening(all, lock);
   terms->channel_hint = hint;
-  channels_listen(all, held);
+  channels_listen(all, lock);
 }
 
-void channels_stop_listening(locks *all, hold *held) {
-  channel *left = held->terms != NULL ? held->terms->channel : NULL;
+void channels_stop_listening(locks *all, hold *lock) {
+  channel *left = lock->terms != NULL ? lock->terms->channel : NULL;
   if (left == NULL) return;
-  list_remove(&left->listeners, &held->terms->listening);
-  held->terms->channel = NULL;
+  list_remove(&left->listeners, &lock->terms->listening);
+  lock->terms->channel = NULL;
   if (!list_is_empty(&left->listeners)) return;
   left->idle_until_us = all->now_us + IDLE_CHANNEL_US;
   list_append(&all->idle_channels, &left->idle_link);
 }
 
-channel *channels_find_confirmed(locks *all, const hold *held) {
-  channel *found = find(all, channel_name_of(all, held));
+channel *channels_find_confirmed(locks *all, const hold *lock) {
+  channel *found = find(all, channel_name_of(all, lock));
   return found != NULL && found->wake_count != 0 ? found : NULL;
 }
 
@@ -90,12 +90,7 @@ void channels_on_wake(locks *all, bytes_view name) {
   /* A listener may leave as it wakes, but takes no other with it. */
   for (list_node *node = woken->listeners.first, *next; node != NULL; node = next) {
     next = list_next(&woken->listeners, node);
-    hold *held = CONTAINER_OF(node, hold_terms, listening)->hold;
-    if (held->state == HOLD_STANDING_BACK) {
-      releasing_on_wake(all, held);
-    } else {
-      waiting_on_wake(all, held);
-    }
+    lifecycle_on_wake(all, CONTAINER_OF(node, hold_terms, listening)->hold);
   }
 }
 

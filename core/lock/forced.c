@@ -28,7 +28,7 @@ bool forced_on_message(locks *all, bytes_view channel, bytes_view payload) {
   if (colon == NULL || colon - payload.bytes > SERIAL_MAX_DIGITS) return true;
   uint64_t serial = strtoull(payload.bytes, NULL, 16); /* stops at the colon */
   bytes_view key = {colon + 1, payload.len - (size_t)(colon + 1 - payload.bytes)};
-  hold *held = names_find_holder(all, key, serial);
-  if (held != NULL) holding_lose(all, held, LEASEDOG_REASON_FORCED);
+  hold *lock = names_find_holder(all, key, serial);
+  if (lock != NULL) holding_lose(all, lock, LEASEDOG_REASON_FORCED);
   return true;
 }

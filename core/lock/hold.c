@@ -11,22 +11,22 @@ static bytes_view copy_text(char *space, const char *text) {
   return (bytes_view){space, (size_t)(stpcpy(space, text) - space)};
 }
 
-static bool add_terms(hold *held, const char *owner, const char *label, uint64_t parameter) {
+static bool add_terms(hold *lock, const char *owner, const char *label, uint64_t parameter) {
   size_t owner_bytes = size_with_nul(owner);
   hold_terms *terms = malloc(sizeof *terms + owner_bytes + size_with_nul(label));
   if (terms == NULL) return false;
   char *space = (char *)(terms + 1);
-  *terms = (hold_terms){.hold = held,
+  *terms = (hold_terms){.hold = lock,
                         .owner = copy_text(space, owner),
                         .label = copy_text(space + owner_bytes, label),
                         .parameter = parameter};
-  held->terms = terms;
+  lock->terms = terms;
   return true;
 }
 
-hold_terms *hold_need_terms(hold *held) {
-  if (held->terms == NULL) add_terms(held, NULL, NULL, 0);
-  return held->terms;
+hold_terms *hold_need_terms(hold *lock) {
+  if (lock->terms == NULL) add_terms(lock, NULL, NULL, 0);
+  return lock->terms;
 }
 
 hold *hold_create(const hold_order *order, size_t header_bytes) {
@@ -36,40 +36,40 @@ hold *hold_create(const hold_order *order, size_t header_bytes) {
   if (memory == NULL) return NULL;
   memset(memory, 0, header_bytes + offsetof(hold, key));
 
-  hold *held = (hold *)(memory + header_bytes);
-  held->kind = (uint8_t)order->kind;
-  held->since_us = order->now_us;
-  held->is_try = order->wait_ms == 0;
-  held->wait_until_us = held->is_try ? NEVER_US : after_ms(order->now_us, order->wait_ms);
-  held->has_fixed_lease = order->lease_ms != LEASEDOG_WATCHDOG;
-  if (held->has_fixed_lease) atomic_init(&held->lease_ms, (uint32_t)order->lease_ms);
-  held->key_len = (uint16_t)key_len;
-  if (order->prefix.len > 0) memcpy(held->key, order->prefix.bytes, order->prefix.len);
-  memcpy(held->key + order->prefix.len, order->name.bytes, order->name.len);
-  held->key[key_len] = '\0';
+  hold *lock = (hold *)(memory + header_bytes);
+  lock->kind = (uint8_t)order->kind;
+  lock->since_us = order->now_us;
+  lock->is_try = order->wait_ms == 0;
+  lock->wait_until_us = lock->is_try ? NEVER_US : after_ms(order->now_us, order->wait_ms);
+  lock->has_fixed_lease = order->lease_ms != LEASEDOG_WATCHDOG;
+  if (lock->has_fixed_lease) atomic_init(&lock->lease_ms, (uint32_t)order->lease_ms);
+  lock->key_len = (uint16_t)key_len;
+  if (order->prefix.len > 0) memcpy(lock->key, order->prefix.bytes, order->prefix.len);
+  memcpy(lock->key + order->prefix.len, order->name.bytes, order->name.len);
+  lock->key[key_len] = '\0';
 
   bool needs_terms = order->owner != NULL || order->label != NULL || order->parameter != 0 ||
                      order->release_after_ms != 0;
-  if (needs_terms && !add_terms(held, order->owner, order->label, order->parameter)) {
+  if (needs_terms && !add_terms(lock, order->owner, order->label, order->parameter)) {
     free(memory);
     return NULL;
   }
-  if (needs_terms) atomic_init(&held->terms->limit_ms, order->release_after_ms);
-  return held;
+  if (needs_terms) atomic_init(&lock->terms->limit_ms, order->release_after_ms);
+  return lock;
 }
 
-bool hold_move_limit(hold *held, int64_t now_us, int64_t limit_ms) {
-  int64_t ends_us = held->terms->limit_ends_us;
+bool hold_move_limit(hold *lock, int64_t now_us, int64_t limit_ms) {
+  int64_t ends_us = lock->terms->limit_ends_us;
   do {
-    if (ends_us <= now_us || hold_live_deadline_us(held, now_us) == 0) return false;
-  } while (!atomic_compare_exchange_weak(&held->terms->limit_ends_us, &ends_us,
+    if (ends_us <= now_us || hold_live_deadline_us(lock, now_us) == 0) return false;
+  } while (!atomic_compare_exchange_weak(&lock->terms->limit_ends_us, &ends_us,
                                          after_ms(now_us, limit_ms)));
-  held->terms->limit_ms = limit_ms;
+  lock->terms->limit_ms = limit_ms;
   return true;
 }
 
-void hold_destroy(hold *held, size_t header_bytes) {
-  if (held->terms != NULL) free(held->terms->group);
-  free(held->terms);
-  free((char *)held - header_bytes);
+void hold_destroy(hold *lock, size_t header_bytes) {
+  if (lock->terms != NULL) free(lock->terms->group);
+  free(lock->terms);
+  free((char *)lock - header_bytes);
 }

@@ -1,8 +1,5 @@
-/* One request for one name, from its wait to its release. Every kind of lock has this lifecycle:
- *
- *   QUEUED -> ASKING -> HELD -> RELEASING -> STANDING_BACK -> DONE
- *
- * A refusal or a loss joins it at RELEASING, to clear whatever Redis may still have. */
+/* A hold is one request for one name, from its wait to its release. Every kind of lock goes through
+ * the same states; the table in lifecycle.c says what each one does, and what may follow it. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,14 +10,30 @@
 #include "leasedog.h"
 
 typedef enum hold_state {
-  HOLD_NEW,
-  HOLD_QUEUED,        /* behind others in this engine */
-  HOLD_ASKING,        /* waiting for Redis's answer, or asleep until the next attempt */
-  HOLD_HELD,          /* granted, and not yet lost or given back */
-  HOLD_RELEASING,     /* removing its field from Redis */
+  /* Waiting */
+  HOLD_NEW,         /* about to queue or to ask */
+  HOLD_QUEUED,      /* behind other holds of this engine */
+  HOLD_ASKING,      /* a request for the lock is on its way */
+  HOLD_SLEEPING,    /* the lock was taken; a message or its timer wakes it */
+  HOLD_ASK_BACKOFF, /* its request failed; only its timer or a reconnect wakes it */
+  /* Holding */
+  HOLD_HELD,          /* until its next renewal is due */
+  HOLD_RENEWING,      /* a renewal, or a hand-over's token, is on its way */
+  HOLD_RENEW_BACKOFF, /* its renewal failed */
+  /* Leaving */
+  HOLD_ENDED,         /* its wait or its hold is over, and it is about to clear up */
+  HOLD_RELEASING,     /* its first release is on its way, and local waiters wait for the answer */
   HOLD_STANDING_BACK, /* released; keeps local waiters back while other processes have their turn */
-  HOLD_GROUP,         /* stands for other holds, which go through these states: see group.h */
+  HOLD_LAPSING,       /* lost; leaves its field in Redis until the drift margin has passed */
+  HOLD_CLEARING,      /* a later release is on its way, which nobody waits for */
+  HOLD_CLEAR_BACKOFF, /* its release failed */
+  /* A group stands for other holds, its members, which go through the states above. */
+  HOLD_GROUP_GATHERING,
+  HOLD_GROUP_HELD,
+  HOLD_GROUP_LOST, /* its other members last until it is given back, or their leases end */
+  HOLD_GROUP_RELEASING,
   HOLD_DONE,
+  HOLD_STATE_COUNT,
 } hold_state;
 
 typedef struct hold hold;
@@ -70,21 +83,22 @@ struct hold {
 
   uint32_t schedule_index;
   struct lock_name *name; /* NULL while no other hold has its name */
+  /* The unions keep a held lock small. */
   union {
-    list_node link;       /* in one of the name's lists */
-    table_node lone_node; /* without a name */
+    list_node link;       /* with a name: in one of its lists */
+    table_node lone_node; /* without one: in the engine's table of lone holds */
   };
-  struct lock_request *request; /* the attempt that the timer is waiting for */
+  struct lock_request *request; /* in the states that have one on its way; else NULL */
   hold_terms *terms;
   uint64_t serial;  /* with the engine's id, names its field in Redis */
   int64_t since_us; /* when the wait, the hold or the release began */
   union {
-    int64_t wait_until_us; /* QUEUED, ASKING */
-    int64_t confirmed_us;  /* HELD: when Redis last answered for it */
-    int64_t held_until_us; /* RELEASING: the deadline that it had */
+    int64_t wait_until_us; /* while waiting */
+    int64_t confirmed_us;  /* while holding: when Redis last answered for it */
+    int64_t held_until_us; /* while leaving: the deadline that it had */
   };
   uint32_t cooldown_ms;
-  uint16_t attempt;
+  uint16_t attempt;          /* failures in a row if `has_failed`, else refusals */
   uint16_t unanswered_count; /* requests, late ones included */
   uint16_t key_len;
   uint8_t spare_tokens;     /* reserved after `token`, for hand-overs */
@@ -92,17 +106,22 @@ struct hold {
   uint8_t state;            /* a hold_state */
   uint8_t reason;           /* a leasedog_reason: why it is at risk, or was lost */
   unsigned token_state : 2; /* a token_state */
-  unsigned role : 2;        /* a name_role */
+  unsigned role : 2;        /* a name_role, which follows from its state and its kind */
+
+  /* What was asked for. These never change. */
   bool is_try : 1;
   bool has_fixed_lease : 1;
-  bool is_reentering : 1;    /* asks by extending its owner's field */
-  bool is_backing_off : 1;   /* its last attempt failed, so wake-ups do not hurry it */
+  bool is_member : 1; /* of a group, which hears its events in place of the host */
+
+  /* What has happened to it. */
+  bool has_waited : 1;       /* for another holder */
+  bool has_failed : 1;       /* the latest request that ended got no answer from Redis */
+  bool is_failing_alone : 1; /* its name's is_failing, while it has no name */
+  bool is_on_last_lease : 1; /* its group is lost, so it is no longer renewed */
   bool may_be_in_redis : 1;  /* a request with an unknown result may have left something */
   bool may_be_released : 1;  /* a release with an unknown result may have removed its field */
-  bool is_member : 1;        /* of a group, which hears its events in place of the host */
-  bool is_failing_alone : 1; /* its name's is_failing, while it has none */
-  bool has_waited : 1;       /* for another holder */
-  bool was_lost : 1;
+
+  /* Where it stands with its caller. */
   bool is_given_back : 1;
   bool owes_release_event : 1;
   char key[]; /* the prefix, the name and a NUL */
@@ -120,33 +139,53 @@ typedef struct hold_order {
 /* Allocates `header_bytes` for the caller, zeroed, with a hold straight after them. Needs no
  * engine, so any thread may call it. NULL if memory ran out. */
 hold *hold_create(const hold_order *order, size_t header_bytes);
-void hold_destroy(hold *held, size_t header_bytes);
+void hold_destroy(hold *lock, size_t header_bytes);
 
 /* Its terms, made now if it has none. NULL if memory ran out. */
-hold_terms *hold_need_terms(hold *held);
+hold_terms *hold_need_terms(hold *lock);
 
-static inline bytes_view hold_key(const hold *held) {
-  return (bytes_view){held->key, held->key_len};
+static inline bool is_waiting(const hold *lock) { return lock->state <= HOLD_ASK_BACKOFF; }
+
+static inline bool is_holding(const hold *lock) {
+  return lock->state >= HOLD_HELD && lock->state <= HOLD_RENEW_BACKOFF;
 }
 
-static inline bytes_view hold_label(const hold *held) {
-  return held->terms != NULL ? held->terms->label : (bytes_view){0};
+static inline bool is_leaving(const hold *lock) {
+  return lock->state >= HOLD_ENDED && lock->state <= HOLD_CLEAR_BACKOFF;
 }
 
-static inline bool hold_has_owner(const hold *held) {
-  return held->terms != NULL && held->terms->owner.bytes != NULL;
+/* Whether the watchdog prolongs its lease. */
+static inline bool is_renewed(const hold *lock) {
+  return !lock->has_fixed_lease && !lock->is_on_last_lease;
+}
+
+/* Whether it asks by prolonging the field that its owner already has. */
+static inline bool is_reentering(const hold *lock) {
+  return lock->terms != NULL && lock->terms->standing == STANDING_REENTERING;
+}
+
+static inline bytes_view hold_key(const hold *lock) {
+  return (bytes_view){lock->key, lock->key_len};
+}
+
+static inline bytes_view hold_label(const hold *lock) {
+  return lock->terms != NULL ? lock->terms->label : (bytes_view){0};
+}
+
+static inline bool hold_has_owner(const hold *lock) {
+  return lock->terms != NULL && lock->terms->owner.bytes != NULL;
 }
 
 /* Restarts the time limit of a hold that has one. Any thread; locks_on_limit_moved() must follow.
  * False if the hold has not begun or has ended. */
-bool hold_move_limit(hold *held, int64_t now_us, int64_t limit_ms);
+bool hold_move_limit(hold *lock, int64_t now_us, int64_t limit_ms);
 
 /* The deadline if it is after `now_us`, else 0. Any thread. Whoever finds it passed clears it, so
  * that a renewal in progress on another thread cannot bring back a lock that was seen to end. */
-static inline int64_t hold_live_deadline_us(hold *held, int64_t now_us) {
-  int64_t deadline_us = held->deadline_us;
+static inline int64_t hold_live_deadline_us(hold *lock, int64_t now_us) {
+  int64_t deadline_us = lock->deadline_us;
   while (deadline_us != 0 && deadline_us <= now_us) {
-    if (atomic_compare_exchange_weak(&held->deadline_us, &deadline_us, 0)) return 0;
+    if (atomic_compare_exchange_weak(&lock->deadline_us, &deadline_us, 0)) return 0;
   }
   return deadline_us;
 }

@@ -29,7 +29,7 @@ typedef struct lock_kind {
   const char *name;
   key_form form; /* FORM_NONE only waits: it takes nothing, and never queues */
   kind_step steps[STEP_COUNT];
-  void (*write_channel)(const locks *all, const hold *held, buffer *out);
+  void (*write_channel)(const locks *all, const hold *lock, buffer *out);
   /* Whether the first in the local queue may ask Redis now. NULL: all ask, and none queues here. */
   bool (*admits)(const lock_name *name);
   bool is_exclusive;
@@ -51,4 +51,4 @@ static inline uint32_t place_lease_ms(uint32_t lease_ms) {
 
 extern const lock_kind *const lock_kinds[KIND_COUNT];
 
-static inline const lock_kind *kind_of(const hold *held) { return lock_kinds[held->kind]; }
+static inline const lock_kind *kind_of(const hold *lock) { return lock_kinds[lock->kind]; }

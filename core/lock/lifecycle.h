@@ -4,7 +4,24 @@
 #include "base/clock.h"
 #include "lock/kind.h"
 
-/* ---- lifecycle.c: what the stages share ---- */
+/* ---- lifecycle.c: the state machine, and what its stages share ---- */
+
+/* Gives a hold that has just been accepted its first state. */
+void begin(locks *all, hold *lock, hold_state state);
+
+/* The only way to change a hold's state. It also keeps all that follows from the state: the hold's
+ * place in its name's queue, its role there, its standing with its owner, and the gauges. */
+void enter(locks *all, hold *lock, hold_state state);
+
+/* Each does what the hold's state calls for. */
+void lifecycle_on_due(locks *all, hold *lock);
+void lifecycle_on_wake(locks *all, hold *lock);
+
+/* The engine is closing and can wait no longer: takes the hold one step towards DONE. */
+void lifecycle_abandon(locks *all, hold *lock);
+
+/* Whether it is pausing after a failure, which a reconnect makes needless. */
+bool is_backing_off(const hold *lock);
 
 static inline void read_clock(locks *all) { all->now_us = all->host.now_us(all->host.self); }
 
@@ -12,20 +29,16 @@ static inline bool is_script_answer(const store_result *result) {
   return result->code <= STORE_CONFLICT;
 }
 
-static inline bool is_waiting(const hold *held) {
-  return held->state == HOLD_QUEUED || held->state == HOLD_ASKING;
+static inline bool requests_is_current(const hold *lock, lock_step step) {
+  return lock->request != NULL && lock->request->step == step;
 }
 
-static inline bool requests_is_current(const hold *held, lock_step step) {
-  return held->request != NULL && held->request->step == step;
+static inline void set_due(locks *all, hold *lock, int64_t due_us) {
+  schedule_move(&all->schedule, lock, due_us);
 }
 
-static inline void set_due(locks *all, hold *held, int64_t due_us) {
-  schedule_move(&all->schedule, held, due_us);
-}
-
-static inline bytes_view name_of(const locks *all, const hold *held) {
-  return (bytes_view){held->key + all->prefix_len, held->key_len - all->prefix_len};
+static inline bytes_view name_of(const locks *all, const hold *lock) {
+  return (bytes_view){lock->key + all->prefix_len, lock->key_len - all->prefix_len};
 }
 
 /* How far Redis's clock may gain on ours over one lease. */
@@ -43,7 +56,7 @@ typedef struct advice {
 } advice;
 
 /* Asks the policy about `fields`, a set of POLICY_BITs. */
-void consult(locks *all, const hold *held, unsigned fields, advice *out);
+void consult(locks *all, const hold *lock, unsigned fields, advice *out);
 
 static inline int64_t advised_us(const advice *given, policy_field field) {
   double duration_us = given->values[field] * US_PER_MS;
@@ -52,60 +65,64 @@ static inline int64_t advised_us(const advice *given, policy_field field) {
 
 /* The fixed lease, or else the advised one. A hold with a time limit takes no longer a lease than
  * that, so that a crash does not keep the name far past it. */
-static inline uint32_t lease_to_ask_ms(const hold *held, const advice *given) {
+static inline uint32_t lease_to_ask_ms(const hold *lock, const advice *given) {
   enum { MIN_LIMITED_LEASE_MS = 1000 }; /* a shorter one would be lost to any hiccup */
-  if (held->has_fixed_lease) return held->lease_ms;
+  if (lock->has_fixed_lease) return lock->lease_ms;
   int64_t lease_ms = (int64_t)given->values[POLICY_LEASE];
-  int64_t limit_ms = held->terms != NULL ? held->terms->limit_ms : 0;
+  int64_t limit_ms = lock->terms != NULL ? lock->terms->limit_ms : 0;
   return (uint32_t)(limit_ms == 0 ? lease_ms
                                   : min_i64(lease_ms, max_i64(limit_ms, MIN_LIMITED_LEASE_MS)));
 }
 
 /* Starts the hold's time limit, if it has one. */
-static inline void start_limit(const locks *all, hold *held) {
-  if (held->terms != NULL && held->terms->limit_ms != 0)
-    held->terms->limit_ends_us = after_ms(all->now_us, held->terms->limit_ms);
+static inline void start_limit(const locks *all, hold *lock) {
+  if (lock->terms != NULL && lock->terms->limit_ms != 0)
+    lock->terms->limit_ends_us = after_ms(all->now_us, lock->terms->limit_ms);
 }
 
-static inline int64_t limit_due_us(const hold *held) {
-  int64_t ends_us = held->terms != NULL ? held->terms->limit_ends_us : 0;
+static inline int64_t limit_due_us(const hold *lock) {
+  int64_t ends_us = lock->terms != NULL ? lock->terms->limit_ends_us : 0;
   return ends_us != 0 ? ends_us : NEVER_US;
 }
 
 /* True if the time limit has passed, after which no other thread can move it. */
-static inline bool reach_limit(const locks *all, hold *held) {
-  int64_t ends_us = limit_due_us(held);
+static inline bool reach_limit(const locks *all, hold *lock) {
+  int64_t ends_us = limit_due_us(lock);
   return ends_us <= all->now_us &&
-         atomic_compare_exchange_strong(&held->terms->limit_ends_us, &ends_us, 0);
+         atomic_compare_exchange_strong(&lock->terms->limit_ends_us, &ends_us, 0);
 }
 
-/* Counts a failed attempt, and returns the pause before the next. */
-int64_t back_off_us(locks *all, hold *held);
+/* Counts a failed attempt, enters `backoff`, and returns the pause before the next attempt. */
+int64_t back_off_us(locks *all, hold *lock, hold_state backoff);
 
 /* Uniform in [0, bound), for a positive bound. */
 int64_t random_below(locks *all, int64_t bound);
 
-void notify(locks *all, hold *held, hold_event event);
+void notify(locks *all, hold *lock, hold_event event);
 
 /* Takes the hold off its name and the schedule. It may be freed before this returns. */
-void finish(locks *all, hold *held);
-void retire_if_unused(locks *all, hold *held);
+void finish(locks *all, hold *lock);
+void retire_if_unused(locks *all, hold *lock);
 
 /* ---- waiting.c ---- */
 
-void waiting_start(locks *all, hold *held);
+void waiting_start(locks *all, hold *lock);
 
 /* Lets the front of the queue ask Redis, as far as its kind allows. NULL has no queue. */
 void waiting_admit(locks *all, lock_name *name);
 
 /* Asks Redis now, ahead of any queue. */
-void waiting_ask(locks *all, hold *held);
-void waiting_on_due(locks *all, hold *held);
-void waiting_on_wake(locks *all, hold *held);
+void waiting_ask(locks *all, hold *lock);
+void waiting_check_answer(locks *all, hold *lock);
+void waiting_on_wake(locks *all, hold *lock);
 
-/* The wait is over, with a grant or not: leaves the queue and the channel. */
-void waiting_end(locks *all, hold *held);
-void waiting_refuse(locks *all, hold *held, leasedog_outcome outcome, const char *detail);
+/* Refuses it if its time is up or the engine is closing, and says whether it did. */
+bool waiting_end_if_over(locks *all, hold *lock);
+void waiting_abandon(locks *all, hold *lock);
+
+/* The wait is over, with a grant or not: stops asking and listening. */
+void waiting_end(locks *all, hold *lock);
+void waiting_refuse(locks *all, hold *lock, leasedog_outcome outcome, const char *detail);
 
 /* ---- holding.c ---- */
 
@@ -114,81 +131,89 @@ typedef struct grant {
   uint32_t lease_ms;
   uint8_t spare_tokens;
   bool is_token_unstored;
+  bool is_outdated; /* it was asked for under an older policy, which a renewal at once puts right */
   int64_t deadline_us;
   int64_t confirmed_us;
   int64_t lease_start_us; /* what the first renewal is timed from */
 } grant;
 
-void holding_start(locks *all, hold *held, const grant *given);
+void holding_start(locks *all, hold *lock, const grant *given);
 
 /* What another hold inherits if it takes over, or shares, this one's field. */
-grant holding_grant_of(hold *held, int64_t deadline_us);
-void holding_on_due(locks *all, hold *held);
+grant holding_grant_of(hold *lock, int64_t deadline_us);
+
+/* Ends it if its deadline or its limit has passed or the engine is closing, and says whether it
+ * did. */
+bool holding_end_if_over(locks *all, hold *lock);
+void holding_renew(locks *all, hold *lock);
+void holding_check_answer(locks *all, hold *lock);
+void holding_abandon(locks *all, hold *lock);
 
 /* Renews a fixed lease this once, if no request is under way. */
-void holding_restart_lease(locks *all, hold *held, int64_t patience_us);
+void holding_restart_lease(locks *all, hold *lock, int64_t timeout_us);
 
 /* Its present lease becomes its last. */
-void holding_stop_renewing(locks *all, hold *held);
-void holding_mark_at_risk(locks *all, hold *held, leasedog_reason reason);
+void holding_stop_renewing(locks *all, hold *lock);
+void holding_mark_at_risk(locks *all, hold *lock, leasedog_reason reason);
 
 /* The deadline; or 0 after it has reported the loss, if that has passed. */
-int64_t holding_check_deadline(locks *all, hold *held);
+int64_t holding_check_deadline(locks *all, hold *lock);
 
 /* The hold is over, for whatever reason: clears the deadline. */
-void holding_end(locks *all, hold *held);
-void holding_lose(locks *all, hold *held, leasedog_reason reason);
+void holding_end(locks *all, hold *lock);
+void holding_lose(locks *all, hold *lock, leasedog_reason reason);
 
 /* ---- releasing.c ---- */
 
 /* The holder is done with it. */
-void releasing_start(locks *all, hold *held);
+void releasing_start(locks *all, hold *lock);
 
-/* Clears what a refused or lost hold may have left in Redis, starting at `start_us`. */
-void releasing_clean_up(locks *all, hold *held, int64_t start_us);
-void releasing_on_due(locks *all, hold *held);
-void releasing_on_wake(locks *all, hold *held);
-void releasing_give_up(locks *all, hold *held, leasedog_outcome outcome);
+/* Clears what an ended hold may have left in Redis, starting at `start_us`. */
+void releasing_clean_up(locks *all, hold *lock, int64_t start_us);
+void releasing_try_again(locks *all, hold *lock);
+void releasing_check_answer(locks *all, hold *lock);
+void releasing_on_wake(locks *all, hold *lock);
+void releasing_give_up(locks *all, hold *lock);
 
 /* ---- reentry.c ---- */
 
 /* Files a hold that has an owner under its present field. Every change of serial needs this. */
-void reentry_set_standing(locks *all, hold *held, owner_standing standing);
+void reentry_set_standing(locks *all, hold *lock, owner_standing standing);
 
 /* Deals with a waiter whose owner already holds the name. False if it has no such owner. */
-bool reentry_try(locks *all, hold *held);
+bool reentry_try(locks *all, hold *lock);
 
 /* Lets in the waiters of a new holder's owner, and refuses those that would wait for it. */
 void reentry_admit_waiters(locks *all, hold *holder);
 
 /* Another hold that depends on the field `serial`, which must then stay in Redis; or NULL. */
-hold *reentry_find_sharer(const locks *all, const hold *held, uint64_t serial);
+hold *reentry_find_sharer(const locks *all, const hold *lock, uint64_t serial);
 
-static inline bool reentry_is_shared(const locks *all, const hold *held, uint64_t serial) {
-  return reentry_find_sharer(all, held, serial) != NULL;
+static inline bool reentry_is_shared(const locks *all, const hold *lock, uint64_t serial) {
+  return reentry_find_sharer(all, lock, serial) != NULL;
 }
 
 /* A release of `serial` is on its way, so the other holds of that field may find it gone. */
-void reentry_note_release(const locks *all, const hold *held, uint64_t serial);
+void reentry_note_release(const locks *all, const hold *lock, uint64_t serial);
 
 /* Whether the field that it is re-entering may have run out meanwhile. A late copy of the holder's
  * acquire could then have put it back, after others had the name and higher tokens. */
-bool reentry_may_have_lapsed(const locks *all, const hold *held);
+bool reentry_may_have_lapsed(const locks *all, const hold *lock);
 
 /* Another holder of the same field, or NULL. */
-hold *reentry_find_sibling(const locks *all, const hold *held);
+hold *reentry_find_sibling(const locks *all, const hold *lock);
 
 /* ---- channels.c ---- */
 
 /* Has the hold woken by its kind's channel. Without memory or pub/sub, it just polls. */
-void channels_listen(locks *all, hold *held);
+void channels_listen(locks *all, hold *lock);
 
 /* As channels_listen(), after a refusal whose `hint` may point to another channel. */
-void channels_listen_after_refusal(locks *all, hold *held, uint8_t hint);
-void channels_stop_listening(locks *all, hold *held);
+void channels_listen_after_refusal(locks *all, hold *lock, uint8_t hint);
+void channels_stop_listening(locks *all, hold *lock);
 
 /* The hold's channel if this engine is subscribed to it, else NULL. */
-struct channel *channels_find_confirmed(locks *all, const hold *held);
+struct channel *channels_find_confirmed(locks *all, const hold *lock);
 
 /* Whether `channel`, which may be NULL, has spoken since the request was submitted. */
 bool channels_spoke_since(const struct channel *channel, const lock_request *request);
@@ -201,13 +226,16 @@ int64_t channels_next_due_us(const locks *all);
 /* ---- group.c ---- */
 
 void group_start(locks *all, hold *whole);
-void group_cancel(locks *all, hold *whole);
+void group_refuse(locks *all, hold *whole, leasedog_outcome outcome);
 
 /* False if it has been lost, and is now done. */
 bool group_release(locks *all, hold *whole, int64_t cooldown_ms);
-void group_on_due(locks *all, hold *whole);
 
-/* The engine is closing: ends it at once, whatever it was doing. */
+/* Ends it if its limit has passed or the engine is closing, and says whether it did. */
+bool group_end_if_over(locks *all, hold *whole);
+void group_gather(locks *all, hold *whole);
+void group_follow_members(locks *all, hold *whole);
+void group_report_release(locks *all, hold *whole);
 void group_abandon(locks *all, hold *whole);
 void group_on_member_event(locks *all, hold *member, const hold_event *event);
 void group_on_member_renewed(locks *all, hold *member);

@@ -36,52 +36,52 @@ void locks_destroy(locks *all) {
   buffer_destroy(&all->channel_name);
 }
 
-void locks_acquire(locks *all, hold *held) {
+void locks_acquire(locks *all, hold *lock) {
   read_clock(all);
-  if (schedule_add(&all->schedule, held, NEVER_US)) {
-    if (is_group(held)) {
-      group_start(all, held);
+  if (schedule_add(&all->schedule, lock, NEVER_US)) {
+    if (is_group(lock)) {
+      group_start(all, lock);
       return;
     }
-    if (names_join(all, held)) {
-      reentry_set_standing(all, held, STANDING_STRANGER);
-      waiting_start(all, held);
+    if (names_join(all, lock)) {
+      waiting_start(all, lock);
       return;
     }
-    schedule_remove(&all->schedule, held);
+    schedule_remove(&all->schedule, lock);
   }
-  held->state = HOLD_DONE;
+  begin(all, lock, HOLD_DONE);
   all->stats.refusals[LEASEDOG_EXHAUSTED]++;
-  notify(all, held,
+  notify(all, lock,
          (hold_event){.type = LEASEDOG_EVENT_REFUSED,
                       .outcome = LEASEDOG_EXHAUSTED,
                       .detail = "out of memory"});
 }
 
-void locks_cancel(locks *all, hold *held) {
+void locks_cancel(locks *all, hold *lock) {
   read_clock(all);
-  if (is_waiting(held)) waiting_refuse(all, held, LEASEDOG_CANCELLED, NULL);
-  if (held->state == HOLD_GROUP) group_cancel(all, held);
+  if (is_waiting(lock)) waiting_refuse(all, lock, LEASEDOG_CANCELLED, NULL);
+  if (lock->state == HOLD_GROUP_GATHERING) group_refuse(all, lock, LEASEDOG_CANCELLED);
 }
 
-void locks_release(locks *all, hold *held, int64_t cooldown_ms) {
-  locks_cancel(all, held);
-  if (held->state == HOLD_GROUP && group_release(all, held, cooldown_ms)) return;
-  bool is_held = held->state == HOLD_HELD && holding_check_deadline(all, held) != 0;
-  held->is_given_back = true;
+void locks_release(locks *all, hold *lock, int64_t cooldown_ms) {
+  locks_cancel(all, lock);
+  if (is_group(lock) && lock->state != HOLD_DONE && group_release(all, lock, cooldown_ms)) return;
+  bool is_held = is_holding(lock) && holding_check_deadline(all, lock) != 0;
+  lock->is_given_back = true;
   if (is_held) {
-    held->cooldown_ms = (uint32_t)max_i64(held->cooldown_ms, cooldown_ms);
-    releasing_start(all, held);
+    lock->cooldown_ms = (uint32_t)max_i64(lock->cooldown_ms, cooldown_ms);
+    releasing_start(all, lock);
     return;
   }
-  leasedog_outcome outcome = held->was_lost ? LEASEDOG_LOST : LEASEDOG_NOT_HELD;
-  notify(all, held, (hold_event){LEASEDOG_EVENT_RELEASED, outcome, held->reason, NULL});
-  retire_if_unused(all, held);
+  leasedog_outcome outcome =
+      lock->reason != LEASEDOG_REASON_NONE ? LEASEDOG_LOST : LEASEDOG_NOT_HELD;
+  notify(all, lock, (hold_event){LEASEDOG_EVENT_RELEASED, outcome, lock->reason, NULL});
+  retire_if_unused(all, lock);
 }
 
-void locks_on_limit_moved(locks *all, hold *held) {
-  if (held->state == HOLD_HELD || held->state == HOLD_GROUP)
-    set_due(all, held, min_i64(schedule_due_us(&all->schedule, held), limit_due_us(held)));
+void locks_on_limit_moved(locks *all, hold *lock) {
+  if (is_holding(lock) || lock->state == HOLD_GROUP_HELD)
+    set_due(all, lock, min_i64(schedule_due_us(&all->schedule, lock), limit_due_us(lock)));
 }
 
 static int64_t first_due_us(const locks *all) {
@@ -95,16 +95,7 @@ int64_t locks_next_due_us(const locks *all) {
 void locks_run_due(locks *all) {
   read_clock(all);
   for (int i = 0; i < MAX_DUE_PER_TURN && first_due_us(all) <= all->now_us; i++) {
-    hold *held = all->schedule.entries[0].hold;
-    if (is_waiting(held)) {
-      waiting_on_due(all, held);
-    } else if (held->state == HOLD_HELD) {
-      holding_on_due(all, held);
-    } else if (held->state == HOLD_GROUP) {
-      group_on_due(all, held);
-    } else {
-      releasing_on_due(all, held);
-    }
+    lifecycle_on_due(all, all->schedule.entries[0].hold);
   }
   channels_drop_idle(all, all->now_us);
 }
@@ -114,15 +105,14 @@ typedef struct link_change {
   key_filter keys;
 } link_change;
 
-static bool concerns(const link_change *change, const hold *held) {
+static bool concerns(const link_change *change, const hold *lock) {
   return change->keys.matches == NULL ||
-         change->keys.matches(change->keys.self, held->key, held->key_len);
+         change->keys.matches(change->keys.self, lock->key, lock->key_len);
 }
 
-static int64_t end_backoff(void *context, hold *held) {
+static int64_t end_backoff(void *context, hold *lock) {
   const link_change *change = context;
-  bool is_paused = held->is_backing_off && held->request == NULL && held->state != HOLD_QUEUED;
-  return is_paused && concerns(change, held) ? change->all->now_us : NEVER_US;
+  return is_backing_off(lock) && concerns(change, lock) ? change->all->now_us : NEVER_US;
 }
 
 void locks_on_link_up(locks *all, key_filter keys) {
@@ -132,13 +122,13 @@ void locks_on_link_up(locks *all, key_filter keys) {
 }
 
 /* Redis may come back empty, so every holder has to hear from it again. */
-static int64_t confirm_again(void *context, hold *held) {
+static int64_t confirm_again(void *context, hold *lock) {
   const link_change *change = context;
-  if (held->state != HOLD_HELD || held->reason != LEASEDOG_REASON_NONE || !concerns(change, held)) {
+  if (!is_holding(lock) || lock->reason != LEASEDOG_REASON_NONE || !concerns(change, lock)) {
     return NEVER_US;
   }
-  holding_mark_at_risk(change->all, held, LEASEDOG_REASON_UNREACHABLE);
-  return held->request == NULL ? change->all->now_us : NEVER_US;
+  holding_mark_at_risk(change->all, lock, LEASEDOG_REASON_UNREACHABLE);
+  return lock->state != HOLD_RENEWING ? change->all->now_us : NEVER_US;
 }
 
 void locks_on_link_down(locks *all, key_filter keys, const char *cause) {
@@ -158,10 +148,11 @@ void locks_on_message(locks *all, bytes_view channel, bytes_view payload) {
   if (!forced_on_message(all, channel, payload)) channels_on_wake(all, channel);
 }
 
-static int64_t take_up_policy(void *context, hold *held) {
+static int64_t take_up_policy(void *context, hold *lock) {
   locks *all = context;
-  bool is_renewed = held->state == HOLD_HELD && !held->has_fixed_lease;
-  if (held->request != NULL || (!is_renewed && held->state != HOLD_ASKING)) return NEVER_US;
+  bool is_between_requests = lock->request == NULL && lock->state != HOLD_QUEUED;
+  if (!is_between_requests || !(is_waiting(lock) || (is_holding(lock) && is_renewed(lock))))
+    return NEVER_US;
   int64_t spread_us = min_i64(POLICY_SPREAD_US, (int64_t)all->schedule.count * 10);
   return all->now_us + random_below(all, spread_us);
 }
@@ -172,9 +163,23 @@ void locks_on_policy_changed(locks *all) {
   schedule_hasten_all(&all->schedule, take_up_policy, all);
 }
 
-static int64_t end_now(void *context, hold *held) {
+static int64_t renew_now(void *context, hold *lock) {
   const locks *all = context;
-  return held->state == HOLD_RELEASING && held->request != NULL ? NEVER_US : all->now_us;
+  return is_holding(lock) && lock->state != HOLD_RENEWING ? all->now_us : NEVER_US;
+}
+
+void locks_renew_now(locks *all, hold *only) {
+  read_clock(all);
+  if (only == NULL) {
+    schedule_hasten_all(&all->schedule, renew_now, all);
+  } else if (renew_now(all, only) != NEVER_US) {
+    set_due(all, only, all->now_us);
+  }
+}
+
+static int64_t end_now(void *context, hold *lock) {
+  const locks *all = context;
+  return lock->state == HOLD_RELEASING || lock->state == HOLD_CLEARING ? NEVER_US : all->now_us;
 }
 
 void locks_close(locks *all) {
@@ -187,16 +192,7 @@ void locks_abandon(locks *all) {
   locks_close(all);
   requests_note_failure(all, "the engine closed before Redis confirmed the release");
   while (all->schedule.count > 0) {
-    hold *held = all->schedule.entries[all->schedule.count - 1].hold;
-    if (is_waiting(held)) {
-      waiting_refuse(all, held, LEASEDOG_CLOSED, NULL);
-    } else if (held->state == HOLD_HELD) {
-      holding_lose(all, held, LEASEDOG_REASON_CLOSED);
-    } else if (held->state == HOLD_GROUP) {
-      group_abandon(all, held);
-    } else {
-      releasing_give_up(all, held, LEASEDOG_UNAVAILABLE);
-    }
+    lifecycle_abandon(all, all->schedule.entries[all->schedule.count - 1].hold);
   }
   channels_drop_idle(all, NEVER_US);
 }

@@ -19,9 +19,9 @@ typedef struct lock_host {
   void *self;
   int64_t (*now_us)(void *self);
   int64_t (*last_progress_us)(void *self); /* 0 before the first */
-  void (*on_event)(void *self, hold *held, const hold_event *event);
+  void (*on_event)(void *self, hold *lock, const hold_event *event);
   /* The hold was given back, and nothing here refers to it any more. */
-  void (*on_retired)(void *self, hold *held);
+  void (*on_retired)(void *self, hold *lock);
 } lock_host;
 
 typedef struct locks_setup {
@@ -67,16 +67,16 @@ bool locks_init(locks *all, const locks_setup *setup);
 void locks_destroy(locks *all);
 
 /* Takes a hold from hold_create(). ACQUIRED or REFUSED follows, perhaps before this returns. */
-void locks_acquire(locks *all, hold *held);
+void locks_acquire(locks *all, hold *lock);
 
 /* Ends its wait with CANCELLED, if it is still waiting. */
-void locks_cancel(locks *all, hold *held);
+void locks_cancel(locks *all, hold *lock);
 
 /* Gives a hold back, once, in any state. RELEASED follows, then on_retired. */
-void locks_release(locks *all, hold *held, int64_t cooldown_ms);
+void locks_release(locks *all, hold *lock, int64_t cooldown_ms);
 
 /* Follows hold_move_limit(). */
-void locks_on_limit_moved(locks *all, hold *held);
+void locks_on_limit_moved(locks *all, hold *lock);
 
 /* Handles what is due, up to a bound that keeps a turn short. */
 void locks_run_due(locks *all);
@@ -94,6 +94,13 @@ void locks_on_policy_changed(locks *all);
 
 /* From now on, locks_run_due() ends every wait and releases every hold. */
 void locks_close(locks *all);
+
+/* Has every held lock that is not being renewed already ask Redis now; or only `only`, unless that
+ * is NULL. */
+void locks_renew_now(locks *all, hold *only);
+
+/* For tests: an invariant that some hold breaks, as C text, with that hold's state; or NULL. */
+const char *locks_find_broken_invariant(const locks *all, const char **state_name);
 
 static inline bool locks_is_idle(const locks *all) {
   return all->schedule.count == 0 && all->unanswered_count == 0;

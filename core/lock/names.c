@@ -21,8 +21,8 @@ static hold *find_lone(const locks *all, bytes_view key, uint32_t hash) {
   return NULL;
 }
 
-static bool is_holder(const hold *held, uint64_t serial) {
-  return held->state == HOLD_HELD && held->serial == serial;
+static bool is_holder(const hold *lock, uint64_t serial) {
+  return is_holding(lock) && lock->serial == serial;
 }
 
 hold *names_find_holder(const locks *all, bytes_view key, uint64_t serial) {
@@ -39,22 +39,22 @@ hold *names_find_holder(const locks *all, bytes_view key, uint64_t serial) {
 
 /* A field need only be unique within its key. So holds of different names share a serial for as
  * long as none of them ends, and a script call sends their one field once. */
-static void retire_serial(locks *all, const hold *held) {
-  if (held->serial == all->serial) all->serial++;
+static void retire_serial(locks *all, const hold *lock) {
+  if (lock->serial == all->serial) all->serial++;
 }
 
-void names_renumber(locks *all, hold *held) { held->serial = ++all->serial; }
+void names_renumber(locks *all, hold *lock) { lock->serial = ++all->serial; }
 
-void names_share_serial(locks *all, hold *held, uint64_t serial) {
-  retire_serial(all, held);
-  held->serial = serial;
+void names_share_serial(locks *all, hold *lock, uint64_t serial) {
+  retire_serial(all, lock);
+  lock->serial = serial;
 }
 
-static void add_to_name(lock_name *name, hold *held) {
-  if (name->form == FORM_NONE) name->form = kind_of(held)->form;
-  held->name = name;
-  list_append(&name->active, &held->link);
-  if (held->role != ROLE_NONE) name->role_counts[held->role - 1]++;
+static void add_to_name(lock_name *name, hold *lock) {
+  if (name->form == FORM_NONE) name->form = kind_of(lock)->form;
+  lock->name = name;
+  list_append(&name->active, &lock->link);
+  if (lock->role != ROLE_NONE) name->role_counts[lock->role - 1]++;
 }
 
 static lock_name *share_name_of(locks *all, hold *lone) {
@@ -67,58 +67,57 @@ static lock_name *share_name_of(locks *all, hold *lone) {
   return name;
 }
 
-bool names_join(locks *all, hold *held) {
-  uint32_t hash = table_hash(&all->names, held->key, held->key_len);
-  lock_name *name = find_shared(all, hold_key(held), hash);
-  hold *lone = name == NULL ? find_lone(all, hold_key(held), hash) : NULL;
+bool names_join(locks *all, hold *lock) {
+  uint32_t hash = table_hash(&all->names, lock->key, lock->key_len);
+  lock_name *name = find_shared(all, hold_key(lock), hash);
+  hold *lone = name == NULL ? find_lone(all, hold_key(lock), hash) : NULL;
   if (name == NULL && lone == NULL) {
-    table_insert(&all->lone_holds, &held->lone_node, hash);
-    held->serial = all->serial;
+    table_insert(&all->lone_holds, &lock->lone_node, hash);
+    lock->serial = all->serial;
     return true;
   }
   if (name == NULL) name = share_name_of(all, lone);
   if (name == NULL) return false;
-  names_renumber(all, held);
-  add_to_name(name, held);
+  names_renumber(all, lock);
+  add_to_name(name, lock);
   return true;
 }
 
-lock_name *names_leave(locks *all, hold *held) {
-  lock_name *name = held->name;
-  names_set_role(held, ROLE_NONE);
-  retire_serial(all, held);
+lock_name *names_leave(locks *all, hold *lock) {
+  lock_name *name = lock->name;
+  retire_serial(all, lock);
   if (name == NULL) {
-    table_remove(&all->lone_holds, &held->lone_node);
+    table_remove(&all->lone_holds, &lock->lone_node);
     return NULL;
   }
-  list_remove(&name->active, &held->link);
-  held->name = NULL;
+  list_remove(&name->active, &lock->link);
+  lock->name = NULL;
   if (!list_is_empty(&name->active) || !list_is_empty(&name->queued)) return name;
   table_remove(&all->names, &name->node);
   free(name);
   return NULL;
 }
 
-void names_enqueue(hold *held) {
-  list_remove(&held->name->active, &held->link);
-  list_append(&held->name->queued, &held->link);
-  held->name->queued_count++;
+void names_enqueue(hold *lock) {
+  list_remove(&lock->name->active, &lock->link);
+  list_append(&lock->name->queued, &lock->link);
+  lock->name->queued_count++;
 }
 
-void names_dequeue(hold *held) {
-  list_remove(&held->name->queued, &held->link);
-  list_append(&held->name->active, &held->link);
-  held->name->queued_count--;
+void names_dequeue(hold *lock) {
+  list_remove(&lock->name->queued, &lock->link);
+  list_append(&lock->name->active, &lock->link);
+  lock->name->queued_count--;
 }
 
-bool names_takes_turns(const hold *held) {
-  key_form form = kind_of(held)->form;
-  return form != FORM_NONE && (held->name == NULL || held->name->form == form);
+bool names_takes_turns(const hold *lock) {
+  key_form form = kind_of(lock)->form;
+  return form != FORM_NONE && (lock->name == NULL || lock->name->form == form);
 }
 
-void names_set_role(hold *held, name_role role) {
-  lock_name *name = held->name;
-  if (name != NULL && held->role != ROLE_NONE) name->role_counts[held->role - 1]--;
-  held->role = names_takes_turns(held) ? role : ROLE_NONE;
-  if (name != NULL && held->role != ROLE_NONE) name->role_counts[held->role - 1]++;
+void names_set_role(hold *lock, name_role role) {
+  lock_name *name = lock->name;
+  if (name != NULL && lock->role != ROLE_NONE) name->role_counts[lock->role - 1]--;
+  lock->role = role;
+  if (name != NULL && lock->role != ROLE_NONE) name->role_counts[lock->role - 1]++;
 }

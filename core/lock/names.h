@@ -31,47 +31,47 @@ static inline uint32_t name_count(const lock_name *name, name_role role) {
 }
 
 /* The hold's name; for a lone hold, one with nobody queued or in the way. */
-static inline const lock_name *names_view(const hold *held) {
+static inline const lock_name *names_view(const hold *lock) {
   static const lock_name nobody_else;
-  return held->name != NULL ? held->name : &nobody_else;
+  return lock->name != NULL ? lock->name : &nobody_else;
 }
 
-static inline bool names_is_failing(const hold *held) {
-  return held->name != NULL ? held->name->is_failing : held->is_failing_alone;
+static inline bool names_is_failing(const hold *lock) {
+  return lock->name != NULL ? lock->name->is_failing : lock->is_failing_alone;
 }
 
-static inline void names_set_failing(hold *held, bool is_failing) {
-  held->is_failing_alone = is_failing;
-  if (held->name != NULL) held->name->is_failing = is_failing;
+static inline void names_set_failing(hold *lock, bool is_failing) {
+  lock->is_failing_alone = is_failing;
+  if (lock->name != NULL) lock->name->is_failing = is_failing;
 }
 
-static inline void names_set_free_count(hold *held, uint16_t free_count) {
-  if (held->name != NULL) held->name->free_count = free_count;
+static inline void names_set_free_count(hold *lock, uint16_t free_count) {
+  if (lock->name != NULL) lock->name->free_count = free_count;
 }
 
 /* The holder of this key whose field has this serial, or NULL. */
 hold *names_find_holder(const locks *all, bytes_view key, uint64_t serial);
 
 /* Adds a new hold as an active one, and gives it a serial. False if memory ran out. */
-bool names_join(locks *all, hold *held);
+bool names_join(locks *all, hold *lock);
 
-/* Removes an active hold. Returns its name, or NULL if no other hold has it. */
-lock_name *names_leave(locks *all, hold *held);
+/* Removes a hold that is done. Returns its name, or NULL if no other hold has it. */
+lock_name *names_leave(locks *all, hold *lock);
 
 /* A serial that no hold of this name has had. */
-void names_renumber(locks *all, hold *held);
+void names_renumber(locks *all, hold *lock);
 
 /* Takes the serial of another hold of its name. Its own is not given out again. */
-void names_share_serial(locks *all, hold *held, uint64_t serial);
+void names_share_serial(locks *all, hold *lock, uint64_t serial);
 
-void names_enqueue(hold *held);
-void names_dequeue(hold *held);
+void names_enqueue(hold *lock);
+void names_dequeue(hold *lock);
 
 static inline hold *names_first(const list *holds) {
   return list_is_empty(holds) ? NULL : CONTAINER_OF(holds->first, hold, link);
 }
 
 /* Whether it queues with the others. If its kind stores another form, it is for Redis to say so. */
-bool names_takes_turns(const hold *held);
+bool names_takes_turns(const hold *lock);
 
-void names_set_role(hold *held, name_role role);
+void names_set_role(hold *lock, name_role role);

@@ -5,9 +5,9 @@
  * ring is in the engine's table, so no question here takes longer when the owner has more holds. */
 #include "lock/lifecycle.h"
 
-static uint32_t owner_hash(const locks *all, const hold *held) {
-  bytes_view owner = held->terms->owner;
-  return table_hash(&all->owners, held->key, held->key_len) * 31 +
+static uint32_t owner_hash(const locks *all, const hold *lock) {
+  bytes_view owner = lock->terms->owner;
+  return table_hash(&all->owners, lock->key, lock->key_len) * 31 +
          table_hash(&all->owners, owner.bytes, owner.len);
 }
 
@@ -15,15 +15,15 @@ static hold *hold_in_ring(list_node *node) { return CONTAINER_OF(node, hold_term
 
 /* The oldest hold of the next ring that has this key, owner and standing. It starts after the ring
  * of `previous`, or at the first if that is NULL. */
-static hold *next_ring(const locks *all, const hold *held, owner_standing standing,
+static hold *next_ring(const locks *all, const hold *lock, owner_standing standing,
                        const hold *previous) {
-  if (!hold_has_owner(held)) return NULL;
+  if (!hold_has_owner(lock)) return NULL;
   table_node *node = previous != NULL ? table_find_next(&previous->terms->by_owner)
-                                      : table_find(&all->owners, owner_hash(all, held));
+                                      : table_find(&all->owners, owner_hash(all, lock));
   for (; node != NULL; node = table_find_next(node)) {
     hold *other = CONTAINER_OF(node, hold_terms, by_owner)->hold;
-    if (other->terms->standing == standing && views_are_equal(hold_key(other), hold_key(held)) &&
-        views_are_equal(other->terms->owner, held->terms->owner)) {
+    if (other->terms->standing == standing && views_are_equal(hold_key(other), hold_key(lock)) &&
+        views_are_equal(other->terms->owner, lock->terms->owner)) {
       return other;
     }
   }
@@ -31,20 +31,20 @@ static hold *next_ring(const locks *all, const hold *held, owner_standing standi
 }
 
 /* Strangers have a field each, and still make one ring. */
-static hold *find_ring(const locks *all, const hold *held, owner_standing standing,
+static hold *find_ring(const locks *all, const hold *lock, owner_standing standing,
                        uint64_t serial) {
-  hold *oldest = next_ring(all, held, standing, NULL);
+  hold *oldest = next_ring(all, lock, standing, NULL);
   while (oldest != NULL && standing != STANDING_STRANGER && oldest->serial != serial)
-    oldest = next_ring(all, held, standing, oldest);
+    oldest = next_ring(all, lock, standing, oldest);
   return oldest;
 }
 
-/* Any hold of that ring but `held` itself. */
-static hold *find_other(const locks *all, const hold *held, owner_standing standing,
+/* Any hold of that ring but `lock` itself. */
+static hold *find_other(const locks *all, const hold *lock, owner_standing standing,
                         uint64_t serial) {
-  hold *other = find_ring(all, held, standing, serial);
-  if (other == held) other = hold_in_ring(held->terms->ring.next);
-  return other != held ? other : NULL;
+  hold *other = find_ring(all, lock, standing, serial);
+  if (other == lock) other = hold_in_ring(lock->terms->ring.next);
+  return other != lock ? other : NULL;
 }
 
 static void leave_ring(locks *all, hold_terms *terms) {
@@ -58,38 +58,38 @@ static void leave_ring(locks *all, hold_terms *terms) {
   list_remove(&(list){&terms->ring}, &terms->ring);
 }
 
-void reentry_set_standing(locks *all, hold *held, owner_standing standing) {
-  if (!hold_has_owner(held)) return;
-  hold_terms *terms = held->terms;
+void reentry_set_standing(locks *all, hold *lock, owner_standing standing) {
+  if (!hold_has_owner(lock)) return;
+  hold_terms *terms = lock->terms;
   leave_ring(all, terms);
   terms->standing = (uint8_t)standing;
   if (standing == STANDING_NONE) return;
-  hold *oldest = find_ring(all, held, standing, held->serial);
+  hold *oldest = find_ring(all, lock, standing, lock->serial);
   list_append(&(list){oldest != NULL ? &oldest->terms->ring : NULL}, &terms->ring);
   terms->is_oldest = oldest == NULL;
-  if (terms->is_oldest) table_insert(&all->owners, &terms->by_owner, owner_hash(all, held));
+  if (terms->is_oldest) table_insert(&all->owners, &terms->by_owner, owner_hash(all, lock));
 }
 
-hold *reentry_find_sibling(const locks *all, const hold *held) {
-  return find_other(all, held, STANDING_HOLDER, held->serial);
+hold *reentry_find_sibling(const locks *all, const hold *lock) {
+  return find_other(all, lock, STANDING_HOLDER, lock->serial);
 }
 
-hold *reentry_find_sharer(const locks *all, const hold *held, uint64_t serial) {
-  hold *holder = find_other(all, held, STANDING_HOLDER, serial);
-  return holder != NULL ? holder : find_other(all, held, STANDING_REENTERING, serial);
+hold *reentry_find_sharer(const locks *all, const hold *lock, uint64_t serial) {
+  hold *holder = find_other(all, lock, STANDING_HOLDER, serial);
+  return holder != NULL ? holder : find_other(all, lock, STANDING_REENTERING, serial);
 }
 
-void reentry_note_release(const locks *all, const hold *held, uint64_t serial) {
-  hold *oldest = find_ring(all, held, STANDING_LEAVING, serial);
+void reentry_note_release(const locks *all, const hold *lock, uint64_t serial) {
+  hold *oldest = find_ring(all, lock, STANDING_LEAVING, serial);
   list leaving = {oldest != NULL ? &oldest->terms->ring : NULL};
   LIST_FOR_EACH(node, &leaving) {
-    if (hold_in_ring(node) != held) hold_in_ring(node)->may_be_released = true;
+    if (hold_in_ring(node) != lock) hold_in_ring(node)->may_be_released = true;
   }
 }
 
-bool reentry_may_have_lapsed(const locks *all, const hold *held) {
-  if (all->now_us < held->terms->shared_until_us) return false;
-  hold *oldest = find_ring(all, held, STANDING_HOLDER, held->serial);
+bool reentry_may_have_lapsed(const locks *all, const hold *lock) {
+  if (all->now_us < lock->terms->shared_until_us) return false;
+  hold *oldest = find_ring(all, lock, STANDING_HOLDER, lock->serial);
   list holders = {oldest != NULL ? &oldest->terms->ring : NULL};
   LIST_FOR_EACH(node, &holders) {
     if (hold_in_ring(node)->deadline_us > all->now_us) return false;
@@ -98,63 +98,63 @@ bool reentry_may_have_lapsed(const locks *all, const hold *held) {
 }
 
 /* Drops a wait that is under way, and whatever it may have put in Redis under its own field. */
-static void forget_own_field(locks *all, hold *held) {
-  bool was_sent = requests_abandon(all, held);
-  if (was_sent || held->may_be_in_redis) requests_undo(all, held, held->serial);
-  channels_stop_listening(all, held);
+static void forget_own_field(locks *all, hold *lock) {
+  bool was_sent = requests_abandon(all, lock);
+  if (was_sent || lock->may_be_in_redis) requests_undo(all, lock, lock->serial);
+  channels_stop_listening(all, lock);
 }
 
-static void share_field(locks *all, hold *held, hold *holder, int64_t deadline_us) {
-  forget_own_field(all, held);
-  names_share_serial(all, held, holder->serial);
+static void share_field(locks *all, hold *lock, hold *holder, int64_t deadline_us) {
+  forget_own_field(all, lock);
+  names_share_serial(all, lock, holder->serial);
   grant shared = holding_grant_of(holder, deadline_us);
   advice given;
-  consult(all, held, POLICY_BIT(POLICY_LEASE), &given);
-  shared.lease_ms = lease_to_ask_ms(held, &given);
+  consult(all, lock, POLICY_BIT(POLICY_LEASE), &given);
+  shared.lease_ms = lease_to_ask_ms(lock, &given);
   int64_t lease_us = shared.lease_ms * US_PER_MS - drift_margin_us(shared.lease_ms);
-  int64_t needed_us = all->now_us + (held->has_fixed_lease ? lease_us : lease_us / 2);
+  int64_t needed_us = all->now_us + (lock->has_fixed_lease ? lease_us : lease_us / 2);
   if (needed_us <= deadline_us && holder->reason == LEASEDOG_REASON_NONE) {
     shared.deadline_us = min_i64(deadline_us, all->now_us + lease_us);
     shared.lease_start_us = shared.deadline_us - lease_us;
-    holding_start(all, held, &shared);
+    holding_start(all, lock, &shared);
     return;
   }
-  held->token = shared.token;
-  held->token_state = holder->token_state;
-  held->terms->shared_until_us = deadline_us;
-  held->is_reentering = held->may_be_in_redis = true;
-  reentry_set_standing(all, held, STANDING_REENTERING);
-  waiting_ask(all, held);
+  lock->token = shared.token;
+  lock->token_state = holder->token_state;
+  lock->terms->shared_until_us = deadline_us;
+  lock->may_be_in_redis = true;
+  reentry_set_standing(all, lock, STANDING_REENTERING);
+  waiting_ask(all, lock);
 }
 
 /* A live hold of the same owner, of the same kind if there is one. Those that have run out are
  * reported as they are met, so that the next request does not have to pass them again. */
-static hold *find_holder(locks *all, const hold *held) {
+static hold *find_holder(locks *all, const hold *lock) {
   hold *other_kind = NULL;
-  for (hold *oldest = NULL; (oldest = next_ring(all, held, STANDING_HOLDER, oldest)) != NULL;) {
+  for (hold *oldest = NULL; (oldest = next_ring(all, lock, STANDING_HOLDER, oldest)) != NULL;) {
     if (holding_check_deadline(all, oldest) == 0) {
       oldest = other_kind = NULL;
-    } else if (oldest->kind == held->kind) {
+    } else if (oldest->kind == lock->kind) {
       return oldest;
-    } else if (kind_of(oldest)->form == kind_of(held)->form) {
+    } else if (kind_of(oldest)->form == kind_of(lock)->form) {
       other_kind = oldest;
     }
   }
   return other_kind;
 }
 
-bool reentry_try(locks *all, hold *held) {
-  hold *holder = find_holder(all, held);
+bool reentry_try(locks *all, hold *lock) {
+  hold *holder = find_holder(all, lock);
   int64_t deadline_us = holder != NULL ? holder->deadline_us : 0;
   if (deadline_us == 0) return false;
-  if (holder->kind == held->kind) {
-    share_field(all, held, holder, deadline_us);
-  } else if (kind_of(held)->enters_via == kind_of(holder)) {
-    held->terms->via_serial = holder->serial;
-    if (held->request == NULL) waiting_ask(all, held);
+  if (holder->kind == lock->kind) {
+    share_field(all, lock, holder, deadline_us);
+  } else if (kind_of(lock)->enters_via == kind_of(holder)) {
+    lock->terms->via_serial = holder->serial;
+    if (lock->request == NULL) waiting_ask(all, lock);
   } else {
     waiting_refuse(
-        all, held, LEASEDOG_INVALID,
+        all, lock, LEASEDOG_INVALID,
         "this owner holds the name as another kind of lock, so it would deadlock, "
         "waiting for itself; release that first (there is no upgrade from read to write)");
   }

@@ -28,21 +28,21 @@ typedef void request_result_fn(locks *all, const lock_request *request, const st
 
 /* Makes this the hold's current attempt, and returns when that will be overdue. If memory has run
  * out it returns the time for another try. */
-int64_t requests_send(locks *all, hold *held, lock_step step, uint32_t lease_ms,
+int64_t requests_send(locks *all, hold *lock, lock_step step, uint32_t lease_ms,
                       int64_t patience_us, request_result_fn *on_result);
 
 /* One release of `serial`, whose result nobody waits for: the lease is the backstop. */
-void requests_undo(locks *all, hold *held, uint64_t serial);
+void requests_undo(locks *all, hold *lock, uint64_t serial);
 
 /* When the current attempt is overdue. The wait for a busy link's window does not count. */
-int64_t requests_overdue_us(const locks *all, const hold *held);
+int64_t requests_overdue_us(const locks *all, const hold *lock);
 
 /* Stops waiting for the current attempt, if any. True if it had been sent, and so may yet run. */
-bool requests_abandon(locks *all, hold *held);
+bool requests_abandon(locks *all, hold *lock);
 
 /* Remembers why Redis is failing, for the detail of later events. */
 void requests_note_failure(locks *all, const char *cause);
-void requests_note_silence(locks *all, const hold *held);
+void requests_note_silence(locks *all, const hold *lock);
 
 /* One for each local waiter that the grant could be handed to. */
 unsigned requests_spare_tokens_wanted(const lock_request *request);

@@ -40,7 +40,7 @@ static void settle(schedule *plan, size_t index, schedule_entry entry) {
   place(plan, risen != index ? risen : sink(plan, index, entry.due_us), entry);
 }
 
-bool schedule_add(schedule *plan, hold *held, int64_t due_us) {
+bool schedule_add(schedule *plan, hold *lock, int64_t due_us) {
   if (plan->count == plan->capacity) {
     size_t capacity = plan->capacity == 0 ? FIRST_CAPACITY : plan->capacity * 2;
     schedule_entry *entries = reallocarray(plan->entries, capacity, sizeof *entries);
@@ -48,17 +48,17 @@ bool schedule_add(schedule *plan, hold *held, int64_t due_us) {
     plan->entries = entries;
     plan->capacity = capacity;
   }
-  settle(plan, plan->count++, (schedule_entry){due_us, held});
+  settle(plan, plan->count++, (schedule_entry){due_us, lock});
   return true;
 }
 
-void schedule_move(schedule *plan, hold *held, int64_t due_us) {
-  settle(plan, held->schedule_index, (schedule_entry){due_us, held});
+void schedule_move(schedule *plan, hold *lock, int64_t due_us) {
+  settle(plan, lock->schedule_index, (schedule_entry){due_us, lock});
 }
 
-void schedule_remove(schedule *plan, hold *held) {
+void schedule_remove(schedule *plan, hold *lock) {
   schedule_entry last = plan->entries[--plan->count];
-  if (last.hold != held) settle(plan, held->schedule_index, last);
+  if (last.hold != lock) settle(plan, lock->schedule_index, last);
 }
 
 void schedule_destroy(schedule *plan) {
@@ -66,7 +66,7 @@ void schedule_destroy(schedule *plan) {
   *plan = (schedule){0};
 }
 
-void schedule_hasten_all(schedule *plan, int64_t (*revise)(void *context, hold *held),
+void schedule_hasten_all(schedule *plan, int64_t (*revise)(void *context, hold *lock),
                          void *context) {
   /* Rising only disturbs entries that have been seen already. */
   for (size_t index = 0; index < plan->count; index++) {

@@ -14,16 +14,16 @@ typedef struct schedule {
   size_t count, capacity;
 } schedule;
 
-bool schedule_add(schedule *plan, hold *held, int64_t due_us);
-void schedule_move(schedule *plan, hold *held, int64_t due_us);
-void schedule_remove(schedule *plan, hold *held);
+bool schedule_add(schedule *plan, hold *lock, int64_t due_us);
+void schedule_move(schedule *plan, hold *lock, int64_t due_us);
+void schedule_remove(schedule *plan, hold *lock);
 void schedule_destroy(schedule *plan);
 
-static inline int64_t schedule_due_us(const schedule *plan, const hold *held) {
-  return plan->entries[held->schedule_index].due_us;
+static inline int64_t schedule_due_us(const schedule *plan, const hold *lock) {
+  return plan->entries[lock->schedule_index].due_us;
 }
 
 /* Shows every hold to `revise`, which returns a time to bring it forward to, or NEVER_US. It must
  * not change the schedule. */
-void schedule_hasten_all(schedule *plan, int64_t (*revise)(void *context, hold *held),
+void schedule_hasten_all(schedule *plan, int64_t (*revise)(void *context, hold *lock),
                          void *context);

@@ -47,8 +47,8 @@ void wire_add_field(row *out, const locks *all, uint64_t serial) {
   ROW_ARGUMENT(out, wire_owner(space, all, serial));
 }
 
-void wire_add_label(row *out, const hold *held) {
-  bytes_view label = hold_label(held);
+void wire_add_label(row *out, const hold *lock) {
+  bytes_view label = hold_label(lock);
   ROW_ARGUMENT(out, (bytes_view){":", label.len > 0 ? 1 : 0}, label);
 }
 

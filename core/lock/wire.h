@@ -40,7 +40,7 @@ bytes_view wire_owner(char space[WIRE_OWNER_BYTES], const locks *all, uint64_t s
 void wire_add_field(row *out, const locks *all, uint64_t serial);
 
 /* What follows "t<token>" in the field's value: nothing, or ":<label>". */
-void wire_add_label(row *out, const hold *held);
+void wire_add_label(row *out, const hold *lock);
 
 typedef struct wire_latch_request {
   const char *action;

@@ -335,6 +335,9 @@ int main(void) {
     if (count == 0 || words[0][0] == '#') continue;
     obey();
     if (!is("stall")) take_turn();
+    const char *state = NULL;
+    const char *broken = locks_find_broken_invariant(&all, &state);
+    if (broken != NULL) show("a hold that is %s breaks %s", state, broken);
   }
   clear_stage();
   return 0;

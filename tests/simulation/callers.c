@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "checks.h"
-#include "lock/members.h"
+#include "lock/group.h"
 
 typedef struct wish {
   sim_process *process;
@@ -14,7 +14,7 @@ static int64_t scale_us(void) { return world.lease_ms * US_PER_MS; }
 
 sim_request *request_of(const hold *held) {
   if (!held->is_member) return ((sim_request *const *)held)[-1];
-  const group *joined = membership_of((hold *)held)->group;
+  const group *joined = header_of((hold *)held)->group;
   return joined != NULL ? request_of(joined->whole) : NULL;
 }
 
@@ -125,8 +125,9 @@ static void start_request(const wish *wanted) {
           request->parts[i].name->key);
   }
   if (one_in(6)) {
-    int64_t patience_us = one_in(2) ? chance_below(3 * MAX_LATENCY_US) : chance_below(scale_us());
-    agenda_add(true_now_us + patience_us, wanted->process, one_in(2) ? on_cancel : on_give_back,
+    int64_t cancel_after_us =
+        one_in(2) ? chance_below(3 * MAX_LATENCY_US) : chance_below(scale_us());
+    agenda_add(true_now_us + cancel_after_us, wanted->process, one_in(2) ? on_cancel : on_give_back,
                request);
   }
   locks_acquire(&wanted->process->locks, request->hold);

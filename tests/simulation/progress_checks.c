@@ -108,7 +108,7 @@ static void check_woken_in_time(const sim_request *request) {
   int64_t known_us = 0;
   FOR_EACH_PART(part, request) {
     const hold *held = hold_of_part(request, part);
-    bool has_it = held != NULL && held->state == HOLD_HELD;
+    bool has_it = held != NULL && is_holding(held);
     known_us = max_i64(known_us, has_it ? member_ready_us(request, held)
                                         : could_have_us(request, part->name));
   }
@@ -119,7 +119,7 @@ static void check_woken_in_time(const sim_request *request) {
 
 static void note_use(const sim_request *request, const sim_part *part) {
   const hold *held = hold_of_part(request, part);
-  if (held == NULL || (held->state != HOLD_HELD && request->stage == STAGE_OVER)) return;
+  if (held == NULL || (!is_holding(held) && request->stage == STAGE_OVER)) return;
   if (request->stage == STAGE_OVER && !(request->was_lost && request->is_group)) return;
   sim_name *name = part->name;
   claim *wanted =
@@ -127,7 +127,7 @@ static void note_use(const sim_request *request, const sim_part *part) {
   if (wanted != NULL) wanted->wanted_us = true_now_us;
   if (!kind_of(held)->is_exclusive) return;
   name->written_us = true_now_us; /* a waiting writer keeps readers out too */
-  if (held->state == HOLD_HELD) name->taken_us = true_now_us;
+  if (is_holding(held)) name->taken_us = true_now_us;
 }
 
 /* A field that nobody stands behind goes at once, unless a fault hides it or stops its release. */

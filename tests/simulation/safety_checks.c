@@ -58,7 +58,15 @@ static void add_holder(holders *found, const sim_request *request, const sim_par
          "%s is one permit too many", request->label);
 }
 
+static void check_invariants(const sim_process *process) {
+  const char *state = NULL;
+  const char *broken = locks_find_broken_invariant(&process->locks, &state);
+  EXPECT(broken == NULL, "the state machine", "a hold of %s that is %s breaks %s", process->label,
+         state, broken);
+}
+
 void check_after_step(void) {
+  for (unsigned i = 0; i < world.process_count; i++) check_invariants(world.processes[i]);
   holders of_name[MAX_NAMES];
   for (size_t i = 0; i < MAX_NAMES; i++) of_name[i].count = of_name[i].field_count = 0;
   FOR_EACH_REQUEST(request) {
@@ -97,9 +105,9 @@ static void count_members(const sim_request *request, lock_stats *counted) {
   FOR_EACH_PART(part, request) {
     const hold *member = hold_of_part(request, part);
     if (member == NULL) continue;
-    counted->held_count += member->state == HOLD_HELD;
-    counted->waiting_count += member->state == HOLD_QUEUED || member->state == HOLD_ASKING;
-    counted->at_risk_count += member->state == HOLD_HELD && member->reason != LEASEDOG_REASON_NONE;
+    counted->held_count += is_holding(member);
+    counted->waiting_count += is_waiting(member);
+    counted->at_risk_count += is_holding(member) && member->reason != LEASEDOG_REASON_NONE;
   }
 }
 

@@ -61,7 +61,7 @@ static void survey_hold(survey *found, const hold *held, int64_t now_us) {
   int64_t term_at_us = deadline_us - grace_us;
   bool is_at_risk = held->reason != LEASEDOG_REASON_NONE;
   /* A policy may renew later than that, which is no reason to end anything. */
-  if (!held->has_fixed_lease && !is_at_risk) term_at_us = max_i64(term_at_us, now_us + grace_us);
+  if (is_renewed(held) && !is_at_risk) term_at_us = max_i64(term_at_us, now_us + grace_us);
   found->term_at_us = min_i64(found->term_at_us, min_i64(term_at_us, deadline_us));
   found->kill_at_us = min_i64(found->kill_at_us, deadline_us);
   found->grace_us = min_i64(found->grace_us, grace_us);
@@ -70,21 +70,17 @@ static void survey_hold(survey *found, const hold *held, int64_t now_us) {
   found->awaits_confirmation |= !is_at_risk && held->confirmed_us < found->confirmed_since_us;
 }
 
-static int64_t renew_at(void *now_us, hold *held) {
-  return held->state == HOLD_HELD && held->request == NULL ? *(int64_t *)now_us : NEVER_US;
-}
-
 static void survey_engine(survey *found, locks *all) {
   for (int i = 0; i < OUTCOME_COUNT; i++) found->refusal_count += all->stats.refusals[i];
   for (int reason = 0; reason < LEASEDOG_REASON_COUNT; reason++) {
     found->has_loss |= reason != LEASEDOG_REASON_CLOSED && all->stats.losses[reason] > 0;
   }
   if (found->is_of_counters_only) return;
+  if (found->hastens_renewals) locks_renew_now(all, NULL);
   int64_t now_us = leasedog_now_us();
-  if (found->hastens_renewals) schedule_hasten_all(&all->schedule, renew_at, &now_us);
   for (size_t i = 0; i < all->schedule.count; i++) {
     const hold *held = all->schedule.entries[i].hold;
-    if (held->state == HOLD_HELD) survey_hold(found, held, now_us);
+    if (is_holding(held)) survey_hold(found, held, now_us);
   }
 }
 

@@ -6,9 +6,9 @@ bool admits_head(const lock_name *name) {
          name_count(name, ROLE_YIELDING) == 0;
 }
 
-void write_lock_channel(const locks *all, const hold *held, buffer *out) {
+void write_lock_channel(const locks *all, const hold *lock, buffer *out) {
   (void)all;
-  wire_append_channel(out, WIRE_LOCK_CHANNEL, hold_key(held));
+  wire_append_channel(out, WIRE_LOCK_CHANNEL, hold_key(lock));
 }
 
 void write_renew(const lock_request *request, row *out) {

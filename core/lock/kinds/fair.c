@@ -21,10 +21,10 @@ static void write_release(const lock_request *request, row *out) {
   row_number(out, request->hold->cooldown_ms);
 }
 
-static void write_channel(const locks *all, const hold *held, buffer *out) {
+static void write_channel(const locks *all, const hold *lock, buffer *out) {
   char space[WIRE_OWNER_BYTES];
-  bytes_view owner = wire_owner(space, all, held->serial);
-  write_lock_channel(all, held, out);
+  bytes_view owner = wire_owner(space, all, lock->serial);
+  write_lock_channel(all, lock, out);
   buffer_append_string(out, ":");
   buffer_append(out, owner.bytes, owner.len);
 }

@@ -10,9 +10,9 @@ static bool admits_as_many_as_are_free(const lock_name *name) {
   return claimed_count == 0 || claimed_count < name->free_count;
 }
 
-static void write_channel(const locks *all, const hold *held, buffer *out) {
+static void write_channel(const locks *all, const hold *lock, buffer *out) {
   (void)all;
-  wire_append_channel(out, VIEW_OF("redisson_sc:"), hold_key(held));
+  wire_append_channel(out, VIEW_OF("redisson_sc:"), hold_key(lock));
 }
 
 static void write_permit(const lock_request *request, row *out) {

@@ -5,9 +5,9 @@
 /* A Java reader's renewal cuts the hash's TTL to its own lease, by default three times this. */
 #define READER_CHECK_US (10 * US_PER_S)
 
-static void write_channel(const locks *all, const hold *held, buffer *out) {
+static void write_channel(const locks *all, const hold *lock, buffer *out) {
   (void)all;
-  wire_append_channel(out, READ_WRITE_CHANNEL, hold_key(held));
+  wire_append_channel(out, READ_WRITE_CHANNEL, hold_key(lock));
 }
 
 static void add_waiter_keys(const lock_request *request, row *out) {

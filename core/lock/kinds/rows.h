@@ -13,7 +13,7 @@ extern const lock_kind exclusive_kind, leader_kind, fenced_kind, fair_kind, read
 /* One at a time: nobody else in this engine asks for the name, holds it or has just let it go. */
 bool admits_head(const lock_name *name);
 
-void write_lock_channel(const locks *all, const hold *held, buffer *out);
+void write_lock_channel(const locks *all, const hold *lock, buffer *out);
 
 /* The row of renew.lua, and the start of several others: the key, the field and the lease. */
 void write_renew(const lock_request *request, row *out);
@@ -32,6 +32,6 @@ static inline void add_place_ms(const lock_request *request, row *out) {
   row_number(out, request->hold->is_try ? 0 : place_lease_ms(request->lease_ms));
 }
 
-static inline uint64_t parameter_of(const hold *held) {
-  return held->terms != NULL ? held->terms->parameter : 0;
+static inline uint64_t parameter_of(const hold *lock) {
+  return lock->terms != NULL ? lock->terms->parameter : 0;
 }

@@ -3,10 +3,10 @@
 
 enum { HINT_READ_WRITE = 1 }; /* from watch_release.lua */
 
-static void write_release_channel(const locks *all, const hold *held, buffer *out) {
+static void write_release_channel(const locks *all, const hold *lock, buffer *out) {
   (void)all;
-  bool is_read_write = held->terms != NULL && held->terms->channel_hint == HINT_READ_WRITE;
-  wire_append_channel(out, is_read_write ? READ_WRITE_CHANNEL : WIRE_LOCK_CHANNEL, hold_key(held));
+  bool is_read_write = lock->terms != NULL && lock->terms->channel_hint == HINT_READ_WRITE;
+  wire_append_channel(out, is_read_write ? READ_WRITE_CHANNEL : WIRE_LOCK_CHANNEL, hold_key(lock));
 }
 
 static void write_known_token(const lock_request *request, row *out) {
@@ -14,10 +14,10 @@ static void write_known_token(const lock_request *request, row *out) {
   row_number(out, parameter_of(request->hold));
 }
 
-static void write_latch_channel(const locks *all, const hold *held, buffer *out) {
+static void write_latch_channel(const locks *all, const hold *lock, buffer *out) {
   (void)all;
   buffer_append_string(out, "redisson_countdownlatch__channel__{");
-  buffer_append(out, held->key, held->key_len);
+  buffer_append(out, lock->key, lock->key_len);
   buffer_append_string(out, "}");
 }
 

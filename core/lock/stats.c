@@ -1,4 +1,4 @@
-#include "lock/hot_names.h"
+#include "lock/stats.h"
 
 #include <assert.h>
 #include <stdlib.h>
