@@ -22,6 +22,9 @@ typedef struct shared_options {
   bool json;
 } shared_options;
 
+/* As a shell gives them. */
+enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127 };
+
 int exit_status_of(leasedog_outcome outcome);
 static inline int exit_status_of_signal(int signal_number) { return 128 + signal_number; }
 

@@ -15,7 +15,6 @@
 
 /* An outage need not hold a step up for long: until its deadline, a lock is held regardless. */
 #define CONFIRMATION_WAIT_US US_PER_S
-#define MAX_GRACE_US (5 * US_PER_S)
 
 /* With a great many locks, this keeps the thread to a small share of the engine's time. */
 enum { PAUSE_PER_SURVEY_TIME = 20, CONFIRMATION_POLL_US = 200 };
@@ -30,13 +29,13 @@ static struct {
   list engines;
   pthread_t thread;
   int fd;
-  command_timetable *times;
+  timetable *times;
   atomic_bool is_on, has_lost;
 } guard = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static void note_loss(void) {
   if (atomic_exchange(&guard.has_lost, true)) return;
-  end_commands_now(guard.times);
+  timetable_end_now(guard.times);
   halt_users_code();
 }
 
@@ -54,15 +53,13 @@ typedef struct survey {
   int64_t term_at_us, kill_at_us, grace_us;
 } survey;
 
-/* As under `leasedog run`, a command gets TERM a quarter of the lease before the deadline. */
 static void survey_hold(survey *found, const hold *held, int64_t now_us) {
   int64_t deadline_us = held->deadline_us;
-  int64_t grace_us = min_i64(MAX_GRACE_US, held->lease_ms * US_PER_MS / 4);
-  int64_t term_at_us = deadline_us - grace_us;
+  int64_t grace_us = grace_us_of(held->lease_ms);
   bool is_at_risk = held->reason != LEASEDOG_REASON_NONE;
-  /* A policy may renew later than that, which is no reason to end anything. */
-  if (is_renewed(held) && !is_at_risk) term_at_us = max_i64(term_at_us, now_us + grace_us);
-  found->term_at_us = min_i64(found->term_at_us, min_i64(term_at_us, deadline_us));
+  int64_t trusted_until_us = is_renewed(held) && !is_at_risk ? now_us + grace_us : 0;
+  found->term_at_us =
+      min_i64(found->term_at_us, term_time_us(deadline_us, grace_us, trusted_until_us));
   found->kill_at_us = min_i64(found->kill_at_us, deadline_us);
   found->grace_us = min_i64(found->grace_us, grace_us);
   found->is_holding = true;
@@ -199,7 +196,7 @@ static int stop_guard(lua_State *state) {
   if (!atomic_exchange(&guard.is_on, false)) return 0;
   pthread_join(guard.thread, NULL);
   if (guard.has_lost || (is_holding && is_users_code_stopped())) {
-    end_commands_now(guard.times);
+    timetable_end_now(guard.times);
     /* Bounded, because a process of another user's cannot be killed. */
     while (guard_is_alive(guard.fd, PARTY_KEEPERS) &&
            leasedog_now_us() < guard.times->kill_at_us + CONFIRMATION_WAIT_US) {

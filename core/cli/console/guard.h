@@ -6,26 +6,12 @@
 #pragma once
 
 #include <fcntl.h>
-#include <stdatomic.h>
 
-#include "base/clock.h"
-#include "leasedog.h"
+#include "cli/run/timetable.h"
 
 /* `leasedog console KEEPER_OPTION FILE COMMAND` is a keeper. */
 #define KEEPER_OPTION "--keep-shell-command"
 #define GUARD_POLL_US (10 * US_PER_MS)
-
-/* When shell commands get TERM and KILL; NEVER_US while no lock is held. */
-typedef struct command_timetable {
-  _Atomic int64_t term_at_us, kill_at_us, grace_us;
-  atomic_bool was_term_sent; /* or a command was not started, because TERM was due */
-} command_timetable;
-
-static inline void end_commands_now(command_timetable *times) {
-  int64_t now_us = leasedog_now_us();
-  times->kill_at_us = min_i64(times->kill_at_us, now_us + times->grace_us);
-  times->term_at_us = min_i64(times->term_at_us, now_us);
-}
 
 typedef enum guard_party { PARTY_CONSOLE, PARTY_KEEPERS } guard_party;
 

@@ -13,8 +13,6 @@
 #include "cli/console/guard.h"
 #include "cli/run/kin.h"
 
-enum { EXIT_CANNOT_EXECUTE = 126 };
-
 __attribute__((noreturn)) static void give_up(void) {
   complain("cannot run a shell command under the script's locks: %s", strerror(errno));
   _exit(EXIT_CANNOT_EXECUTE);
@@ -58,7 +56,7 @@ static void keep(const char *shared_path, const char *command, int status_fd) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   int fd = open(shared_path, O_RDWR | O_CLOEXEC);
   if (fd < 0 || !guard_join(fd, PARTY_KEEPERS)) give_up();
-  command_timetable *times = mmap(NULL, sizeof *times, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  timetable *times = mmap(NULL, sizeof *times, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
   if (times == MAP_FAILED) give_up();
   if (leasedog_now_us() >= times->term_at_us) {
     times->was_term_sent = true;
@@ -74,7 +72,7 @@ static void keep(const char *shared_path, const char *command, int status_fd) {
   for (bool has_sent_term = false; reap(shell, status_fd, fd);) {
     if (!guard_is_alive(fd, PARTY_CONSOLE)) {
       if (times->kill_at_us == NEVER_US) return; /* the script ended with no lock at stake */
-      end_commands_now(times);
+      timetable_end_now(times);
     }
     int64_t now_us = leasedog_now_us();
     if (now_us >= times->term_at_us) times->was_term_sent = true;

@@ -15,7 +15,7 @@
 
 #include "cli/console/host.h"
 
-enum { START_POLL_US = 5000, START_POLL_COUNT = 2000, EXIT_NOT_FOUND = 127 };
+enum { START_POLL_US = 5000, START_POLL_COUNT = 2000 };
 
 static struct {
   char directory[32], socket[48], hidden_socket[48];

@@ -18,12 +18,10 @@
 #include "cli/cli.h"
 
 #define GUARDIAN_NAME "lease-guardian"
-#define MAX_GRACE_US (5 * US_PER_S)
 /* A process becomes a daemon without a signal to its parent. */
 #define DAEMON_POLL_US (50 * US_PER_MS)
 #define MIN_KILL_PAUSE_US (2 * US_PER_MS)
 
-enum { EXIT_CANNOT_EXECUTE = 126, EXIT_NOT_FOUND = 127 };
 enum { TITLE_BYTES = 2 * LEASEDOG_MAX_NAME_BYTES + 64 };
 
 /* ---- Finding and signalling the job, from the wrapper or the guardian ---------------------- */
@@ -50,7 +48,8 @@ void job_signal_group(job *work, int signal_number) {
 /* Called by the job's parent, with the command gone and some child left. */
 static bool is_rest_to_be_left(job *work) {
   const job_record *record = work->record;
-  bool has_finished = !record->leader_signal && !record->was_end_asked && !record->was_term_sent;
+  bool has_finished =
+      !record->leader_signal && !record->was_end_asked && !record->times.was_term_sent;
   if (work->extent == COMMAND_ALONE && has_finished) return true;
   if (work->extent != ALL_BUT_DAEMONS && !work->has_other_children) return false;
   /* If we were started under nohup, the whole job ignores HUP without meaning anything by it. */
@@ -98,37 +97,29 @@ static void alert_guardian(const job *work) {
 }
 
 int64_t job_follow_lease(job *work, int64_t deadline_us, int64_t lease_ms, bool is_renewing) {
-  job_record *record = work->record;
-  if (record->was_term_sent) return NEVER_US;
+  timetable *times = &work->record->times;
+  if (times->was_term_sent) return NEVER_US;
   int64_t now_us = leasedog_now_us();
-  int64_t grace_us = min_i64(MAX_GRACE_US, lease_ms * US_PER_MS / 4);
-  int64_t term_at_us = deadline_us - grace_us;
-  /* A policy may renew in the last quarter of the lease. That is no reason to end the job, for as
-   * long as the wrapper keeps saying that all is well. */
-  if (is_renewing) term_at_us = min_i64(max_i64(term_at_us, now_us + grace_us / 2), deadline_us);
-  record->grace_us = grace_us;
-  record->kill_at_us = deadline_us;
-  if (term_at_us < atomic_exchange(&record->term_at_us, term_at_us)) alert_guardian(work);
+  int64_t grace_us = grace_us_of(lease_ms);
+  int64_t term_at_us = term_time_us(deadline_us, grace_us, is_renewing ? now_us + grace_us / 2 : 0);
+  times->grace_us = grace_us;
+  times->kill_at_us = deadline_us;
+  if (term_at_us < atomic_exchange(&times->term_at_us, term_at_us)) alert_guardian(work);
   return now_us + max_i64(min_i64(grace_us, deadline_us - now_us) / 4, US_PER_MS);
 }
 
 void job_end_now(job *work) {
-  job_record *record = work->record;
-  int64_t now_us = leasedog_now_us();
-  if (record->term_at_us <= now_us) return;
-  record->kill_at_us = min_i64(record->kill_at_us, now_us + record->grace_us);
-  record->term_at_us = now_us;
-  alert_guardian(work);
+  if (timetable_end_now(&work->record->times)) alert_guardian(work);
 }
 
 static int64_t send_due_signals(job *work) {
-  job_record *record = work->record;
+  timetable *times = &work->record->times;
   int64_t now_us = leasedog_now_us();
-  if (now_us >= record->term_at_us && !atomic_exchange(&record->was_term_sent, true)) {
+  if (now_us >= times->term_at_us && !atomic_exchange(&times->was_term_sent, true)) {
     job_signal(work, SIGTERM);
   }
-  int64_t kill_at_us = record->kill_at_us;
-  if (now_us < kill_at_us) return record->was_term_sent ? kill_at_us : record->term_at_us;
+  int64_t kill_at_us = times->kill_at_us;
+  if (now_us < kill_at_us) return times->was_term_sent ? kill_at_us : times->term_at_us;
   /* KILL is repeated, since a process may have started a session just after it was looked at. */
   job_signal(work, SIGKILL);
   return now_us + min_i64(MIN_KILL_PAUSE_US + (now_us - kill_at_us) / 4, US_PER_S);
@@ -323,8 +314,8 @@ bool job_prepare(job *work) {
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, shelf) != 0) {
     return false;
   }
-  work->record->term_at_us = work->record->kill_at_us = NEVER_US;
-  work->record->grace_us = MAX_GRACE_US;
+  work->record->times.term_at_us = work->record->times.kill_at_us = NEVER_US;
+  work->record->times.grace_us = MAX_GRACE_US;
   work->shelf_fd = shelf[0];
 
   sigset_t all;

@@ -13,6 +13,7 @@
 #include <time.h>
 
 #include "cli/run/kin.h"
+#include "cli/run/timetable.h"
 #include "leasedog.h"
 
 /* What the lock is kept for, once the command itself has exited. */
@@ -22,10 +23,9 @@ typedef enum job_extent {
   COMMAND_ALONE,   /* --close */
 } job_extent;
 
-/* It lies in memory that the three processes share. Times are on leasedog_now_us()'s clock. */
+/* It lies in memory that the three processes share. */
 typedef struct job_record {
-  _Atomic int64_t term_at_us, kill_at_us, grace_us;
-  atomic_bool was_term_sent;
+  timetable times;
   atomic_bool was_end_asked; /* by a signal to the wrapper */
   atomic_bool has_started, has_leader_ended, has_group_ended, is_gone;
   atomic_int leader_status; /* as a shell gives it */

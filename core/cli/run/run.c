@@ -330,7 +330,7 @@ static int run_job(wrapper *run) {
   supervise_job(run);
   release_and_close(run);
   const job_record *record = run->work.record;
-  if (run->is_lost || (record->was_term_sent && !run->is_clearing_leftovers)) {
+  if (run->is_lost || (record->times.was_term_sent && !run->is_clearing_leftovers)) {
     return exit_status_of(LEASEDOG_LOST);
   }
   if (record->leader_signal == SIGINT &&

@@ -86,7 +86,7 @@ static int64_t follow_lease(wrapper *run) {
 
 /* The guardian may have been the one to send TERM. */
 static void note_lease_running_out(wrapper *run) {
-  if (!run->work.record->was_term_sent || run->is_lost || run->is_clearing_leftovers) return;
+  if (!run->work.record->times.was_term_sent || run->is_lost || run->is_clearing_leftovers) return;
   if (!leasedog_is_held(run->lock)) return; /* an event is about to say why */
   run->is_lost = true;
   run->survey_at_us = 0;
@@ -100,7 +100,7 @@ static void note_lease_running_out(wrapper *run) {
  * shell's background children, for one, ignore INT and QUIT. */
 static void clear_leftovers(wrapper *run) {
   const job_record *record = run->work.record;
-  if (!record->has_leader_ended || record->was_term_sent) return;
+  if (!record->has_leader_ended || record->times.was_term_sent) return;
   if ((!record->was_end_asked && !record->leader_signal) || run->forced_end_at_us != NEVER_US) {
     return;
   }
@@ -118,7 +118,7 @@ static int64_t enforce_kill_after(wrapper *run) {
 /* The kernel lets only root end another user's process. What is left is to keep the lock for it. */
 static void outwait_unreachable(wrapper *run, pid_t process) {
   bool is_held = leasedog_is_held(run->lock);
-  if (is_held && !run->overtime_hold && run->work.record->was_term_sent) {
+  if (is_held && !run->overtime_hold && run->work.record->times.was_term_sent) {
     leasedog_options options = run->settings.lock;
     options.lease_ms = LEASEDOG_WATCHDOG;
     options.wait_ms = LEASEDOG_FOREVER;
@@ -158,7 +158,7 @@ static int64_t keep_track(wrapper *run) {
   job_survey(&run->work);
   job_arm_switches(&run->work);
   const kin *family = &run->work.family;
-  if (record->was_term_sent || record->was_end_asked) {
+  if (record->times.was_term_sent || record->was_end_asked) {
     if (family->unreachable_process != 0) outwait_unreachable(run, family->unreachable_process);
   } else if (now_us >= run->mention_leftovers_at_us && family->process_count > 0 &&
              !run->were_leftovers_mentioned && !run->settings.is_quiet) {
@@ -238,9 +238,9 @@ static void suspend_with_job(wrapper *run, int stop_signal) {
   bool with_group = take_back_terminal(run) || needs_terminal;
   run->was_suspend_asked = false;
   follow_lease(run);
-  if (run->lock && !run->settings.is_quiet && !record->was_term_sent) {
+  if (run->lock && !run->settings.is_quiet && !record->times.was_term_sent) {
     complain("\"%s\" is not renewed while suspended; continue within %.1f s to keep the command",
-             run->shown_name, (double)(record->term_at_us - leasedog_now_us()) / US_PER_S);
+             run->shown_name, (double)(record->times.term_at_us - leasedog_now_us()) / US_PER_S);
   }
   if (!suspend_wrapper(needs_terminal ? stop_signal : SIGTSTP, with_group) && needs_terminal) {
     /* No shell will ever bring it to the foreground. The kernel hangs up on such a group too. */
