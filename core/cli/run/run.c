@@ -13,7 +13,7 @@
 
 #define WAIT_NOTICE_AFTER_US US_PER_S
 
-enum { MAX_ENCLOSING_RUNS = 32 };
+enum { MAX_ENCLOSING_RUNS = 32, MAX_CONFLICTS_ON_FREE_NAME = 16 };
 
 /* ---- News of the lock ---------------------------------------------------------------------- */
 
@@ -110,33 +110,37 @@ static leasedog_outcome request_lock(wrapper *run, int64_t wait_ms) {
   return leasedog_acquire(run->engine, name, strlen(name), &options, &run->lock);
 }
 
-/* Redis stores a plain lock and a read-write lock differently, and to the library a name in use as
- * the other one is a conflict. To the user of flock, it is just taken. */
-static bool is_held_in_other_form(const wrapper *run) {
-  return run->outcome == LEASEDOG_CONFLICT && run->settings.lock.kind != LEASEDOG_KIND_PERMIT &&
-         (strstr(run->refusal, "in use as a read-write lock") ||
-          strstr(run->refusal, "in use as an exclusive lock"));
-}
-
-static leasedog_outcome attempt(wrapper *run, int64_t wait_ms) {
-  if (await_outcome(run, request_lock(run, wait_ms)) != LEASEDOG_OK) {
-    leasedog_release(run->lock);
-    run->lock = NULL;
-  }
+static leasedog_outcome await_release(wrapper *run, int64_t wait_ms) {
+  leasedog_options options = LEASEDOG_OPTIONS_INIT;
+  options.wait_ms = wait_ms;
+  options.on_event = on_request_event;
+  options.data = run;
+  const char *name = run->settings.name;
+  leasedog_lock *watch = NULL;
+  await_outcome(run, leasedog_watch_release(run->engine, name, strlen(name), &options, &watch));
+  leasedog_release(watch);
   return run->outcome;
 }
 
+/* Redis stores a plain lock and a read-write lock differently, and to the library a name in use as
+ * the other one is a conflict. To the user of flock it is just taken, so it gives BUSY here. If the
+ * name proves free, its holder has just left; or, if that recurs, a key beside it is at fault. */
+static leasedog_outcome attempt(wrapper *run, int64_t wait_ms) {
+  for (int conflict_count = 1;; conflict_count++) {
+    if (await_outcome(run, request_lock(run, wait_ms)) == LEASEDOG_OK) return LEASEDOG_OK;
+    leasedog_release(run->lock);
+    run->lock = NULL;
+    bool may_be_other_form = run->outcome == LEASEDOG_CONFLICT &&
+                             run->settings.lock.kind != LEASEDOG_KIND_PERMIT &&
+                             conflict_count < MAX_CONFLICTS_ON_FREE_NAME;
+    if (!may_be_other_form || await_release(run, 0) != LEASEDOG_OK) return run->outcome;
+    wait_ms = min_i64(wait_ms, wait_left_ms(run));
+  }
+}
+
 static leasedog_outcome wait_for_lock(wrapper *run) {
-  while (attempt(run, wait_left_ms(run)) != LEASEDOG_OK && is_held_in_other_form(run)) {
-    leasedog_options options = LEASEDOG_OPTIONS_INIT;
-    options.wait_ms = wait_left_ms(run);
-    options.on_event = on_request_event;
-    options.data = run;
-    const char *name = run->settings.name;
-    leasedog_lock *watch = NULL;
-    await_outcome(run, leasedog_watch_release(run->engine, name, strlen(name), &options, &watch));
-    leasedog_release(watch);
-    if (run->outcome != LEASEDOG_OK) break;
+  while (attempt(run, wait_left_ms(run)) == LEASEDOG_BUSY && wait_left_ms(run) != 0) {
+    if (await_release(run, wait_left_ms(run)) != LEASEDOG_OK) break;
   }
   return run->outcome;
 }
@@ -203,7 +207,7 @@ static leasedog_outcome reenter(wrapper *run, const nesting *nest) {
 /* The enclosing run may use another server, or hold one permit of many, so Redis is asked. */
 static leasedog_outcome take_nested_lock(wrapper *run, nesting *nest) {
   if (attempt(run, 0) == LEASEDOG_OK || run->outcome == LEASEDOG_CANCELLED) return run->outcome;
-  if (run->outcome != LEASEDOG_BUSY && !is_held_in_other_form(run)) return wait_for_lock(run);
+  if (run->outcome != LEASEDOG_BUSY) return wait_for_lock(run);
   const char *name = run->settings.name;
   await_outcome(run,
                 leasedog_inspect(run->engine, name, strlen(name), find_enclosing_holder, nest));

@@ -187,6 +187,19 @@ describe("leasedog run", function()
     end
   end)
 
+  it("does not wait out a conflict that no holder causes", function()
+    redis:call("SADD", "redisson_lock_token:{a}", "precious")
+    local result = cli.run(redis, { "--kind", "fenced", "a" }, "echo ran")
+    assert.same({ 65, "" }, { result.status, result.stdout })
+  end)
+
+  it("takes turns with short runs of the other sort", function()
+    local loop = "for i in 1 2 3 4 5 6 7 8 9 10; do run %s a true || exit; done"
+    local readers, writers = shell(loop:format "-s"), shell(loop:format "-x")
+    readers:succeed()
+    writers:succeed()
+  end)
+
   it("says how it reads a bare lease", function()
     for _, option in ipairs { "--lease", "--watchdog" } do
       local result = cli.run(redis, { option, "30000", "a" }, "true")
