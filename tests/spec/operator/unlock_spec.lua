@@ -190,4 +190,36 @@ describe("unlock --force", function()
       return not lock:is_held()
     end, "the loss")
   end)
+
+  describe("with --permits", function()
+    local PERMIT = { kind = "permit", permits = 2 }
+
+    it("heals a semaphore that has lost its record of the permits in use", function()
+      assert(engine:try("gpu", PERMIT))
+      assert(engine:try("gpu", PERMIT))
+      redis:call("DEL", "{gpu}:timeout")
+      assert.matches("give its permits", unlock("gpu").stderr)
+      local result = unlock("--permits", "2", "gpu")
+      assert.same({ 0, "gpu has 2 free permits\n" }, { result.status, result.stdout })
+      assert(operator.connect(redis):try("gpu", PERMIT))
+    end)
+
+    it("takes the permits that are in use", function()
+      assert(engine:try("gpu", PERMIT))
+      assert.matches("2 free permits, taken from", unlock("--permits", "2", "gpu").stdout)
+      assert.equal(0, redis:call("EXISTS", "{gpu}:timeout"))
+    end)
+
+    it("changes nothing else", function()
+      redis:call("SET", "orders", 1000)
+      assert(engine:try "door")
+      for name, status in pairs { orders = 65, door = 65, nothing = 1 } do
+        assert.equal(status, unlock("--permits", "2", name).status, name)
+      end
+      assert.equal(64, unlock("--permits", "0", "orders").status)
+      assert.equal(64, unlock("--permits", "2", "--token", "1", "orders").status)
+      assert.equal("1000", redis:call("GET", "orders"))
+      assert.same({ 1, 0 }, { redis:call("EXISTS", "door"), redis:call("EXISTS", "nothing") })
+    end)
+  end)
 end)
