@@ -7,7 +7,9 @@
 
 #include <lauxlib.h>
 #include <lua.h>
+#include <pthread.h>
 
+#include "base/list.h"
 #include "leasedog.h"
 
 #define HANDLE_TYPE "leasedog.handle"
@@ -22,7 +24,9 @@ typedef struct handle {
   request_slot *slots;     /* by request number */
   size_t slot_count;
   struct login *login;
-  bool is_muted; /* print_notice() says nothing more */
+  bool is_muted;           /* print_notice() says nothing more */
+  list_node printing_link; /* among the open engines that have the default log */
+  pthread_t opener;
 } handle;
 
 LEASEDOG_API int luaopen_leasedog_core(lua_State *L);

@@ -15,9 +15,36 @@ static void set_anchored(lua_State *L, int handle_index, bool is_anchored) {
   lua_rawset(L, LUA_REGISTRYINDEX);
 }
 
+static pthread_mutex_t printing_mutex = PTHREAD_MUTEX_INITIALIZER;
+static list printing_handles;
+
+static void set_printing(handle *self, bool is_printing) {
+  if (is_printing == list_node_is_linked(&self->printing_link)) return;
+  pthread_mutex_lock(&printing_mutex);
+  (is_printing ? list_append : list_remove)(&printing_handles, &self->printing_link);
+  pthread_mutex_unlock(&printing_mutex);
+}
+
+/* os.exit() does not close the Lua state, so the warnings that are still due would be lost. Other
+ * threads go on meanwhile, so their engines are left alone, and no lock is released. */
+__attribute__((destructor)) static void print_last_notices(void) {
+  /* After a fork, the mutex may belong to a thread that was left behind. */
+  if (pthread_mutex_trylock(&printing_mutex) != 0) return;
+  LIST_FOR_EACH(node, &printing_handles) {
+    handle *self = CONTAINER_OF(node, handle, printing_link);
+    if (!pthread_equal(self->opener, pthread_self())) continue;
+    receiver events;
+    receiver_begin(&events, NULL, self);
+    leasedog_dispatch(self->engine, SIZE_MAX);
+    receiver_end(&events);
+  }
+  pthread_mutex_unlock(&printing_mutex);
+}
+
 static void shut_down(handle *self, lua_State *event_state) {
   receiver events;
   receiver_begin(&events, event_state, self);
+  set_printing(self, false);
   leasedog_engine *engine = self->engine;
   self->engine = NULL;
   leasedog_close(engine);
@@ -99,6 +126,8 @@ static int open_engine(lua_State *L) {
   leasedog_outcome outcome = leasedog_open(&config, &self->engine);
   if (outcome != LEASEDOG_OK) return push_outcome(L, outcome);
   set_anchored(L, HANDLE, true);
+  self->opener = pthread_self();
+  set_printing(self, config.log == print_notice);
   return 1;
 }
 

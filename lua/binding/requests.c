@@ -223,7 +223,7 @@ static int force_release_permits(lua_State *L) {
 }
 
 /* (number, glob?) */
-static int list(lua_State *L) {
+static int list_locks(lua_State *L) {
   new_request request = begin_request(L);
   if (request.engine == NULL) return push_closed(L);
   request.slot->is_listing = true;
@@ -249,7 +249,7 @@ const luaL_Reg request_methods[] = {
     {"inspect", inspect},
     {"force_release", force_release},
     {"force_release_permits", force_release_permits},
-    {"list", list},
+    {"list", list_locks},
     {"diagnose", diagnose},
     {"state", state},
     {"reason", reason},

@@ -94,6 +94,13 @@ describe("a Lua script", function()
     local source = [[leasedog.connect { policy_source = "print 'loading'; return {}" }]]
     assert.matches("^leasedog: [^\n]*loading\n$", start(source):wait().stderr)
   end)
+
+  it("gets its warnings even if it leaves by os.exit", function()
+    local source = [[leasedog.connect { policy_source = "print 'loading'; return {}" }; os.exit(3)]]
+    local result = start(source):wait()
+    assert.matches("^leasedog: [^\n]*loading\n$", result.stderr)
+    assert.equal(3, result.status)
+  end)
 end)
 
 describe("leasedog.assert", function()
