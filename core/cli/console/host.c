@@ -1,17 +1,37 @@
 /* Runs lua/leasedog/console on the program's own LuaJIT, with every module compiled in. */
 #include "cli/console/host.h"
 
+#include <limits.h>
 #include <lualib.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "base/embedded.h"
+#include "cli/run/job.h"
 
 extern const embedded_file console_modules[];
 int luaopen_leasedog_core(lua_State *state);
+
+/* (prefix?, name) */
+static int find_enclosing_runs(lua_State *state) {
+  const char *prefix = prefix_of(&(shared_options){.prefix = lua_tostring(state, 1)});
+  const char *key = lua_pushfstring(state, "%s%s", prefix, luaL_checkstring(state, 2));
+  enclosing_run runs[MAX_ENCLOSING_RUNS];
+  int count = job_find_enclosing_runs(key, runs);
+  lua_createtable(state, count, 0);
+  for (int i = 0; i < count; i++) {
+    lua_pushinteger(state, runs[i].wrapper);
+    lua_rawseti(state, -2, i + 1);
+  }
+  char host[HOST_NAME_MAX + 1] = "";
+  gethostname(host, sizeof host);
+  lua_pushstring(state, host);
+  return 2;
+}
 
 static int open_host(lua_State *state) {
   lua_newtable(state);
@@ -20,6 +40,8 @@ static int open_host(lua_State *state) {
   add_scratch_functions(state);
   add_signal_functions(state);
   add_terminal_functions(state);
+  lua_pushcfunction(state, find_enclosing_runs);
+  lua_setfield(state, -2, "find_enclosing_runs");
   return 1;
 }
 

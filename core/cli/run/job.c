@@ -231,17 +231,18 @@ static char *guardian_title(char title[TITLE_BYTES], job_extent extent, const ch
   return title;
 }
 
-int job_find_enclosing_runs(const job *work, enclosing_run *runs, int most) {
+int job_find_enclosing_runs(const char *lock_key, enclosing_run runs[MAX_ENCLOSING_RUNS]) {
   int count = 0;
   process_facts facts;
-  for (pid_t ancestor = getppid(); ancestor > 1 && count < most; ancestor = facts.parent) {
+  for (pid_t ancestor = getppid(); ancestor > 1 && count < MAX_ENCLOSING_RUNS;
+       ancestor = facts.parent) {
     facts = facts_of_process(ancestor);
     if (strcmp(facts.name, GUARDIAN_NAME) != 0) continue;
     char seen[TITLE_BYTES];
     char title[TITLE_BYTES];
     read_process_file(ancestor, "cmdline", seen, sizeof seen);
     for (int extent = ALL_DESCENDANTS; extent <= COMMAND_ALONE; extent++) {
-      if (strcmp(seen, guardian_title(title, (job_extent)extent, work->lock_key)) != 0) continue;
+      if (strcmp(seen, guardian_title(title, (job_extent)extent, lock_key)) != 0) continue;
       bool waits_for_us = extent == ALL_DESCENDANTS;
       bool is_daemon = getsid(0) != getsid(ancestor);
       if (waits_for_us || !is_daemon) runs[count++] = (enclosing_run){facts.parent, waits_for_us};

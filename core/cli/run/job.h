@@ -99,5 +99,7 @@ typedef struct enclosing_run {
   bool waits_for_us; /* whatever its command does */
 } enclosing_run;
 
-/* Finds at most `most`, and returns how many. */
-int job_find_enclosing_runs(const job *work, enclosing_run *runs, int most);
+enum { MAX_ENCLOSING_RUNS = 32 };
+
+/* Returns how many it found. */
+int job_find_enclosing_runs(const char *lock_key, enclosing_run runs[MAX_ENCLOSING_RUNS]);

@@ -13,7 +13,7 @@
 
 #define WAIT_NOTICE_AFTER_US US_PER_S
 
-enum { MAX_ENCLOSING_RUNS = 32, MAX_CONFLICTS_ON_FREE_NAME = 16 };
+enum { MAX_CONFLICTS_ON_FREE_NAME = 16 };
 
 /* ---- News of the lock ---------------------------------------------------------------------- */
 
@@ -246,7 +246,7 @@ static leasedog_engine *stand_in(void *data) {
 static leasedog_outcome get_connected(wrapper *run, nesting *nest) {
   leasedog_outcome outcome = open_engine(run);
   if (outcome != LEASEDOG_OK) return outcome;
-  nest->count = job_find_enclosing_runs(&run->work, nest->runs, MAX_ENCLOSING_RUNS);
+  nest->count = job_find_enclosing_runs(run->work.lock_key, nest->runs);
   if (!job_await_readiness(&run->work)) return fail_to_start();
   int64_t wait_ms = run->settings.lock.wait_ms;
   bool has_time_limit = wait_ms != 0 && wait_ms != LEASEDOG_FOREVER;

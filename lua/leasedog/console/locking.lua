@@ -1,5 +1,6 @@
 -- The console's commands that take and release locks.
 local describe = require "leasedog.console.describe"
+local host = require "leasedog.console.host"
 local leasedog = require "leasedog"
 local screen = require "leasedog.console.screen"
 local text = require "leasedog.console.text"
@@ -87,11 +88,39 @@ local function who_has(engine, name)
   end
 end
 
+---A `leasedog run` keeps its lock until this console has ended. It may use another server, so
+---Redis is asked.
+---@param session leasedog.console.Session
+---@param name string
+---@param kind? string
+---@return string? problem
+local function find_deadlock(session, name, kind)
+  local pids, own_host = host.find_enclosing_runs(session.prefix, name)
+  local status = pids[1] and session.engine:inspect(name)
+  if not status or kind == "read" and status.kind == "read" then
+    return nil
+  end
+  for _, holder in ipairs(status.holders) do
+    for _, pid in ipairs(pids) do
+      if holder.pid == pid and holder.host == own_host then
+        local problem = "an enclosing `leasedog run` (pid %d) holds %s, so waiting would deadlock"
+        return problem:format(pid, text.name(name))
+      end
+    end
+  end
+end
+
 ---@type leasedog.console.Run
 function locking.acquire(session, names, options)
   local terms, outcome, detail = read_terms(options)
   if not terms then
     return nil, outcome, detail
+  end
+  for _, name in ipairs(terms.wait ~= 0 and names or {}) do
+    local problem = find_deadlock(session, name, terms.kind)
+    if problem then
+      return nil, "invalid", problem
+    end
   end
   local engine = session.engine
   local finish = not session.is_piped and terms.wait ~= 0 and announce_long_wait(session, names[1])

@@ -5,6 +5,7 @@ local screen = require "leasedog.console.screen"
 
 ---@class leasedog.console.Session
 ---@field engine leasedog.Engine
+---@field prefix? string as the command line gave it
 ---@field watches table<string, { seen: string, due_ms: number }>
 ---@field events leasedog.console.Events
 ---@field line_number integer
@@ -85,6 +86,7 @@ local function run_console(settings)
   jit.off() -- compiled loops ignore Ctrl-C
   jit.flush()
   local session = {
+    prefix = settings.prefix,
     events = require("leasedog.console.events").new(),
     watches = {},
     line_number = 0,

@@ -113,6 +113,18 @@ describe("leasedog run", function()
       end)
     end
 
+    it("makes a console in its job fail at once, unless the lock is another", function()
+      local function console_under_run(line, url)
+        local console = ('"%s" console --prefix p: --url %s'):format(support.paths.leasedog, url)
+        return shell(("echo %s | run --prefix p: a %s"):format(line, console))
+      end
+      local result = console_under_run("acquire b a", redis.url):wait()
+      assert.matches("holds a, so waiting would deadlock", result.stderr)
+      assert.equal(64, result.status)
+      console_under_run("acquire b", redis.url):succeed()
+      console_under_run("acquire a", support.start_redis().url):succeed()
+    end)
+
     it("re-enters when told to, with the same token, and leaves the lock held", function()
       local inner = "run --reenter a printenv LEASEDOG_TOKEN; run -nq a true; echo $?"
       local output = shell("run a -c 'echo $LEASEDOG_TOKEN; " .. inner .. "'"):succeed()
