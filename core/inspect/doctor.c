@@ -9,7 +9,7 @@
 #include "base/unwind.h"
 #include "inspect/findings.h"
 #include "lock/wire.h"
-#include "redis/reply.h"
+#include "redis/wire/reply.h"
 #include "redis_scripts.h"
 #include "runtime/orders.h"
 #include "runtime/query.h"

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "redis/text.h"
+#include "redis/wire/text.h"
 
 enum { FIELD_BYTES = 64, SLOW_ROUND_TRIP_US = 20000, ROUND_TRIPS_PER_LEASE = 10 };
 

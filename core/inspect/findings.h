@@ -2,7 +2,7 @@
 #pragma once
 
 #include "leasedog.h"
-#include "redis/reply.h"
+#include "redis/wire/reply.h"
 
 #define DOCTOR_CHECKS(X)                                                                           \
   X(ROUND_TRIP, "round_trip")                                                                      \

@@ -6,8 +6,8 @@
 #include "inspect/reading.h"
 #include "lock/wire.h"
 #include "policy/compile/glob.h"
-#include "redis/handshake.h"
-#include "redis/reply.h"
+#include "redis/net/handshake.h"
+#include "redis/wire/reply.h"
 
 /* A lock is a hash. A semaphore's key is a plain counter, so it is found by its set of permits. */
 typedef enum scan_pass { PASS_HASHES, PASS_PERMITS, PASS_COUNT } scan_pass;

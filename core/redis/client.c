@@ -1,8 +1,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "redis/state.h"
-#include "redis/tls.h"
+#include "redis/route/state.h"
+#include "redis/net/tls.h"
 
 static void enqueue(store_request *request, void *client) {
   node *server = client_route(client, request);

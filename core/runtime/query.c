@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "redis/reply.h"
+#include "redis/wire/reply.h"
 
 /* It outlives its query if that ends while Redis has it. */
 typedef struct question {

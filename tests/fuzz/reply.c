@@ -1,11 +1,11 @@
 /* A server's bytes give the replies that hiredis reads, however they are split up, and any reply is
  * safe in each function that reads one. `make fuzz` also limits the size of an allocation. */
-#include "redis/reply.h"
+#include "redis/wire/reply.h"
 
 #include "fuzz.h"
-#include "redis/call.h"
-#include "redis/handshake.h"
-#include "redis/reply_reader.h"
+#include "redis/wire/call.h"
+#include "redis/net/handshake.h"
+#include "redis/wire/reply_reader.h"
 
 enum { ROW_COUNT = 3 };
 

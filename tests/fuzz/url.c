@@ -1,5 +1,5 @@
 /* Any text gives a usable URL or a one-line reason, and the reason never shows a password. */
-#include "redis/url.h"
+#include "redis/wire/url.h"
 
 #include "fuzz.h"
 

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "redis/call.h"
+#include "redis/wire/call.h"
 #include "world.h"
 
 typedef struct sim_connection {

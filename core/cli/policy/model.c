@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "lock/requests.h"
 #include "policy/live/changes.h"
-#include "redis/call.h"
+#include "redis/wire/call.h"
 
 /* lock/ takes a time of 0 for "never". */
 #define EPOCH_US (1000 * US_PER_S)

@@ -1,4 +1,4 @@
--- The shape of every call and reply; core/redis/call.h is the other side.
+-- The shape of every call and reply; core/redis/wire/call.h is the other side.
 --
 -- ARGV[1] is the pub/sub family and ARGV[2] the client's time. From ARGV[3] come runs: a count of
 -- rows, then the arguments that they share. Every row is OK with the reply's first two numbers,

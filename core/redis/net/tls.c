@@ -1,0 +1,239 @@
+#include "redis/net/tls.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "redis/net/openssl.h"
+
+struct tls_context {
+  SSL_CTX *settings;
+  BIO_METHOD *socket_method;
+  const redis_url *url;
+};
+
+/* ---- The socket under OpenSSL, whose own would raise SIGPIPE ---- */
+
+static int end_transfer(BIO *bio, ssize_t count, int direction) {
+  openssl.BIO_clear_retry_flags(bio);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
+    openssl.BIO_set_flags(bio, direction | BIO_FLAGS_SHOULD_RETRY);
+  }
+  return (int)count;
+}
+
+static int socket_write(BIO *bio, const char *bytes, int len) {
+  const stream *wire = openssl.BIO_get_data(bio);
+  return end_transfer(bio, send(wire->fd, bytes, (size_t)len, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+}
+
+static int socket_read(BIO *bio, char *bytes, int capacity) {
+  const stream *wire = openssl.BIO_get_data(bio);
+  return end_transfer(bio, recv(wire->fd, bytes, (size_t)capacity, 0), BIO_FLAGS_READ);
+}
+
+static long socket_control(BIO *bio, int command, long number, void *pointer) {
+  (void)bio, (void)number, (void)pointer;
+  return command == BIO_CTRL_FLUSH;
+}
+
+static BIO_METHOD *new_socket_method(void) {
+  BIO_METHOD *method = openssl.BIO_meth_new(BIO_TYPE_SOURCE_SINK, "leasedog socket");
+  if (method == NULL) return NULL;
+  openssl.BIO_meth_set_write(method, socket_write);
+  openssl.BIO_meth_set_read(method, socket_read);
+  openssl.BIO_meth_set_ctrl(method, socket_control);
+  return method;
+}
+
+/* ---- Certificates ---- */
+
+/* Empties this thread's error queue, which the host's own use of OpenSSL shares. */
+static const char *take_error(void) {
+  unsigned long error = openssl.ERR_get_error();
+  openssl.ERR_clear_error();
+  if (ERR_SYSTEM_ERROR(error)) return strerrordesc_np(ERR_GET_REASON(error));
+  const char *reason = openssl.ERR_reason_error_string(error);
+  return reason != NULL ? reason : "unknown error";
+}
+
+/* OpenSSL would ask on the terminal. */
+static int give_no_passphrase(char *out, int capacity, int is_writing, void *data) {
+  (void)is_writing, (void)data;
+  if (capacity > 0) out[0] = '\0';
+  return 0;
+}
+
+static bool is_ip_address(const char *host) {
+  return strchr(host, ':') != NULL || inet_pton(AF_INET, host, &(struct in_addr){0}) == 1;
+}
+
+/* Sentinels and cluster nodes announce each other by IP address, which certificates seldom carry.
+ * A host name that the user wrote in the URL vouches for those. */
+static int accept_url_names(int is_valid, X509_STORE_CTX *check) {
+  int error = openssl.X509_STORE_CTX_get_error(check);
+  bool is_misnamed =
+      error == X509_V_ERR_IP_ADDRESS_MISMATCH || error == X509_V_ERR_HOSTNAME_MISMATCH;
+  if (is_valid || !is_misnamed) return is_valid;
+  const SSL *session =
+      openssl.X509_STORE_CTX_get_ex_data(check, openssl.SSL_get_ex_data_X509_STORE_CTX_idx());
+  const redis_url *url = openssl.SSL_get_ex_data(session, 0);
+  bool is_accepted = !url->verifies_name;
+  bool may_vouch = error == X509_V_ERR_IP_ADDRESS_MISMATCH && url->tls_server_name == NULL;
+  for (size_t i = 0; i < url->host_count && may_vouch && !is_accepted; i++) {
+    const char *host = url->hosts[i].host;
+    is_accepted =
+        !is_ip_address(host) &&
+        openssl.X509_check_host(openssl.X509_STORE_CTX_get0_cert(check), host, 0, 0, NULL) == 1;
+  }
+  if (is_accepted) openssl.X509_STORE_CTX_set_error(check, X509_V_OK);
+  return is_accepted;
+}
+
+static leasedog_outcome fail_on_file(const char *parameter, const char *path, const char *kind) {
+  char shown[256];
+  return fail(LEASEDOG_INVALID, "cannot use %s \"%s\": %s; expected %s", parameter,
+              printable(shown, sizeof shown, path, strlen(path)), take_error(), kind);
+}
+
+static leasedog_outcome load_authorities(SSL_CTX *settings, const redis_url *url) {
+  if (!url->verifies_tls) return LEASEDOG_OK;
+  openssl.SSL_CTX_set_verify(settings, SSL_VERIFY_PEER, accept_url_names);
+  if (url->tls_ca == NULL) {
+    return openssl.SSL_CTX_set_default_verify_paths(settings) ? LEASEDOG_OK : fail_out_of_memory();
+  }
+  struct stat status;
+  bool is_directory = stat(url->tls_ca, &status) == 0 && S_ISDIR(status.st_mode);
+  int is_loaded = is_directory ? openssl.SSL_CTX_load_verify_dir(settings, url->tls_ca)
+                               : openssl.SSL_CTX_load_verify_file(settings, url->tls_ca);
+  return is_loaded ? LEASEDOG_OK : fail_on_file("tls_ca", url->tls_ca, "PEM certificates");
+}
+
+/* For each connection, because short-lived certificates are replaced on disk. */
+static leasedog_outcome load_identity(SSL *session, const redis_url *url) {
+  if (url->tls_cert == NULL) return LEASEDOG_OK;
+  if (openssl.SSL_use_certificate_chain_file(session, url->tls_cert) != 1) {
+    return fail_on_file("tls_cert", url->tls_cert, "a PEM certificate");
+  }
+  const char *key = url->tls_key != NULL ? url->tls_key : url->tls_cert;
+  if (openssl.SSL_use_PrivateKey_file(session, key, SSL_FILETYPE_PEM) == 1 &&
+      openssl.SSL_check_private_key(session) == 1) {
+    return LEASEDOG_OK;
+  }
+  return fail_on_file("tls_key", key, "the PEM key of tls_cert, without a passphrase");
+}
+
+static leasedog_outcome configure(SSL_CTX *settings, const redis_url *url) {
+  openssl.SSL_CTX_set_min_proto_version(settings, TLS1_2_VERSION);
+  openssl.SSL_CTX_set_options(settings, SSL_OP_NO_RENEGOTIATION);
+  openssl.SSL_CTX_set_mode(settings,
+                           SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+  openssl.SSL_CTX_set_default_passwd_cb(settings, give_no_passphrase);
+  leasedog_outcome outcome = load_authorities(settings, url);
+  if (outcome != LEASEDOG_OK) return outcome;
+  SSL *trial = openssl.SSL_new(settings);
+  outcome = trial != NULL ? load_identity(trial, url) : fail_out_of_memory();
+  openssl.SSL_free(trial);
+  return outcome;
+}
+
+leasedog_outcome tls_context_open(const redis_url *url, tls_context **context) {
+  leasedog_outcome outcome = openssl_load();
+  if (outcome != LEASEDOG_OK)
+    return fail(outcome, "TLS needs OpenSSL 3: %s", leasedog_last_error());
+  /* The engine's thread may still be inside OpenSSL when the host calls exit(). */
+  openssl.OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
+  openssl.ERR_clear_error();
+  tls_context *opened = *context = malloc(sizeof *opened);
+  if (opened == NULL) return fail_out_of_memory();
+  *opened =
+      (tls_context){openssl.SSL_CTX_new(openssl.TLS_client_method()), new_socket_method(), url};
+  if (opened->settings == NULL || opened->socket_method == NULL) return fail_out_of_memory();
+  return configure(opened->settings, url);
+}
+
+void tls_context_close(tls_context *context) {
+  if (context == NULL) return;
+  openssl.SSL_CTX_free(context->settings);
+  openssl.BIO_meth_free(context->socket_method);
+  free(context);
+}
+
+/* ---- One connection ---- */
+
+static bool expect_name(SSL *session, const char *name) {
+  if (is_ip_address(name))
+    return openssl.X509_VERIFY_PARAM_set1_ip_asc(openssl.SSL_get0_param(session), name);
+  openssl.SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  return openssl.SSL_set_tlsext_host_name(session, name) && openssl.SSL_set1_host(session, name);
+}
+
+bool tls_begin(stream *wire, tls_context *context, const address *peer) {
+  const redis_url *url = context->url;
+  openssl.ERR_clear_error();
+  wire->tls = openssl.SSL_new(context->settings);
+  BIO *bio = wire->tls != NULL ? openssl.BIO_new(context->socket_method) : NULL;
+  if (bio != NULL) {
+    openssl.BIO_set_data(bio, wire);
+    openssl.SSL_set_bio(wire->tls, bio, bio);
+    openssl.SSL_set_connect_state(wire->tls);
+  }
+  if (bio == NULL || !openssl.SSL_set_ex_data(wire->tls, 0, (void *)url) ||
+      !expect_name(wire->tls, url->tls_server_name ? url->tls_server_name : peer->host)) {
+    stream_fail(wire, STORE_UNAVAILABLE, CAUSE("cannot start TLS: %s", take_error()));
+  } else if (load_identity(wire->tls, url) != LEASEDOG_OK) {
+    stream_fail(wire, STORE_DENIED, leasedog_last_error());
+  }
+  return wire->failure == STORE_OK;
+}
+
+void tls_end(stream *wire) {
+  if (wire->failure == STORE_OK && openssl.SSL_is_init_finished(wire->tls))
+    openssl.SSL_shutdown(wire->tls);
+  openssl.ERR_clear_error();
+  openssl.SSL_free(wire->tls);
+  wire->tls = NULL;
+}
+
+static ssize_t fail_in_protocol(stream *wire) {
+  int reason = ERR_GET_REASON(openssl.ERR_peek_error());
+  const char *text = take_error();
+  if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
+    return stream_fail(
+        wire, STORE_DENIED,
+        CAUSE("its TLS certificate is not trusted: %s; see tls_ca and "
+              "tls_server_name",
+              openssl.X509_verify_cert_error_string(openssl.SSL_get_verify_result(wire->tls))));
+  }
+  /* The server's own verdict tells more than the broken write that it caused. */
+  if (reason > SSL_AD_REASON_OFFSET && (strstr(text, "certificate") || strstr(text, " ca"))) {
+    wire->failure = STORE_OK;
+    return stream_fail(wire, STORE_DENIED,
+                       CAUSE("it wants a valid client certificate: %s; see tls_cert", text));
+  }
+  return stream_fail(wire, STORE_UNAVAILABLE, CAUSE("TLS failed: %s", text));
+}
+
+static ssize_t end_call(stream *wire, int result) {
+  if (result > 0) return result;
+  int error = openssl.SSL_get_error(wire->tls, result);
+  wire->wants_writable |= error == SSL_ERROR_WANT_WRITE;
+  if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return 0;
+  if (error == SSL_ERROR_SSL) return fail_in_protocol(wire);
+  const char *cause = errno != 0 ? CAUSE("%m") : "the server closed the connection";
+  openssl.ERR_clear_error();
+  return stream_fail(wire, STORE_UNAVAILABLE, cause);
+}
+
+ssize_t tls_read(stream *wire, char *bytes, size_t capacity) {
+  openssl.ERR_clear_error();
+  errno = 0;
+  return end_call(wire, openssl.SSL_read(wire->tls, bytes, (int)capacity));
+}
+
+ssize_t tls_write(stream *wire, const char *bytes, size_t len) {
+  openssl.ERR_clear_error();
+  errno = 0;
+  return end_call(wire, openssl.SSL_write(wire->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
+}

@@ -1,0 +1,125 @@
+#include "redis/route/subscriber.h"
+
+#include "redis/route/state.h"
+#include "redis/wire/text.h"
+
+#define RETRY_PAUSE_US (500 * US_PER_MS)
+
+static subscriber *subscriber_of(server_link *link) { return CONTAINER_OF(link, subscriber, link); }
+
+static list *list_of(subscription *entry) {
+  return entry->is_confirmed ? &entry->home->confirmed : &entry->home->unconfirmed;
+}
+
+static void set_confirmed(subscription *entry, bool is_confirmed) {
+  list_remove(list_of(entry), &entry->link);
+  entry->is_confirmed = is_confirmed;
+  list_append(list_of(entry), &entry->link);
+}
+
+static void send_change(const subscription *entry, const char *sharded_command) {
+  connection *conn = entry->home->conn;
+  const char *command = entry->is_sharded ? sharded_command : sharded_command + strlen("S");
+  if (conn != NULL) connection_send(conn, VIEWS(WORD(command), entry->name));
+}
+
+void subscription_move(subscription *moved, subscriber *home) {
+  if (moved->home == home) return;
+  if (moved->home != NULL) {
+    list_remove(list_of(moved), &moved->link);
+    send_change(moved, "SUNSUBSCRIBE");
+    moved->home->leaving_count++;
+  }
+  moved->home = home;
+  moved->is_confirmed = false;
+  if (home == NULL) return;
+  list_append(list_of(moved), &moved->link);
+  send_change(moved, "SSUBSCRIBE");
+  link_want(&home->link);
+}
+
+static void send_unconfirmed(subscriber *messages) {
+  LIST_FOR_EACH(entry, &messages->unconfirmed) {
+    send_change(CONTAINER_OF(entry, subscription, link), "SSUBSCRIBE");
+  }
+}
+
+static void on_retry_timer(timer_watcher *watcher) {
+  subscriber *messages = CONTAINER_OF(watcher, subscriber, retry_timer);
+  if (messages->leaving_count == 0) return send_unconfirmed(messages);
+  /* An error such as BUSY names no channel, so only a new connection is sure to be rid of it. */
+  link_drop(&messages->link, "it refused an unsubscribe");
+}
+
+static void retry_soon(subscriber *messages) {
+  client_doubt(messages->client);
+  if (reactor_timer_is_set(&messages->retry_timer)) return;
+  reactor_set_timer(messages->link.net->events, &messages->retry_timer,
+                    leasedog_now_us() + RETRY_PAUSE_US);
+}
+
+static void on_change(server_link *link, connection *conn) {
+  subscriber *messages = subscriber_of(link);
+  if (conn == messages->conn && conn->state == CONNECTION_CLOSED) {
+    messages->conn = NULL;
+    reactor_stop_timer(link->net->events, &messages->retry_timer);
+    while (!list_is_empty(&messages->confirmed)) {
+      set_confirmed(CONTAINER_OF(messages->confirmed.first, subscription, link), false);
+    }
+  } else if (messages->conn == NULL && conn->state == CONNECTION_READY) {
+    messages->conn = conn;
+    messages->leaving_count = 0;
+    send_unconfirmed(messages);
+  }
+}
+
+static void on_error(subscriber *messages, const redisReply *error) {
+  if (!reply_is_forbidden(error)) return retry_soon(messages);
+  bytes_view text = reply_text(error);
+  if (view_contains(text, "'ping'") || view_contains(text, "'PING'")) return;
+  bool is_sharded = view_contains(text, "'ssubscribe'") || view_contains(text, "'SSUBSCRIBE'");
+  if (is_sharded && !messages->client->is_sharding_denied) {
+    messages->client->is_sharding_denied = true;
+    channels_place_all(messages->client);
+  }
+  network_warn_once(messages->link.net, WARNING_PUBSUB_DENIED,
+                    "Redis at %s refused a subscription, so waiters may have to poll: %s",
+                    messages->link.peer.text, REPLY_ERROR_TEXT(error));
+}
+
+static void on_state_reply(subscriber *messages, bytes_view type, bytes_view name) {
+  const redis_listener *listener = &messages->link.net->listener;
+  bool is_sharded = !view_equals(type, "subscribe");
+  subscription *entry = channels_find(&messages->client->channels, name, is_sharded);
+  if (entry == NULL || entry->home != messages) return;
+  if (!view_equals(type, "sunsubscribe")) {
+    set_confirmed(entry, true);
+    listener->on_subscribed(listener->self, name);
+  } else if (entry->is_confirmed) {
+    /* Its slot has moved, or this answers an unsubscribe that a subscribe has since undone. */
+    set_confirmed(entry, false);
+    retry_soon(messages);
+  }
+}
+
+static void on_push(server_link *link, const redisReply *reply) {
+  const redis_listener *listener = &link->net->listener;
+  bytes_view type = reply_text(reply_at(reply, 0));
+  bytes_view name = reply_text(reply_at(reply, 1));
+  subscriber *messages = subscriber_of(link);
+  if (view_contains(type, "unsubscribe") && messages->leaving_count > 0) messages->leaving_count--;
+  if (view_equals(type, "message") || view_equals(type, "smessage")) {
+    listener->on_message(listener->self, name, reply_text(reply_at(reply, 2)));
+  } else if (view_equals(type, "subscribe") || view_equals(type, "ssubscribe") ||
+             view_equals(type, "sunsubscribe")) {
+    on_state_reply(messages, type, name);
+  } else if (reply_is_error(reply)) {
+    on_error(messages, reply);
+  }
+}
+
+void subscriber_init(subscriber *messages, redis_client *client, const address *peer) {
+  static const link_handler handler = {.on_change = on_change, .on_push = on_push};
+  *messages = (subscriber){.client = client, .retry_timer.on_due = on_retry_timer};
+  link_init(&messages->link, &client->net, peer, FOR_MESSAGES, &handler);
+}

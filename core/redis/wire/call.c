@@ -1,0 +1,122 @@
+#include "redis/wire/call.h"
+
+enum { REPLY_SHARED_COUNT = 2, EXCEPTION_NUMBER_COUNT = 4, HEADER_ARGUMENT_COUNT = 2 };
+
+static const char *const family_names[] = {
+    [PUBSUB_CLASSIC] = "classic", [PUBSUB_SHARDED] = "sharded", [PUBSUB_BOTH] = "both"};
+
+void call_encoder_destroy(call_encoder *encoder) {
+  buffer_destroy(&encoder->current.keys);
+  buffer_destroy(&encoder->current.arguments);
+  buffer_destroy(&encoder->shared);
+  buffer_destroy(&encoder->runs);
+}
+
+static bytes_view view_of_buffer(const buffer *filled) {
+  return (bytes_view){filled->bytes, filled->len};
+}
+
+static void end_run(call_encoder *encoder, size_t row_count) {
+  resp_append_number(&encoder->runs, row_count);
+  buffer_append(&encoder->runs, encoder->shared.bytes, encoder->shared.len);
+}
+
+/* An argument costs Redis a good part of a command, so rows that agree send theirs once.
+ * Returns how many arguments the runs have, or 0 if memory ran out. */
+static size_t write_rows(call_encoder *encoder, store_request *const *requests, size_t count) {
+  row *current = &encoder->current;
+  current->keys.is_vital = current->arguments.is_vital = true;
+  encoder->shared.is_vital = encoder->runs.is_vital = true;
+  size_t argument_count = 0;
+  size_t run_length = 0;
+  buffer_clear(&current->keys);
+  buffer_clear(&encoder->runs);
+  current->key_count = 0;
+  for (size_t i = 0; i < count; i++) {
+    buffer_clear(&current->arguments);
+    current->argument_count = 0;
+    requests[i]->write_row(requests[i], current);
+    if (current->arguments.failed) return 0;
+    if (i > 0 &&
+        views_are_equal(view_of_buffer(&current->arguments), view_of_buffer(&encoder->shared))) {
+      run_length++;
+      continue;
+    }
+    if (i > 0) end_run(encoder, run_length);
+    buffer spare = encoder->shared;
+    encoder->shared = current->arguments;
+    current->arguments = spare;
+    argument_count += 1 + current->argument_count;
+    run_length = 1;
+  }
+  end_run(encoder, run_length);
+  return current->keys.failed || encoder->runs.failed ? 0 : argument_count;
+}
+
+static void append_string(buffer *out, const char *text) {
+  resp_append_bulk(out, VIEWS(view_of_string(text)));
+}
+
+bool call_encode(call_encoder *encoder, const call_header *header, store_request *const *requests,
+                 size_t count, buffer *out) {
+  const redis_script *script = requests[0]->script;
+  size_t argument_count = write_rows(encoder, requests, count);
+  if (argument_count == 0) return false;
+  size_t key_count = encoder->current.key_count + (script->uses_tokens ? 1 : 0);
+  size_t start = out->len;
+
+  resp_append_array_header(out, 3 + key_count + HEADER_ARGUMENT_COUNT + argument_count);
+  append_string(out, header->send_source ? "EVAL" : "EVALSHA");
+  append_string(out, header->send_source ? script->source : script->sha1);
+  resp_append_number(out, key_count);
+  buffer_append(out, encoder->current.keys.bytes, encoder->current.keys.len);
+  if (script->uses_tokens) resp_append_bulk(out, &header->counter_key, 1);
+  append_string(out, family_names[header->family]);
+  resp_append_number(out, (uint64_t)header->wall_clock_us);
+  buffer_append(out, encoder->runs.bytes, encoder->runs.len);
+
+  if (!out->failed) return true;
+  out->len = start;
+  out->failed = false;
+  return false;
+}
+
+static bool starts_with_integers(const redisReply *reply, size_t count) {
+  if (reply->type != REDIS_REPLY_ARRAY || reply->elements < count) return false;
+  for (size_t i = 0; i < count; i++) {
+    if (reply->element[i]->type != REDIS_REPLY_INTEGER) return false;
+  }
+  return true;
+}
+
+static bool decode_exception(const redisReply *exception, store_result *results, size_t count) {
+  if (!starts_with_integers(exception, EXCEPTION_NUMBER_COUNT)) return false;
+  if (exception->elements != EXCEPTION_NUMBER_COUNT + 1) return false;
+  long long row_number = exception->element[0]->integer;
+  long long code = exception->element[1]->integer;
+  const redisReply *text = exception->element[EXCEPTION_NUMBER_COUNT];
+  if (row_number < 1 || (size_t)row_number > count) return false;
+  if (code < STORE_OK || code > STORE_CONFLICT || text->type != REDIS_REPLY_STRING) return false;
+  results[row_number - 1] = (store_result){.code = (store_code)code,
+                                           .number = exception->element[2]->integer,
+                                           .extra = exception->element[3]->integer,
+                                           .text = text->str,
+                                           .text_len = (size_t)text->len,
+                                           .may_have_run = true};
+  return true;
+}
+
+bool call_decode(const redisReply *reply, store_result *results, size_t count) {
+  if (!starts_with_integers(reply, REPLY_SHARED_COUNT)) return false;
+  for (size_t i = 0; i < count; i++) {
+    results[i] = (store_result){.code = STORE_OK,
+                                .number = reply->element[0]->integer,
+                                .extra = reply->element[1]->integer,
+                                .text = "",
+                                .may_have_run = true};
+  }
+  for (size_t i = REPLY_SHARED_COUNT; i < reply->elements; i++) {
+    if (!decode_exception(reply->element[i], results, count)) return false;
+  }
+  return true;
+}
