@@ -6,7 +6,6 @@
 #include "inspect/reading.h"
 #include "lock/wire.h"
 #include "policy/compile/glob.h"
-#include "redis/net/handshake.h"
 #include "redis/wire/reply.h"
 
 /* A lock is a hash. A semaphore's key is a plain counter, so it is found by its set of permits. */

@@ -3,9 +3,8 @@
 #include "redis/wire/reply.h"
 
 #include "fuzz.h"
+#include "redis/net/connection.h"
 #include "redis/wire/call.h"
-#include "redis/net/handshake.h"
-#include "redis/wire/reply_reader.h"
 
 enum { ROW_COUNT = 3 };
 

@@ -1,13 +1,18 @@
-/* One connection to one server, from the dial to the close: commands out, replies matched to them
- * in order, timed pings, and a watch for silence. */
+/* One connection to one server, from the dial to the close. It sends commands, matches replies to
+ * them in order, and pings. Only silence counts against it, so a slow link keeps working. */
 #pragma once
 
+#include <hiredis/hiredis.h>
+
+#include "base/row.h"
+#include "leasedog.h"
 #include "redis/net/dialer.h"
-#include "redis/net/handshake.h"
-#include "redis/wire/reply.h"
-#include "redis/wire/reply_reader.h"
-#include "redis/wire/slots.h"
 #include "redis/net/stream.h"
+#include "redis/wire/reply.h"
+#include "redis/wire/text.h"
+
+/* Less silence than this means nothing: a busy machine or Redis's fork() stops any link so long. */
+#define LEAST_SILENCE_US (50 * US_PER_MS)
 
 typedef struct connection connection;
 
@@ -20,13 +25,45 @@ typedef enum connection_state {
   CONNECTION_CLOSED,
 } connection_state;
 
+/* How to learn about replicas, best first. */
+typedef enum replica_probe { PROBE_INFO, PROBE_ROLE, PROBE_WAIT, PROBE_NONE } replica_probe;
+
+typedef struct replica_counts {
+  int64_t attached; /* online, or still synchronizing */
+  int64_t online;
+  int64_t acknowledging; /* online, and heard from in the last second or two */
+} replica_counts;
+
+/* What the handshake and the pings have learnt about the server. */
+typedef struct server_facts {
+  bool is_standalone, is_cluster, is_replica; /* by its own account */
+  /* It is proven to be one server, and not a proxy that picks one by a script's first key. Only
+   * then may names share a call. */
+  bool is_one_keyspace;
+  bool forbids_evalsha;
+  char missing_rights[80];   /* commands that holding a lock takes; "" if none is missing */
+  char run_id[RUN_ID_BYTES]; /* "" if unknown */
+  int64_t started_by_us;     /* it has been running since then, if not longer */
+  replica_probe probe;
+  replica_counts replicas;
+} server_facts;
+
+typedef struct handshake {
+  size_t unanswered_count;
+  bool has_looked_for_proxy, has_several_servers;
+  char interpreter[40]; /* the one that ran the first of the scripts that look for a proxy */
+  unsigned login_version, asked_version; /* of the credentials in use, and of the latest AUTH */
+} handshake;
+
 /* A command that has gone out. */
 typedef struct awaited {
   list_node link;
   int64_t sent_us;
-  int64_t patience_us; /* silence this long makes the connection suspect; 0: the command timeout */
-  int64_t timeout_us;  /* silence this long closes it, or the command timeout if that is longer */
-  bool is_blocking;    /* so its reply says nothing about the round trip */
+  /* After this much silence the connection counts as silent. 0 stands for the command timeout. */
+  int64_t suspect_after_us;
+  /* After this much it is closed, but never before the command timeout. */
+  int64_t close_after_us;
+  bool is_blocking; /* so its reply says nothing about the round trip */
   /* Exactly once. `reply` is NULL if the connection closed; its `cause` then says why. */
   void (*on_reply)(struct awaited *command, connection *from, const redisReply *reply);
 } awaited;
@@ -38,19 +75,6 @@ typedef struct connection_handler {
   void (*on_push)(void *owner, const redisReply *reply);
 } connection_handler;
 
-/* What a node has under way on a connection. */
-typedef struct traffic {
-  uint64_t loaded_scripts;  /* by index */
-  size_t rows;              /* sent and not answered */
-  size_t bytes;             /* of calls that are unanswered or unconfirmed */
-  size_t renewal_bytes;     /* of those */
-  size_t waited_bytes;      /* `bytes` as of the latest call, which is what a WAIT covers */
-  list unconfirmed;         /* answers that are withheld until a WAIT returns */
-  int64_t wait_patience_us; /* the most of the rows that are owed a WAIT; 0 if none is */
-  bool is_in_wait, has_waited;
-  uint64_t raised_counters[SLOT_COUNT / 64]; /* see token_floor.h */
-} traffic;
-
 struct connection {
   network *net;
   address peer;
@@ -58,18 +82,20 @@ struct connection {
   const connection_handler *handler;
   void *owner;
   list_node owner_link;
+  void *attachment; /* zeroed room in which the layer above keeps its own state */
 
   connection_state state;
   bool is_adopted; /* by its owner, after the handshake */
-  bool is_silent;
+  bool is_silent;  /* a reply is overdue, so new commands should take another connection */
+  bool is_blocked; /* a blocking command is out; there is at most one */
+  bool has_blocked;
   server_facts facts;
-  traffic traffic;
   store_code failure; /* once closed */
   char cause[CAUSE_BYTES];
 
   dialer dialer;
   handshake greeting;
-  stream wire;
+  stream stream;
   reply_reader reader;
   io_watcher watcher;
   list awaited;
@@ -89,17 +115,16 @@ static inline int64_t connection_round_trip_us(const connection *conn) {
 
 /* NULL if memory ran out. Calls the handler only later. */
 connection *connection_open(network *net, const address *peer, connection_purpose purpose,
-                            const connection_handler *handler, void *owner, unsigned rotation);
+                            const connection_handler *handler, void *owner, size_t attachment_bytes,
+                            unsigned rotation);
 
 /* Tells the handler, then fails what is awaited. The memory lasts until the next flush. */
 void connection_close(connection *conn, store_code failure, const char *reason);
 
-void append_command(buffer *out, const bytes_view *arguments, size_t count);
-
 /* Appends a command whose reply the caller awaits next, or that a subscriber does not await. */
 void connection_send(connection *conn, const bytes_view *arguments, size_t count);
 
-/* Awaits the reply to the command that was last appended to `wire.output`. */
+/* Awaits the reply to the command that was last appended to `stream.output`. */
 void connection_await(connection *conn, awaited *command);
 
 /* Sends a command whose reply does not matter. */
@@ -111,4 +136,36 @@ void connection_poll(connection *conn);
 /* Writes the output of every connection, and frees the closed ones. Calls no callback. */
 void connections_flush(network *net);
 
-#define WORD(text) view_of_string(text)
+/* ---- Plain commands, which can wait in a list until there is a connection for them ---- */
+
+/* On true, `done` runs exactly once, after the list is sent or failed. */
+bool commands_add(list *commands, const bytes_view *arguments, size_t count, redis_reply_fn *done,
+                  void *data);
+
+void commands_send(list *commands, connection *conn);
+
+/* Sends one command at once. On true, `done` runs exactly once, later. */
+bool command_ask(connection *conn, const bytes_view *arguments, size_t count, redis_reply_fn *done,
+                 void *data);
+
+/* Leaves those that the callbacks add. */
+void commands_fail(list *commands, const store_result *failure);
+
+/* ---- handshake.c ---- */
+
+/* Ends by making `conn` ready or closing it. */
+void handshake_start(connection *conn);
+
+/* Whether the credentials have changed since `conn` logged in. */
+bool handshake_has_old_login(const connection *conn);
+
+/* Sends AUTH again if so, unless `conn` is subscribed and cannot. Each ping does this too. */
+void handshake_renew_login(connection *conn);
+
+void handshake_send_ping(connection *conn);
+
+/* Brings `missing_rights` up to date. */
+void handshake_check_rights(connection *conn);
+
+/* Takes in the reply to a ping. */
+void facts_read_replication(server_facts *facts, const redisReply *reply);

@@ -1,5 +1,5 @@
-#include "redis/net/handshake.h"
-
+/* The first round trip of a connection: who we are, and what the server is. Whatever a restricted
+ * host may forbid is optional. */
 #include <stdio.h>
 #include <unistd.h>
 
@@ -42,7 +42,7 @@ static void on_step_reply(awaited *command, connection *conn, const redisReply *
 /* Awaits the reply to the command just sent. */
 static void expect(connection *conn, step_fn *read) {
   step *next = reserve_allocate(RESERVE_LINK, sizeof *next);
-  conn->wire.output.failed |= next == NULL;
+  conn->stream.output.failed |= next == NULL;
   if (next == NULL) return;
   *next = (step){{.sent_us = leasedog_now_us(), .on_reply = on_step_reply}, read};
   conn->greeting.unanswered_count++;
@@ -174,7 +174,7 @@ static void look_for_proxy(connection *conn) {
   for (unsigned i = 0; i < KEYSPACE_PROBE_COUNT; i++) {
     buffer key = {.is_vital = true};
     buffer_printf(&key, "%s:%x", conn->net->counter_key, i * 2654435761U);
-    conn->wire.output.failed |= key.failed;
+    conn->stream.output.failed |= key.failed;
     if (!key.failed) {
       ask(conn, read_interpreter,
           VIEWS(WORD("EVAL"), WORD("return tostring(redis)"), WORD("1"), {key.bytes, key.len}));
@@ -279,10 +279,6 @@ static void warn_of_eviction(connection *conn, const redisReply *info) {
                     "Redis at %s has maxmemory-policy %s, so it may evict held locks when it is "
                     "full; use noeviction",
                     conn->peer.text, PRINTABLE(policy.bytes, policy.len));
-}
-
-void copy_run_id(char out[RUN_ID_BYTES], bytes_view id) {
-  snprintf(out, RUN_ID_BYTES, "%.*s", (int)id.len, id.bytes);
 }
 
 static void read_info(connection *conn, const redisReply *reply) {

@@ -1,6 +1,6 @@
 #include "redis/net/link.h"
 
-#include "redis/net/liveness.h"
+#include "redis/net/connection.h"
 
 /* A connection that dies younger than this does not reset the backoff. */
 #define SETTLED_AGE_US (1 * US_PER_S)
@@ -15,9 +15,7 @@ static bool is_responsive(const connection *conn) { return is_ready(conn) && !co
 static bool is_silent(const connection *conn) { return is_ready(conn) && conn->is_silent; }
 static bool is_any(const connection *conn) { return conn != NULL; }
 
-static bool is_usable(const connection *conn) {
-  return is_responsive(conn) && !conn->traffic.is_in_wait;
-}
+static bool is_usable(const connection *conn) { return is_responsive(conn) && !conn->is_blocked; }
 
 static bool is_looking_up(const connection *conn) { return dialer_is_looking_up(&conn->dialer); }
 
@@ -43,17 +41,17 @@ bool link_is_responsive(const server_link *link) {
 /* ---- When to dial ---- */
 
 static int64_t next_attempt_us(const server_link *link) {
-  bool has_demand = link->demand_us != NEVER_US;
+  bool has_demand = link->needed_within_us != NEVER_US;
   if (link->is_held || !link->is_wanted || (link->is_up && !has_demand)) return NEVER_US;
   size_t attempt_count = those_that(link, is_attempt).count;
   if (attempt_count == 0) {
-    int64_t gap_us = max_i64(link->demand_us / 2, LEAST_ATTEMPT_GAP_US);
+    int64_t gap_us = max_i64(link->needed_within_us / 2, LEAST_ATTEMPT_GAP_US);
     return min_i64(link->backoff_ends_us, link->attempted_us + gap_us);
   }
   /* An attempt can fall into a black hole like any command; a slow resolver gains nothing from a
    * second question. */
   if (!has_demand) return NEVER_US;
-  int64_t gap_us = max_i64(link->demand_us, LEAST_PATIENCE_US * (int64_t)attempt_count);
+  int64_t gap_us = max_i64(link->needed_within_us, LEAST_SILENCE_US * (int64_t)attempt_count);
   return link->attempted_us + gap_us;
 }
 
@@ -141,15 +139,15 @@ static void adopt(server_link *link, connection *conn) {
   if (link->handler->on_up != NULL) link->handler->on_up(link);
 }
 
-static bool is_idle(const connection *conn) {
+static bool is_idle(const server_link *link, const connection *conn) {
   return is_responsive(conn) && list_is_empty(&conn->awaited) &&
-         list_is_empty(&conn->traffic.unconfirmed);
+         (link->handler->is_in_use == NULL || !link->handler->is_in_use(conn));
 }
 
-/* Two stay where WAIT is in use, since they take turns. */
+/* Two stay where commands block, since they take turns. */
 static void close_if_spare(server_link *link, connection *conn) {
-  size_t kept_count = conn->traffic.has_waited ? 2 : 1;
-  if (conn == link->current || link->current == NULL || !is_idle(conn)) return;
+  size_t kept_count = conn->has_blocked ? 2 : 1;
+  if (conn == link->current || link->current == NULL || !is_idle(link, conn)) return;
   if (those_that(link, is_responsive).count > kept_count) discard(link, conn, "it was spare");
 }
 
@@ -167,7 +165,7 @@ static void on_connection_change(void *owner, connection *conn) {
   } else {
     close_if_spare(link, conn);
   }
-  if (is_usable(conn)) link->demand_us = NEVER_US;
+  if (is_usable(conn)) link->needed_within_us = NEVER_US;
   if (link->handler->on_change != NULL) link->handler->on_change(link, conn);
   plan(link);
 }
@@ -180,8 +178,8 @@ static void on_connection_push(void *owner, const redisReply *reply) {
 static void start_attempt(server_link *link) {
   static const connection_handler handler = {on_connection_change, on_connection_push};
   link->attempted_us = leasedog_now_us();
-  connection *conn =
-      connection_open(link->net, &link->peer, link->purpose, &handler, link, link->attempt_count++);
+  connection *conn = connection_open(link->net, &link->peer, link->purpose, &handler, link,
+                                     link->handler->attachment_bytes, link->attempt_count++);
   if (conn == NULL) return note_failed_attempt(link, STORE_UNAVAILABLE, "out of memory");
   conn->dialer.last_endpoint = &link->last_endpoint;
   list_append(&link->connections, &conn->owner_link);
@@ -196,7 +194,7 @@ void link_init(server_link *link, network *net, const address *peer, connection_
                         .purpose = purpose,
                         .handler = handler,
                         .timer.on_due = on_timer,
-                        .demand_us = NEVER_US};
+                        .needed_within_us = NEVER_US};
 }
 
 void link_want(server_link *link) {
@@ -205,22 +203,24 @@ void link_want(server_link *link) {
   plan(link);
 }
 
-connection *link_connection(server_link *link, int64_t patience_us) {
+connection *link_connection(server_link *link, int64_t needed_within_us) {
   connection *current = link->current;
   if (current != NULL && is_usable(current)) return current;
-  /* Calls keep their order: none goes another way until those before the WAIT have run. */
-  if (current != NULL && current->traffic.rows > 0) return NULL;
+  if (current != NULL && link->handler->must_keep_order != NULL &&
+      link->handler->must_keep_order(current)) {
+    return NULL;
+  }
   connection *other = those_that(link, is_usable).newest;
   if (other != NULL) return link->current = other;
   link->is_wanted = !link->net->is_closing;
-  link->demand_us = min_i64(patience_us, NEVER_US / 2);
+  link->needed_within_us = min_i64(needed_within_us, NEVER_US / 2);
   plan(link);
   return NULL;
 }
 
 void link_end_demand(server_link *link) {
-  if (link->demand_us == NEVER_US) return;
-  link->demand_us = NEVER_US;
+  if (link->needed_within_us == NEVER_US) return;
+  link->needed_within_us = NEVER_US;
   plan(link);
 }
 
@@ -253,7 +253,7 @@ void link_move(server_link *link, const address *peer, const char *reason) {
 
 void link_rest(server_link *link, const char *reason) {
   link->is_wanted = link->is_up = false;
-  link->demand_us = NEVER_US;
+  link->needed_within_us = NEVER_US;
   discard_all(link, is_any, reason);
   plan(link);
 }

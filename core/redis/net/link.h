@@ -21,6 +21,11 @@ typedef struct link_handler {
   /* A connection became ready, fell silent, spoke again or closed. */
   void (*on_change)(server_link *link, connection *conn);
   void (*on_push)(server_link *link, const redisReply *reply);
+  /* Whether new commands must wait for this blocked connection, and not take another. */
+  bool (*must_keep_order)(const connection *conn);
+  /* Whether a connection that awaits no reply is still needed. */
+  bool (*is_in_use)(const connection *conn);
+  size_t attachment_bytes; /* for each connection */
 } link_handler;
 
 struct server_link {
@@ -41,7 +46,7 @@ struct server_link {
   int64_t attempted_us; /* when the latest attempt began or failed */
   int64_t backoff_ends_us;
   int64_t failed_attempt_took_us; /* the latest one */
-  int64_t demand_us; /* the least patience of those who wait for a connection, or NEVER_US */
+  int64_t needed_within_us;       /* how soon a connection is needed, or NEVER_US */
 };
 
 void link_init(server_link *link, network *net, const address *peer, connection_purpose purpose,
@@ -50,9 +55,9 @@ void link_init(server_link *link, network *net, const address *peer, connection_
 /* Keeps the link connected from now on. */
 void link_want(server_link *link);
 
-/* The connection for new commands. If there is none, it is NULL, and one is sought soon enough for
- * `patience_us`. Calls no callback. */
-connection *link_connection(server_link *link, int64_t patience_us);
+/* The connection for new commands. If there is none, it is NULL, and attempts are paced to
+ * give one within `needed_within_us`. Calls no callback. */
+connection *link_connection(server_link *link, int64_t needed_within_us);
 
 /* Nobody waits for a connection any more. */
 void link_end_demand(server_link *link);

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 
 #include "leasedog.h"
-#include "redis/wire/address.h"
+#include "redis/wire/url.h"
 
 /* At most one of `ask` and `password_file` is set. */
 typedef struct credentials_source {

@@ -1,11 +1,69 @@
-#include "redis/net/tls.h"
-
+/* TLS for a stream. OpenSSL is opened at the first TLS URL, because linking it would slow the start
+ * of every `leasedog run`. */
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "redis/net/openssl.h"
+#include "base/error.h"
+#include "base/shared_library.h"
+#include "leasedog.h"
+#include "redis/net/stream.h"
+
+/* ---- Loading OpenSSL ---- */
+
+#define OPENSSL_SONAME "libssl.so.3"
+
+// clang-format off
+#define OPENSSL_FUNCTIONS(X) \
+  X(BIO_clear_flags) X(BIO_get_data) X(BIO_meth_free) X(BIO_meth_new) X(BIO_meth_set_ctrl) \
+  X(BIO_meth_set_read) X(BIO_meth_set_write) X(BIO_new) X(BIO_set_data) X(BIO_set_flags) \
+  X(ERR_clear_error) X(ERR_get_error) X(ERR_peek_error) X(ERR_reason_error_string) \
+  X(OPENSSL_init_ssl) X(SSL_CTX_ctrl) X(SSL_CTX_free) X(SSL_CTX_load_verify_dir) \
+  X(SSL_CTX_load_verify_file) X(SSL_CTX_new) X(SSL_CTX_set_default_passwd_cb) \
+  X(SSL_CTX_set_default_verify_paths) X(SSL_CTX_set_options) X(SSL_CTX_set_verify) \
+  X(SSL_check_private_key) X(SSL_ctrl) X(SSL_free) X(SSL_get0_param) X(SSL_get_error) \
+  X(SSL_get_ex_data) X(SSL_get_ex_data_X509_STORE_CTX_idx) X(SSL_get_verify_result) \
+  X(SSL_is_init_finished) X(SSL_new) X(SSL_read) X(SSL_set1_host) X(SSL_set_bio) \
+  X(SSL_set_connect_state) X(SSL_set_ex_data) X(SSL_set_hostflags) X(SSL_shutdown) \
+  X(SSL_use_PrivateKey_file) X(SSL_use_certificate_chain_file) X(SSL_write) X(TLS_client_method) \
+  X(X509_STORE_CTX_get0_cert) X(X509_STORE_CTX_get_error) X(X509_STORE_CTX_get_ex_data) \
+  X(X509_STORE_CTX_set_error) X(X509_VERIFY_PARAM_set1_ip_asc) X(X509_check_host) \
+  X(X509_verify_cert_error_string)
+// clang-format on
+
+/* OpenSSL's macros work as members too, since each expands to a call of one of these. */
+static struct openssl_functions {
+#define DECLARE(name) __typeof__(name) *(name);
+  OPENSSL_FUNCTIONS(DECLARE)
+#undef DECLARE
+} openssl;
+
+static void *find(void *library, const char *name, const char **missing) {
+  void *function = dlsym(library, name);
+  if (function == NULL) *missing = name;
+  return function;
+}
+
+static leasedog_outcome load(void) {
+  void *library = dlopen(OPENSSL_SONAME, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == NULL) return fail_to_load(OPENSSL_SONAME);
+  const char *missing = NULL;
+#define LOAD(name) openssl.name = (__typeof__(name) *)find(library, #name, &missing);
+  OPENSSL_FUNCTIONS(LOAD)
+  if (missing == NULL) return LEASEDOG_OK;
+  return fail(LEASEDOG_INVALID, "cannot load " OPENSSL_SONAME ": it has no %s", missing);
+}
+
+/* Fills `openssl` the first time. Any thread may call it. */
+static leasedog_outcome openssl_load(void) {
+  static _Atomic bool is_loaded;
+  return shared_library_load(&is_loaded, load);
+}
 
 struct tls_context {
   SSL_CTX *settings;
@@ -24,13 +82,13 @@ static int end_transfer(BIO *bio, ssize_t count, int direction) {
 }
 
 static int socket_write(BIO *bio, const char *bytes, int len) {
-  const stream *wire = openssl.BIO_get_data(bio);
-  return end_transfer(bio, send(wire->fd, bytes, (size_t)len, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+  const stream *self = openssl.BIO_get_data(bio);
+  return end_transfer(bio, send(self->fd, bytes, (size_t)len, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
 }
 
 static int socket_read(BIO *bio, char *bytes, int capacity) {
-  const stream *wire = openssl.BIO_get_data(bio);
-  return end_transfer(bio, recv(wire->fd, bytes, (size_t)capacity, 0), BIO_FLAGS_READ);
+  const stream *self = openssl.BIO_get_data(bio);
+  return end_transfer(bio, recv(self->fd, bytes, (size_t)capacity, 0), BIO_FLAGS_READ);
 }
 
 static long socket_control(BIO *bio, int command, long number, void *pointer) {
@@ -169,71 +227,71 @@ static bool expect_name(SSL *session, const char *name) {
   return openssl.SSL_set_tlsext_host_name(session, name) && openssl.SSL_set1_host(session, name);
 }
 
-bool tls_begin(stream *wire, tls_context *context, const address *peer) {
+bool tls_begin(stream *self, tls_context *context, const address *peer) {
   const redis_url *url = context->url;
   openssl.ERR_clear_error();
-  wire->tls = openssl.SSL_new(context->settings);
-  BIO *bio = wire->tls != NULL ? openssl.BIO_new(context->socket_method) : NULL;
+  self->tls = openssl.SSL_new(context->settings);
+  BIO *bio = self->tls != NULL ? openssl.BIO_new(context->socket_method) : NULL;
   if (bio != NULL) {
-    openssl.BIO_set_data(bio, wire);
-    openssl.SSL_set_bio(wire->tls, bio, bio);
-    openssl.SSL_set_connect_state(wire->tls);
+    openssl.BIO_set_data(bio, self);
+    openssl.SSL_set_bio(self->tls, bio, bio);
+    openssl.SSL_set_connect_state(self->tls);
   }
-  if (bio == NULL || !openssl.SSL_set_ex_data(wire->tls, 0, (void *)url) ||
-      !expect_name(wire->tls, url->tls_server_name ? url->tls_server_name : peer->host)) {
-    stream_fail(wire, STORE_UNAVAILABLE, CAUSE("cannot start TLS: %s", take_error()));
-  } else if (load_identity(wire->tls, url) != LEASEDOG_OK) {
-    stream_fail(wire, STORE_DENIED, leasedog_last_error());
+  if (bio == NULL || !openssl.SSL_set_ex_data(self->tls, 0, (void *)url) ||
+      !expect_name(self->tls, url->tls_server_name ? url->tls_server_name : peer->host)) {
+    stream_fail(self, STORE_UNAVAILABLE, CAUSE("cannot start TLS: %s", take_error()));
+  } else if (load_identity(self->tls, url) != LEASEDOG_OK) {
+    stream_fail(self, STORE_DENIED, leasedog_last_error());
   }
-  return wire->failure == STORE_OK;
+  return self->failure == STORE_OK;
 }
 
-void tls_end(stream *wire) {
-  if (wire->failure == STORE_OK && openssl.SSL_is_init_finished(wire->tls))
-    openssl.SSL_shutdown(wire->tls);
+void tls_end(stream *self) {
+  if (self->failure == STORE_OK && openssl.SSL_is_init_finished(self->tls))
+    openssl.SSL_shutdown(self->tls);
   openssl.ERR_clear_error();
-  openssl.SSL_free(wire->tls);
-  wire->tls = NULL;
+  openssl.SSL_free(self->tls);
+  self->tls = NULL;
 }
 
-static ssize_t fail_in_protocol(stream *wire) {
+static ssize_t fail_in_protocol(stream *self) {
   int reason = ERR_GET_REASON(openssl.ERR_peek_error());
   const char *text = take_error();
   if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED) {
     return stream_fail(
-        wire, STORE_DENIED,
+        self, STORE_DENIED,
         CAUSE("its TLS certificate is not trusted: %s; see tls_ca and "
               "tls_server_name",
-              openssl.X509_verify_cert_error_string(openssl.SSL_get_verify_result(wire->tls))));
+              openssl.X509_verify_cert_error_string(openssl.SSL_get_verify_result(self->tls))));
   }
   /* The server's own verdict tells more than the broken write that it caused. */
   if (reason > SSL_AD_REASON_OFFSET && (strstr(text, "certificate") || strstr(text, " ca"))) {
-    wire->failure = STORE_OK;
-    return stream_fail(wire, STORE_DENIED,
+    self->failure = STORE_OK;
+    return stream_fail(self, STORE_DENIED,
                        CAUSE("it wants a valid client certificate: %s; see tls_cert", text));
   }
-  return stream_fail(wire, STORE_UNAVAILABLE, CAUSE("TLS failed: %s", text));
+  return stream_fail(self, STORE_UNAVAILABLE, CAUSE("TLS failed: %s", text));
 }
 
-static ssize_t end_call(stream *wire, int result) {
+static ssize_t end_call(stream *self, int result) {
   if (result > 0) return result;
-  int error = openssl.SSL_get_error(wire->tls, result);
-  wire->wants_writable |= error == SSL_ERROR_WANT_WRITE;
+  int error = openssl.SSL_get_error(self->tls, result);
+  self->wants_writable |= error == SSL_ERROR_WANT_WRITE;
   if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return 0;
-  if (error == SSL_ERROR_SSL) return fail_in_protocol(wire);
+  if (error == SSL_ERROR_SSL) return fail_in_protocol(self);
   const char *cause = errno != 0 ? CAUSE("%m") : "the server closed the connection";
   openssl.ERR_clear_error();
-  return stream_fail(wire, STORE_UNAVAILABLE, cause);
+  return stream_fail(self, STORE_UNAVAILABLE, cause);
 }
 
-ssize_t tls_read(stream *wire, char *bytes, size_t capacity) {
+ssize_t tls_read(stream *self, char *bytes, size_t capacity) {
   openssl.ERR_clear_error();
   errno = 0;
-  return end_call(wire, openssl.SSL_read(wire->tls, bytes, (int)capacity));
+  return end_call(self, openssl.SSL_read(self->tls, bytes, (int)capacity));
 }
 
-ssize_t tls_write(stream *wire, const char *bytes, size_t len) {
+ssize_t tls_write(stream *self, const char *bytes, size_t len) {
   openssl.ERR_clear_error();
   errno = 0;
-  return end_call(wire, openssl.SSL_write(wire->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
+  return end_call(self, openssl.SSL_write(self->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
 }

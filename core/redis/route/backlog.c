@@ -21,9 +21,9 @@ static list *enter(backlog *waiting, store_request *request, unsigned lane_index
   }
   request->queue = chosen;
   request->sent_us = 0;
-  waiting->least_patience_us = waiting->count++ == 0
-                                   ? request->patience_us
-                                   : min_i64(waiting->least_patience_us, request->patience_us);
+  waiting->least_timeout_us = waiting->count++ == 0
+                                  ? request->patience_us
+                                  : min_i64(waiting->least_timeout_us, request->patience_us);
   return &chosen->requests;
 }
 

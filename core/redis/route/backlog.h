@@ -22,7 +22,7 @@ typedef struct backlog {
   lane lanes[STORE_PRIORITY_COUNT - 1 + LEASE_CLASS_COUNT][LANE_COUNT];
   list busy_lanes[STORE_PRIORITY_COUNT];
   size_t count;
-  int64_t least_patience_us; /* since it was last empty */
+  int64_t least_timeout_us; /* of any request since it was last empty */
 } backlog;
 
 void backlog_add(backlog *waiting, store_request *request, unsigned lane_index);

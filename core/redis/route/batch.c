@@ -4,7 +4,9 @@
 #include <time.h>
 
 #include "base/reserve.h"
-#include "redis/route/state.h"
+#include "redis/net/connection.h"
+#include "redis/route/router.h"
+#include "redis/wire/slots.h"
 
 _Static_assert(REDIS_SCRIPT_COUNT <= 64, "traffic.loaded_scripts has a bit for each script");
 
@@ -18,6 +20,8 @@ enum { MOST_KEY_BYTES_AT_ONCE = 128 << 10, MOST_REFUSALS_PER_FLUSH = 1024 };
 
 /* With slots, this many rows at a time are searched for those that can share a call. */
 enum { MOST_SORTED_ROWS = 1024 };
+
+/* ---- Answers ---- */
 
 static void fail_all(store_request *const *requests, size_t count, store_result failure) {
   for (size_t i = 0; i < count; i++) requests[i]->done(requests[i], &failure);
@@ -33,15 +37,15 @@ static void answer(batch *sent, connection *conn, const redisReply *reply) {
     connection_close(conn, STORE_UNAVAILABLE, "its reply is not one that the script gives");
     return batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
   }
-  sent->server->member.is_cut_off = false;
+  sent->server->role.is_cut_off = false;
   replicas_answer(sent, conn, results);
 }
 
 void batch_end_flight(node *server, connection *conn, flight *ended, flight_end how) {
   windows *link = &server->windows;
-  ended->shares_wait = how != FLIGHT_ANSWERED || conn->traffic.waited_bytes > LIGHT_BYTES;
-  conn->traffic.bytes -= ended->bytes;
-  if (ended->is_renewal) conn->traffic.renewal_bytes -= ended->bytes;
+  ended->shares_wait = how != FLIGHT_ANSWERED || traffic_of(conn)->waited_bytes > LIGHT_BYTES;
+  traffic_of(conn)->bytes -= ended->bytes;
+  if (ended->is_renewal) traffic_of(conn)->renewal_bytes -= ended->bytes;
   link->coming_upkeep -= ended->upkeep;
   if (how == FLIGHT_FAILED) return;
   if (how == FLIGHT_ANSWERED && !ended->skips_replicas) {
@@ -52,7 +56,7 @@ void batch_end_flight(node *server, connection *conn, flight *ended, flight_end 
 
 static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
   batch *sent = CONTAINER_OF(call, batch, call);
-  conn->traffic.rows -= sent->count;
+  traffic_of(conn)->rows -= sent->count;
   sent->flight.replied_us = conn->heard_us;
   node_mark_busy(sent->server);
   flight_end how = FLIGHT_FAILED;
@@ -71,34 +75,65 @@ static void on_reply(awaited *call, connection *conn, const redisReply *reply) {
   reserve_free(sent);
 }
 
+/* ---- The token floor ---- */
+
+static void on_counter(const redisReply *reply, const store_result *failure, void *data) {
+  router *routes = data;
+  bool may_pass = reply_is_error(reply) && refusal_of(reply) == REFUSAL_NOT_NOW;
+  routes->floor.state = failure != NULL || may_pass ? FLOOR_UNKNOWN : FLOOR_KNOWN;
+  routes->floor.token = max_i64(reply_number(reply), 0);
+  if (may_pass) link_drop(&routes->home->link, REPLY_ERROR_TEXT(reply));
+  LIST_FOR_EACH(entry, &routes->nodes) node_mark_busy(NODE_OF(entry));
+}
+
+/* Whether calls may go. If not, it asks for the floor, and the answer brings another flush. */
+static bool token_floor_is_known(router *routes, connection *conn) {
+  if (routes->floor.state == FLOOR_UNKNOWN &&
+      command_ask(conn, TOKEN_FLOOR_QUESTION(&routes->counters), on_counter, routes)) {
+    routes->floor.state = FLOOR_ASKED;
+  }
+  return routes->floor.state == FLOOR_KNOWN;
+}
+
+/* Goes before a call that uses `counter`, the counter of `slot`. */
+static void token_floor_apply(const token_floor *floor, connection *conn, uint16_t slot,
+                              bytes_view counter) {
+  uint64_t *word = &traffic_of(conn)->raised_counters[slot / 64];
+  uint64_t bit = UINT64_C(1) << (slot % 64);
+  if (floor->token == 0 || *word & bit) return;
+  *word |= bit;
+  connection_tell(conn, TOKEN_FLOOR_RAISE(floor, counter));
+}
+
+/* ---- Making a call ---- */
+
 static int64_t wall_clock_us(void) {
   struct timespec now;
   clock_gettime(CLOCK_REALTIME, &now);
   return now.tv_sec * US_PER_S + now.tv_nsec / 1000;
 }
 
-static bool encode(redis_client *client, batch *call, const store_request *first,
-                   connection *conn) {
+static bool encode(router *routes, batch *call, const store_request *first, connection *conn) {
   uint64_t script_bit = UINT64_C(1) << first->script->index;
   /* A call that is refused loads nothing, so the calls of a second try each bring the source. */
-  call_header header = {.send_source = !(conn->traffic.loaded_scripts & script_bit) ||
+  call_header header = {.send_source = !(traffic_of(conn)->loaded_scripts & script_bit) ||
                                        first->redirects > 0 || conn->facts.forbids_evalsha,
-                        .family = client->family};
+                        .family = routes->family};
   if (first->script->uses_tokens) {
-    header.counter_key = client->has_slots ? counter_name(&client->counters, first->slot)
-                                           : view_of_string(client->counters.base);
+    header.counter_key = routes->has_slots ? counter_name(&routes->counters, first->slot)
+                                           : view_of_string(routes->counters.base);
     if (header.counter_key.len == 0) return false;
-    token_floor_apply(&client->floor, conn, first->slot, header.counter_key);
+    token_floor_apply(&routes->floor, conn, first->slot, header.counter_key);
   }
   if (call->is_asking) connection_tell(conn, VIEWS(WORD("ASKING")));
   header.wall_clock_us = wall_clock_us();
-  size_t start = conn->wire.output.len;
-  if (conn->wire.output.failed ||
-      !call_encode(&client->encoder, &header, call->requests, call->count, &conn->wire.output)) {
+  size_t start = conn->stream.output.len;
+  if (conn->stream.output.failed ||
+      !call_encode(&routes->encoder, &header, call->requests, call->count, &conn->stream.output)) {
     return false;
   }
-  call->flight.bytes = conn->wire.output.len - start;
-  conn->traffic.loaded_scripts |= script_bit;
+  call->flight.bytes = conn->stream.output.len - start;
+  traffic_of(conn)->loaded_scripts |= script_bit;
   return true;
 }
 
@@ -117,22 +152,25 @@ static flight describe_flight(const node *server, const traffic *ahead,
 
 static void fill(batch *call, const node *server, const connection *conn,
                  store_request *const *requests) {
-  call->call = (awaited){
-      .sent_us = leasedog_now_us(), .patience_us = NEVER_US, .timeout_us = 1, .on_reply = on_reply};
-  call->flight = describe_flight(server, &conn->traffic, requests[0]);
+  call->call = (awaited){.sent_us = leasedog_now_us(),
+                         .suspect_after_us = NEVER_US,
+                         .close_after_us = 1,
+                         .on_reply = on_reply};
+  call->flight = describe_flight(server, traffic_of(conn), requests[0]);
   call->flight.sent_us = call->call.sent_us;
   /* A second renewal before the first can be answered would only add to the load. */
   int64_t trip_us = connection_round_trip_us(conn) + 3 * server->windows.latest_wait_us;
-  int64_t least_patience_us = call->flight.is_renewal ? 2 * trip_us : 0;
+  int64_t least_timeout_us = call->flight.is_renewal ? 2 * trip_us : 0;
   for (size_t i = 0; i < call->count; i++) {
     store_request *request = call->requests[i] = requests[i];
     request->sent_us = call->call.sent_us;
     request->patience_us =
-        max_i64(request->patience_us, min_i64(least_patience_us, request->lease_us / 2));
+        max_i64(request->patience_us, min_i64(least_timeout_us, request->lease_us / 2));
     call->flight.weight += store_row_weight(request->key_len);
     call->flight.lease_us = min_i64(call->flight.lease_us, request->lease_us);
-    call->call.patience_us = min_i64(call->call.patience_us, max_i64(request->patience_us, 1));
-    call->call.timeout_us = max_i64(call->call.timeout_us, request->patience_us);
+    call->call.suspect_after_us =
+        min_i64(call->call.suspect_after_us, max_i64(request->patience_us, 1));
+    call->call.close_after_us = max_i64(call->call.close_after_us, request->patience_us);
     call->needs_replica |= request->needs_replica;
   }
   if (store_takes_lock(requests[0]) && requests[0]->upkeep != NULL) {
@@ -161,20 +199,20 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
   if (call != NULL) {
     *call = (batch){.server = server,
                     .is_asking = is_asking,
-                    .is_one_slot = server->client->has_slots,
+                    .is_one_slot = server->routes->has_slots,
                     .count = count};
     fill(call, server, conn, requests);
   }
-  if (call == NULL || !encode(server->client, call, requests[0], conn)) {
+  if (call == NULL || !encode(server->routes, call, requests[0], conn)) {
     reserve_free(call);
     fail_all(requests, count, failure_of(STORE_UNAVAILABLE, "out of memory", false));
     return false;
   }
   replicas_note_sent(call, conn);
-  conn->traffic.rows += count;
-  conn->traffic.bytes += call->flight.bytes;
-  conn->traffic.waited_bytes = conn->traffic.bytes;
-  if (call->flight.is_renewal) conn->traffic.renewal_bytes += call->flight.bytes;
+  traffic_of(conn)->rows += count;
+  traffic_of(conn)->bytes += call->flight.bytes;
+  traffic_of(conn)->waited_bytes = traffic_of(conn)->bytes;
+  if (call->flight.is_renewal) traffic_of(conn)->renewal_bytes += call->flight.bytes;
   server->windows.coming_upkeep += call->flight.upkeep;
   connection_await(conn, &call->call);
   return true;
@@ -209,7 +247,7 @@ static bytes_view key_of(const store_request *request) {
 
 /* Takes about half a window, so that the link has the other half while the reply is handled. */
 static bool send_from_lane(node *server, connection *conn, lane *from, const window *room) {
-  bool has_slots = server->client->has_slots;
+  bool has_slots = server->routes->has_slots;
   /* A proxy may give each call to the server of its first key. */
   bool may_mix_names = has_slots || conn->facts.is_one_keyspace;
   size_t most = from->index >= LANE_ALONE ? 1 : has_slots ? MOST_SORTED_ROWS : CALL_MAX_ROWS;
@@ -232,6 +270,8 @@ static bool send_from_lane(node *server, connection *conn, lane *from, const win
   return send_call(server, conn, requests, count, from->index == LANE_ASKING);
 }
 
+/* ---- What may go now ---- */
+
 static bool has_room(window *room, size_t used_bytes) {
   room->is_full = used_bytes + room->elsewhere_bytes >= window_bytes(room);
   return !room->is_full;
@@ -248,7 +288,7 @@ static bool cannot_wait(const windows *link, const store_request *renewal, int64
 /* Returns whether they are late. */
 static bool send_renewals(node *server, connection *conn, int64_t now_us) {
   windows *link = &server->windows;
-  const traffic *sent = &conn->traffic;
+  const traffic *sent = traffic_of(conn);
   bool are_late = link->are_renewals_late;
   link->renewals.is_full = false;
   for (lane *latest; (latest = backlog_latest_renewals(&server->requests, now_us)) != NULL;) {
@@ -266,7 +306,7 @@ static bool send_renewals(node *server, connection *conn, int64_t now_us) {
 static bool can_keep(const node *server, const store_request *request) {
   if (server->windows.us_per_weight == 0 || !store_takes_lock(request) || request->upkeep == NULL)
     return true;
-  int64_t primary_count = (int64_t)redis_client_primary_count(server->client);
+  int64_t primary_count = (int64_t)router_primary_count(server->routes);
   return windows_can_keep_more(&server->windows, *request->upkeep / max_i64(primary_count, 1));
 }
 
@@ -274,7 +314,7 @@ static bool can_keep(const node *server, const store_request *request) {
 static bool send_others(node *server, connection *conn, store_priority priority,
                         bool may_take_locks) {
   window *room = &server->windows.others;
-  const traffic *sent = &conn->traffic;
+  const traffic *sent = traffic_of(conn);
   for (lane *next; (next = backlog_next_lane(&server->requests, priority, may_take_locks));) {
     if (!has_room(room, sent->bytes - sent->renewal_bytes) || !has_memory(sent)) break;
     if (!can_keep(server, lane_first(next))) {
@@ -287,7 +327,7 @@ static bool send_others(node *server, connection *conn, store_priority priority,
   return may_take_locks;
 }
 
-/* Fails the requests for locks that an overload has kept back for half their patience. */
+/* Fails the requests for locks that an overload has kept back for half their timeout. */
 static void refuse_kept_back(node *server, const connection *conn, int64_t now_us) {
   store_request *refused[MOST_REFUSALS_PER_FLUSH];
   size_t count = 0;
@@ -319,14 +359,15 @@ static void count_elsewhere(node *server, const connection *conn) {
   LIST_FOR_EACH(entry, &server->link.connections) {
     const connection *other = CONNECTION_OF(entry);
     if (other == conn || other->is_silent) continue;
-    link->renewals.elsewhere_bytes += other->traffic.renewal_bytes;
-    link->others.elsewhere_bytes += other->traffic.bytes - other->traffic.renewal_bytes;
+    link->renewals.elsewhere_bytes += traffic_of(other)->renewal_bytes;
+    link->others.elsewhere_bytes += traffic_of(other)->bytes - traffic_of(other)->renewal_bytes;
   }
 }
 
 /* A lock is taken only while the link is expected to have time for its renewals, and none is late.
  */
 void batches_send(node *server, connection *conn) {
+  if (!token_floor_is_known(server->routes, conn)) return;
   windows *link = &server->windows;
   int64_t now_us = leasedog_now_us();
   count_elsewhere(server, conn);

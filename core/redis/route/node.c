@@ -2,25 +2,25 @@
 
 #include <stdlib.h>
 
+#include "redis/net/connection.h"
 #include "redis/route/batch.h"
-#include "redis/net/command.h"
-#include "redis/route/state.h"
+#include "redis/route/router.h"
 
 static node *node_of(server_link *link) { return CONTAINER_OF(link, node, link); }
 
 void node_mark_busy(node *server) {
   if (!list_node_is_linked(&server->busy_link)) {
-    list_append(&server->client->busy_nodes, &server->busy_link);
+    list_append(&server->routes->busy_nodes, &server->busy_link);
   }
 }
 
 static bool owns_key(void *self, const char *key, size_t key_len) {
   const node *server = self;
-  return client_node_of(server->client, slot_of(key, key_len)) == server;
+  return router_node_of(server->routes, slot_of(key, key_len)) == server;
 }
 
 key_filter node_keys(node *server) {
-  return (key_filter){server->client->map != NULL ? owns_key : NULL, server};
+  return (key_filter){server->routes->map != NULL ? owns_key : NULL, server};
 }
 
 static void fail_request(store_request *request, void *failure) { request->done(request, failure); }
@@ -37,7 +37,7 @@ bool node_fail_waiting(node *server, store_code code, const char *cause) {
 
 bool node_turn_away(node *server, store_request *request) {
   if (server->link.is_up) return false;
-  topology *finder = server->client->topology;
+  topology *finder = server->routes->topology;
   if (finder != NULL && finder->hurry != NULL) finder->hurry(finder);
   link_hurry(&server->link);
   if (leasedog_now_us() >= server->down.stands_until_us) return false;
@@ -48,14 +48,14 @@ bool node_turn_away(node *server, store_request *request) {
 
 void node_report_failure(node *server, store_code code, const char *cause,
                          int64_t attempt_took_us) {
-  const redis_listener *listener = &server->client->net.listener;
+  const redis_listener *listener = &server->routes->net.listener;
   /* A quick refusal is cheap to check again, while a timeout stands until the next attempt has
    * ended. A denial does not stand, since the next try may bring new credentials. */
   int64_t stands_us = max_i64(2 * attempt_took_us, LEAST_ATTEMPT_GAP_US);
   server->down.stands_until_us = code == STORE_DENIED ? 0 : leasedog_now_us() + stands_us;
   server->down.code = code;
   format_cause(server->down.cause, "%s", cause);
-  if (!redis_client_is_connected(server->client)) {
+  if (!router_is_connected(server->routes)) {
     listener->on_connect_failed(
         listener->self, code == STORE_DENIED ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE, cause);
   }
@@ -79,24 +79,24 @@ static void renew_subscriber_login(node *server, const connection *conn) {
 }
 
 static void on_facts(server_link *link, connection *conn) {
-  redis_client *client = node_of(link)->client;
+  router *routes = node_of(link)->routes;
   renew_subscriber_login(node_of(link), conn);
-  if (conn->facts.is_cluster && client->topology == NULL && !cluster_start(client)) {
+  if (conn->facts.is_cluster && routes->topology == NULL && !routes->become_cluster(routes)) {
     connection_close(conn, STORE_UNAVAILABLE, "out of memory");
-  } else if (client->topology == NULL && link->net->url.host_count > 1) {
+  } else if (routes->topology == NULL && link->net->url.host_count > 1) {
     connection_close(conn, STORE_UNSUPPORTED,
                      "it is not a cluster node, and only a cluster's URL may list several hosts");
   } else if (is_impostor(node_of(link), conn)) {
     connection_close(conn, STORE_UNAVAILABLE,
                      "another server answers there than the one that was announced");
-  } else if (client->map != NULL && conn->facts.is_standalone && !conn->facts.is_cluster) {
+  } else if (routes->map != NULL && conn->facts.is_standalone && !conn->facts.is_cluster) {
     connection_close(conn, STORE_UNAVAILABLE, "it is not a cluster node");
-  } else if (conn->facts.is_replica && client->map == NULL) {
+  } else if (conn->facts.is_replica && routes->map == NULL) {
     connection_close(conn, STORE_UNAVAILABLE, "it is a read-only replica; locks need the primary");
   } else if (!conn->facts.is_replica) {
     replicas_note_facts(node_of(link), conn);
-  } else if (node_of(link)->member.is_primary) {
-    client_doubt(client);
+  } else if (node_of(link)->role.is_primary) {
+    router_doubt(routes);
   }
 }
 
@@ -111,9 +111,10 @@ static void on_up(server_link *link) {
   notify(link->net, LEASEDOG_NOTICE_CONNECTED, CAUSE("connected to Redis at %s", link->peer.text));
   server->has_been_up = true;
   server->down.stands_until_us = 0;
-  if (server->client->map != NULL) cluster_on_node_up(server);
-  if (server->client->map != NULL && !server->client->is_settled) return;
-  client_settle(server->client);
+  const topology *finder = server->routes->topology;
+  if (finder != NULL && finder->on_node_up != NULL) finder->on_node_up(server);
+  if (server->routes->map != NULL && !server->routes->is_settled) return;
+  router_settle(server->routes);
   listener->on_link_up(listener->self, node_keys(server));
 }
 
@@ -124,32 +125,33 @@ static void on_other_server(server_link *link) {
 static void on_down(server_link *link, const char *cause) {
   const redis_listener *listener = &link->net->listener;
   node *server = node_of(link);
-  topology *finder = server->client->topology;
+  topology *finder = server->routes->topology;
   if (finder != NULL && finder->on_node_down != NULL) finder->on_node_down(finder);
-  client_doubt(server->client);
+  router_doubt(server->routes);
   notify(link->net, LEASEDOG_NOTICE_DISCONNECTED, cause);
   listener->on_link_down(listener->self, node_keys(server), cause);
 }
 
 /* Until one of a cluster's hosts answers, each is tried in turn. False after the last. */
-static bool try_next_seed(redis_client *client) {
-  const redis_url *url = &client->net.url;
-  if (client->is_settled || url->service != NULL || url->host_count == 1) return false;
-  client->seed_index = (client->seed_index + 1) % url->host_count;
-  client->home->link.peer = client->home->messages.link.peer = url->hosts[client->seed_index];
-  client->home->member.announced = client->home->link.peer;
-  client->home->link.last_endpoint = (ip_endpoint){0};
-  if (client->seed_index != 0) link_hurry(&client->home->link);
-  return client->seed_index != 0;
+static bool try_next_seed(router *routes) {
+  const redis_url *url = &routes->net.url;
+  if (routes->is_settled || url->service != NULL || url->host_count == 1) return false;
+  routes->seed_index = (routes->seed_index + 1) % url->host_count;
+  routes->home->link.peer = routes->home->messages.link.peer = url->hosts[routes->seed_index];
+  routes->home->role.announced = routes->home->link.peer;
+  routes->home->link.last_endpoint = (ip_endpoint){0};
+  if (routes->seed_index != 0) link_hurry(&routes->home->link);
+  return routes->seed_index != 0;
 }
 
 void node_fail_attempt(node *server, store_code code, const char *cause) {
-  if (server->client->map == NULL || server->member.is_primary) client_doubt(server->client);
+  if (server->routes->map == NULL || server->role.is_primary) router_doubt(server->routes);
   /* Where a good server has been, one may be again. */
-  if (code == STORE_UNSUPPORTED && server->client->is_settled) code = STORE_UNAVAILABLE;
-  if (try_next_seed(server->client)) return;
-  if (server->client->map != NULL && cluster_seek_detour(server)) return;
-  const redis_url *url = &server->client->net.url;
+  if (code == STORE_UNSUPPORTED && server->routes->is_settled) code = STORE_UNAVAILABLE;
+  if (try_next_seed(server->routes)) return;
+  const topology *finder = server->routes->topology;
+  if (finder != NULL && finder->seek_detour != NULL && finder->seek_detour(server)) return;
+  const redis_url *url = &server->routes->net.url;
   bool is_strange = !server->has_been_up && !url_names_host(url, &server->link.peer);
   const char *advice =
       CAUSE("%s; %s this address, so if it is behind a port forward or NAT, see address_map", cause,
@@ -165,24 +167,34 @@ static void on_attempt_failed(server_link *link, store_code code, const char *ca
 static void on_change(server_link *link, connection *conn) {
   node *server = node_of(link);
   if (conn->state == CONNECTION_CLOSED) replicas_abandon(conn);
-  if (conn->is_silent) client_doubt(server->client);
+  if (conn->is_silent) router_doubt(server->routes);
   node_mark_busy(server);
 }
 
-node *node_open(redis_client *client, const address *peer) {
+/* Calls keep their order: none goes another way until those before the WAIT have run. */
+static bool must_keep_order(const connection *conn) { return traffic_of(conn)->rows > 0; }
+
+static bool is_in_use(const connection *conn) {
+  return !list_is_empty(&traffic_of(conn)->unconfirmed);
+}
+
+node *node_open(router *routes, const address *peer) {
   static const link_handler handler = {.on_facts = on_facts,
                                        .on_up = on_up,
                                        .on_other_server = on_other_server,
                                        .on_down = on_down,
                                        .on_attempt_failed = on_attempt_failed,
-                                       .on_change = on_change};
+                                       .on_change = on_change,
+                                       .must_keep_order = must_keep_order,
+                                       .is_in_use = is_in_use,
+                                       .attachment_bytes = sizeof(traffic)};
   node *server = calloc(1, sizeof *server);
   if (server == NULL) return NULL;
-  server->client = client;
-  server->member.announced = *peer;
-  link_init(&server->link, &client->net, peer, FOR_LOCKS, &handler);
-  subscriber_init(&server->messages, client, peer);
-  list_append(&client->nodes, &server->client_link);
+  server->routes = routes;
+  server->role.announced = *peer;
+  link_init(&server->link, &routes->net, peer, FOR_LOCKS, &handler);
+  subscriber_init(&server->messages, routes, peer);
+  list_append(&routes->nodes, &server->router_link);
   return server;
 }
 
@@ -199,9 +211,9 @@ void node_move(node *server, const address *peer, const char *reason) {
 
 void node_close(node *server) {
   if (list_node_is_linked(&server->busy_link)) {
-    list_remove(&server->client->busy_nodes, &server->busy_link);
+    list_remove(&server->routes->busy_nodes, &server->busy_link);
   }
-  list_remove(&server->client->nodes, &server->client_link);
+  list_remove(&server->routes->nodes, &server->router_link);
   free(server);
 }
 
@@ -212,17 +224,18 @@ bool node_command(node *server, const bytes_view *arguments, size_t count, redis
 }
 
 static void send_waiting(node *server) {
-  redis_client *client = server->client;
-  int64_t patience_us = server->requests.count > 0 ? server->requests.least_patience_us
-                                                   : network_command_timeout_us(&client->net);
+  router *routes = server->routes;
+  int64_t needed_within_us = server->requests.count > 0 ? server->requests.least_timeout_us
+                                                        : network_command_timeout_us(&routes->net);
   server->was_used = true;
-  connection *conn = link_connection(&server->link, patience_us);
-  /* The cluster's timer notices an announced address that stays silent. */
-  if (conn == NULL && !server->has_been_up && client->map != NULL && client->map->has_other_names)
-    client_doubt(client);
-  if (conn == NULL || !client->is_settled) return;
+  connection *conn = link_connection(&server->link, needed_within_us);
+  if (conn == NULL && !server->has_been_up) {
+    const topology *finder = routes->topology;
+    if (finder != NULL && finder->on_node_unreached != NULL) finder->on_node_unreached(server);
+  }
+  if (conn == NULL || !routes->is_settled) return;
   commands_send(&server->commands, conn);
-  if (token_floor_is_known(client, conn)) batches_send(server, conn);
+  batches_send(server, conn);
 }
 
 void node_flush(node *server) {

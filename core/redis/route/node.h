@@ -2,15 +2,25 @@
  * address changes; a cluster is many. */
 #pragma once
 
-#include "redis/route/backlog.h"
 #include "redis/net/link.h"
-#include "redis/route/replicas.h"
+#include "redis/route/backlog.h"
 #include "redis/route/subscriber.h"
 #include "redis/route/window.h"
 
-/* A node's part in a cluster. */
-typedef struct membership {
-  address announced; /* which the node's links dial, unless they take a detour (slot_map.h) */
+/* What is known of a node's replicas, which decides whether writes must be confirmed. */
+typedef struct replica_need {
+  /* Never unset: a deposed primary also shows no replica, and goes on accepting writes. */
+  bool has_had_replica;
+  bool has_looked, shows_none, did_wait_fail;
+  bool has_unlisted_replica; /* the sentinels count one that they say nothing about */
+  int64_t attached_count;    /* by the primary's own account */
+  int64_t waived_until_us;
+  size_t yes_count, no_count; /* in the current round of voting */
+} replica_need;
+
+/* A node's part in a cluster. The topology keeps it. */
+typedef struct cluster_role {
+  address announced; /* which the node's links dial, unless they take a detour */
   bool is_direct;    /* it has been reached there */
   char id[RUN_ID_BYTES];
   bool is_listed, is_primary; /* in the slot map */
@@ -19,7 +29,7 @@ typedef struct membership {
   bool is_asked_for_map;
   int64_t map_asked_us;
   int64_t vote_asked_us; /* 0 unless a vote is awaited */
-} membership;
+} cluster_role;
 
 /* Which process was a node's server at some moment. */
 typedef struct sighting {
@@ -36,8 +46,8 @@ typedef struct outage {
 } outage;
 
 typedef struct node {
-  redis_client *client;
-  list_node client_link;
+  router *routes;
+  list_node router_link;
   list_node busy_link; /* while the next flush has something to do here */
   server_link link;
   backlog requests;
@@ -48,11 +58,11 @@ typedef struct node {
   outage down;
   subscriber messages;
   replica_need replicas;
-  membership member;
+  cluster_role role;
 } node;
 
-/* Joins the client's nodes, and connects when first used. NULL if memory ran out. */
-node *node_open(redis_client *client, const address *peer);
+/* Joins the router's nodes, and connects when first used. NULL if memory ran out. */
+node *node_open(router *routes, const address *peer);
 
 /* Drops its connections, and fails what is on them. */
 void node_rest(node *server, const char *reason);
@@ -72,7 +82,7 @@ void node_mark_busy(node *server);
 
 void node_flush(node *server);
 
-/* As redis_client_command(). */
+/* Sends a plain command. On true, `done` runs exactly once, later. False if memory ran out. */
 bool node_command(node *server, const bytes_view *arguments, size_t count, redis_reply_fn *done,
                   void *data);
 
@@ -93,4 +103,4 @@ static inline bool node_has_waiting(const node *server) {
 /* Picks the keys that go to this node. */
 key_filter node_keys(node *server);
 
-#define NODE_OF(entry) CONTAINER_OF(entry, node, client_link)
+#define NODE_OF(entry) CONTAINER_OF(entry, node, router_link)

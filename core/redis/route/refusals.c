@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "redis/net/connection.h"
 #include "redis/route/batch.h"
-#include "redis/net/command.h"
-#include "redis/route/state.h"
+#include "redis/route/router.h"
 #include "redis/wire/text.h"
 
 enum { MOST_REDIRECTS = 8 };
@@ -26,11 +26,11 @@ static void fail_with(const refused *call, store_code code, const char *advice) 
 
 /* To `target`, or if that is NULL to the node that has each row's slot now. */
 static void send_again(const refused *call, node *target, unsigned lane_index) {
-  redis_client *client = call->sent->server->client;
+  router *routes = call->sent->server->routes;
   for (size_t i = call->sent->count; i-- > 0;) {
     store_request *request = call->sent->requests[i];
     if (request->redirects++ < MOST_REDIRECTS) {
-      node *server = client_route(client, request);
+      node *server = router_route(routes, request);
       if (target != NULL) server = target;
       backlog_add_first(&server->requests, request, lane_index);
       node_mark_busy(server);
@@ -48,23 +48,25 @@ static void send_again_together(const refused *call) {
 
 static void follow_redirect(const refused *call) {
   node *sender = call->sent->server;
-  redis_client *client = sender->client;
-  if (client->topology == NULL) cluster_start(client); /* it hid both HELLO and INFO */
-  if (client->is_map_denied) {
+  router *routes = sender->routes;
+  if (routes->topology == NULL) routes->become_cluster(routes); /* it hid both HELLO and INFO */
+  if (routes->is_map_denied) {
     return fail_with(call, STORE_DENIED, "reaching a cluster's other nodes needs CLUSTER SLOTS");
   }
   store_request *first = call->sent->requests[0];
-  client_route(client, first);
-  node *target = client->map != NULL ? cluster_follow(sender, call->error, first->slot) : NULL;
+  router_route(routes, first);
+  const topology *finder = routes->topology;
+  bool can_follow = finder != NULL && finder->follow_redirect != NULL;
+  node *target = can_follow ? finder->follow_redirect(sender, call->error, first->slot) : NULL;
   if (target == NULL) return fail_with(call, STORE_UNAVAILABLE, "");
   if (call->kind == REFUSAL_ASK) return send_again(call, target, LANE_ASKING);
   send_again_together(call);
 }
 
 static void split_by_slot(const refused *call) {
-  redis_client *client = call->sent->server->client;
-  if (!client->has_slots) client->floor.state = FLOOR_UNKNOWN;
-  client_use_slots(client);
+  router *routes = call->sent->server->routes;
+  if (!routes->has_slots) routes->floor.state = FLOOR_UNKNOWN;
+  router_use_slots(routes);
   send_again_together(call);
 }
 
@@ -104,7 +106,7 @@ static void fail_as_denied_in_script(const refused *call) {
 
 static void fail_as_denied(const refused *call) {
   const store_request *first = call->sent->requests[0];
-  const char *counter = call->sent->server->client->counters.base;
+  const char *counter = call->sent->server->routes->counters.base;
   bool may_be_counter =
       first->script->uses_tokens && view_contains(reply_text(call->error), " key");
   fail_with(call, STORE_DENIED,
@@ -134,8 +136,8 @@ void batch_handle_refusal(const batch *sent, connection *conn, const redisReply 
                      "this kind of lock has several keys, and the braces in its name put them in "
                      "different cluster slots; use no braces, or one whole {tag}");
   case REFUSAL_CLUSTERDOWN:
-    sent->server->member.is_cut_off = true;
-    client_doubt(sent->server->client);
+    sent->server->role.is_cut_off = true;
+    router_doubt(sent->server->routes);
     return fail_with(&call, STORE_UNAVAILABLE, "");
   case REFUSAL_READONLY:
     connection_close(conn, STORE_UNAVAILABLE, "it has become a read-only replica");

@@ -1,8 +1,10 @@
-#include "redis/route/replicas.h"
-
+/* Withholding a grant or a renewal until a replica has it.
+ *
+ * WAIT covers all that its connection has written, and blocks that connection. So a node has one
+ * WAIT out at a time, and meanwhile its calls take a second connection, which waits next. */
 #include "base/reserve.h"
 #include "redis/route/batch.h"
-#include "redis/route/state.h"
+#include "redis/route/router.h"
 
 #define SHORTEST_WAIT_US (20 * US_PER_MS)
 #define LONGEST_WAIT_US (5 * US_PER_S)
@@ -10,7 +12,7 @@
 #define WAIVER_US (3 * US_PER_S)
 
 /* A row may sit through the WAIT that is out and then its own, and still hear in time. */
-enum { WAITS_PER_PATIENCE = 3 };
+enum { WAITS_PER_BUDGET = 3 };
 
 typedef struct withheld_row {
   store_request *request;
@@ -33,19 +35,19 @@ typedef struct wait_command {
 
 bool replicas_are_missing(const node *server) {
   const replica_need *need = &server->replicas;
-  return server->client->net.url.min_replicas == MIN_REPLICAS_AUTO && need->has_had_replica &&
+  return server->routes->net.url.min_replicas == MIN_REPLICAS_AUTO && need->has_had_replica &&
          (need->shows_none || need->did_wait_fail);
 }
 
 int64_t replicas_needed(const node *server) {
-  int64_t min_replicas = server->client->net.url.min_replicas;
+  int64_t min_replicas = server->routes->net.url.min_replicas;
   if (min_replicas != MIN_REPLICAS_AUTO) return min_replicas;
   if (!replicas_are_missing(server)) return server->replicas.has_had_replica;
   return leasedog_now_us() >= server->replicas.waived_until_us;
 }
 
 void replicas_note_facts(node *server, const connection *conn) {
-  network *net = &server->client->net;
+  network *net = &server->routes->net;
   replica_need *need = &server->replicas;
   bool were_missing = replicas_are_missing(server);
   const replica_counts *shown = &conn->facts.replicas;
@@ -57,7 +59,7 @@ void replicas_note_facts(node *server, const connection *conn) {
   need->shows_none = shown->online == 0 && conn->facts.probe < PROBE_WAIT;
   /* No WAIT is sent while the need is waived, so none could show that a replica is back. */
   if (shown->acknowledging > 0) need->did_wait_fail = false;
-  if (!were_missing && replicas_are_missing(server)) client_doubt(server->client);
+  if (!were_missing && replicas_are_missing(server)) router_doubt(server->routes);
   bool has_other_source = net->url.service != NULL || conn->facts.is_cluster;
   if (conn->facts.probe < PROBE_WAIT || has_other_source || need->has_had_replica ||
       net->url.min_replicas != MIN_REPLICAS_AUTO) {
@@ -116,21 +118,22 @@ static ssize_t withhold(batch *sent, const store_result *results, list *unconfir
   return (ssize_t)row_count;
 }
 
-static void owe_wait(traffic *sent, int64_t patience_us) {
-  if (!sent->is_in_wait) sent->wait_patience_us = max_i64(sent->wait_patience_us, patience_us);
+static void owe_wait(connection *conn, int64_t budget_us) {
+  traffic *sent = traffic_of(conn);
+  if (!conn->is_blocked) sent->wait_budget_us = max_i64(sent->wait_budget_us, budget_us);
 }
 
 void replicas_note_sent(const batch *sent, connection *conn) {
   if (sent->needs_replica && replicas_needed(sent->server) > 0) {
-    owe_wait(&conn->traffic, sent->call.timeout_us);
+    owe_wait(conn, sent->call.close_after_us);
   }
 }
 
 void replicas_answer(batch *sent, connection *conn, const store_result *results) {
   if (sent->needs_replica && replicas_needed(sent->server) > 0) {
-    ssize_t count = withhold(sent, results, &conn->traffic.unconfirmed);
+    ssize_t count = withhold(sent, results, &traffic_of(conn)->unconfirmed);
     if (count < 0) return batch_fail(sent, STORE_UNAVAILABLE, "out of memory", true);
-    if (count > 0) owe_wait(&conn->traffic, sent->call.timeout_us);
+    if (count > 0) owe_wait(conn, sent->call.close_after_us);
   }
   for (size_t i = 0; i < sent->count; i++) {
     if (sent->requests[i] != NULL) sent->requests[i]->done(sent->requests[i], &results[i]);
@@ -142,7 +145,7 @@ static void answer_withheld(connection *conn, const store_result *failure) {
   flight_end how = FLIGHT_ANSWERED;
   if (failure != NULL)
     how = failure->code == STORE_UNCONFIRMED ? FLIGHT_UNCONFIRMED : FLIGHT_FAILED;
-  for (list_node *first; (first = list_shift(&conn->traffic.unconfirmed)) != NULL;) {
+  for (list_node *first; (first = list_shift(&traffic_of(conn)->unconfirmed)) != NULL;) {
     withheld *kept = CONTAINER_OF(first, withheld, link);
     batch_end_flight(kept->server, conn, &kept->flight, how);
     for (withheld_row *each = kept->rows; each < kept->rows + kept->count; each++) {
@@ -162,19 +165,19 @@ void replicas_abandon(connection *conn) { fail_withheld(conn, STORE_UNAVAILABLE,
 /* ---- WAIT ---- */
 
 static void fail_as_unconfirmed(const wait_command *wait, connection *conn, int64_t count) {
-  const redis_client *client = wait->server->client;
+  const router *routes = wait->server->routes;
   long long timeout_ms = wait->timeout_us / US_PER_MS;
-  if (client->net.url.min_replicas != MIN_REPLICAS_AUTO) {
+  if (routes->net.url.min_replicas != MIN_REPLICAS_AUTO) {
     return fail_withheld(conn, STORE_UNCONFIRMED,
                          CAUSE("%lld of the replicas of %s confirmed the write within %lld ms, and "
                                "min_replicas is %lld",
                                (long long)count, conn->peer.text, timeout_ms,
                                (long long)wait->replica_count));
   }
-  const char *other_way = client->topology == NULL ? ""
+  const char *other_way = routes->topology == NULL ? ""
                           : wait->server->replicas.has_unlisted_replica
                               ? "the sentinels list every replica (one has replica-announced no), "
-                          : client->net.url.service != NULL
+                          : routes->net.url.service != NULL
                               ? "a majority of the sentinels finds its replicas down, "
                               : "a majority of the cluster's primaries finds its replicas down, ";
   fail_withheld(conn, STORE_UNCONFIRMED,
@@ -187,7 +190,7 @@ static void read_wait_reply(const wait_command *wait, connection *conn, const re
   node *server = wait->server;
   int64_t count = max_i64(reply_number(reply), 0);
   server->replicas.did_wait_fail = count < wait->replica_count;
-  if (server->replicas.did_wait_fail) client_doubt(server->client);
+  if (server->replicas.did_wait_fail) router_doubt(server->routes);
   if (count >= replicas_needed(server)) {
     answer_withheld(conn, NULL);
   } else if (reply_is_forbidden(reply)) {
@@ -205,20 +208,19 @@ static void read_wait_reply(const wait_command *wait, connection *conn, const re
 
 static void on_wait_reply(awaited *sent, connection *conn, const redisReply *reply) {
   wait_command *wait = CONTAINER_OF(sent, wait_command, sent);
-  conn->traffic.is_in_wait = false;
   node_mark_busy(wait->server);
   if (reply != NULL) read_wait_reply(wait, conn, reply);
   reserve_free(wait);
 }
 
-static void send_wait(node *server, connection *conn, int64_t replica_count, int64_t patience_us) {
+static void send_wait(node *server, connection *conn, int64_t replica_count, int64_t budget_us) {
   wait_command *wait = reserve_allocate(RESERVE_LINK, sizeof *wait);
   if (wait == NULL) return fail_withheld(conn, STORE_UNAVAILABLE, "out of memory");
   int64_t timeout_us =
-      min_i64(max_i64(patience_us / WAITS_PER_PATIENCE, SHORTEST_WAIT_US), LONGEST_WAIT_US);
+      min_i64(max_i64(budget_us / WAITS_PER_BUDGET, SHORTEST_WAIT_US), LONGEST_WAIT_US);
   *wait = (wait_command){{.sent_us = leasedog_now_us(),
-                          .patience_us = timeout_us + WAIT_OVERRUN_US,
-                          .timeout_us = max_i64(patience_us, timeout_us + 2 * WAIT_OVERRUN_US),
+                          .suspect_after_us = timeout_us + WAIT_OVERRUN_US,
+                          .close_after_us = max_i64(budget_us, timeout_us + 2 * WAIT_OVERRUN_US),
                           .is_blocking = true,
                           .on_reply = on_wait_reply},
                          server,
@@ -229,7 +231,6 @@ static void send_wait(node *server, connection *conn, int64_t replica_count, int
   connection_send(conn, VIEWS(WORD("WAIT"), decimal(count_digits, (uint64_t)replica_count),
                               decimal(timeout_digits, (uint64_t)(timeout_us / US_PER_MS))));
   connection_await(conn, &wait->sent);
-  conn->traffic.is_in_wait = conn->traffic.has_waited = true;
 }
 
 void replicas_flush(node *server) {
@@ -237,14 +238,14 @@ void replicas_flush(node *server) {
   LIST_FOR_EACH(entry, &server->link.connections) {
     connection *conn = CONNECTION_OF(entry);
     if (conn->is_silent) continue;
-    if (conn->traffic.is_in_wait) return;
-    if (conn->traffic.wait_patience_us > 0 && owing == NULL) owing = conn;
+    if (conn->is_blocked) return;
+    if (traffic_of(conn)->wait_budget_us > 0 && owing == NULL) owing = conn;
   }
   if (owing == NULL) return;
-  int64_t patience_us = owing->traffic.wait_patience_us;
-  owing->traffic.wait_patience_us = 0;
+  int64_t budget_us = traffic_of(owing)->wait_budget_us;
+  traffic_of(owing)->wait_budget_us = 0;
   int64_t replica_count = replicas_needed(server);
-  if (replica_count > 0) return send_wait(server, owing, replica_count, patience_us);
+  if (replica_count > 0) return send_wait(server, owing, replica_count, budget_us);
   answer_withheld(owing, NULL);
   node_mark_busy(server);
 }

@@ -1,9 +1,45 @@
 #include "redis/route/subscriber.h"
 
-#include "redis/route/state.h"
+#include <stdlib.h>
+
+#include "redis/route/router.h"
 #include "redis/wire/text.h"
 
 #define RETRY_PAUSE_US (500 * US_PER_MS)
+
+/* One channel in one pub/sub family. */
+typedef struct subscription {
+  list_node link;
+  subscriber *home; /* NULL: not subscribed */
+  bytes_view name;
+  bool is_sharded, is_confirmed;
+} subscription;
+
+typedef struct channel {
+  table_node entry;
+  subscription classic, sharded;
+  uint16_t slot, key_slot;
+  bool has_key;
+  char name[];
+} channel;
+
+static channel *find(const table *channels, bytes_view name) {
+  uint32_t hash = table_hash(channels, name.bytes, name.len);
+  for (table_node *entry = table_find(channels, hash); entry; entry = table_find_next(entry)) {
+    channel *found = CONTAINER_OF(entry, channel, entry);
+    if (views_are_equal(found->classic.name, name)) return found;
+  }
+  return NULL;
+}
+
+/* NULL if the channel is not wanted. */
+static subscription *channels_find(const table *channels, bytes_view name, bool is_sharded) {
+  channel *found = find(channels, name);
+  if (found == NULL) return NULL;
+  return is_sharded ? &found->sharded : &found->classic;
+}
+
+/* ---- One node's subscriptions ---- */
 
 static subscriber *subscriber_of(server_link *link) { return CONTAINER_OF(link, subscriber, link); }
 
@@ -23,7 +59,8 @@ static void send_change(const subscription *entry, const char *sharded_command) 
   if (conn != NULL) connection_send(conn, VIEWS(WORD(command), entry->name));
 }
 
-void subscription_move(subscription *moved, subscriber *home) {
+/* Subscribes at `home`, or nowhere if that is NULL, and leaves the former home. */
+static void subscription_move(subscription *moved, subscriber *home) {
   if (moved->home == home) return;
   if (moved->home != NULL) {
     list_remove(list_of(moved), &moved->link);
@@ -52,7 +89,7 @@ static void on_retry_timer(timer_watcher *watcher) {
 }
 
 static void retry_soon(subscriber *messages) {
-  client_doubt(messages->client);
+  router_doubt(messages->routes);
   if (reactor_timer_is_set(&messages->retry_timer)) return;
   reactor_set_timer(messages->link.net->events, &messages->retry_timer,
                     leasedog_now_us() + RETRY_PAUSE_US);
@@ -78,9 +115,9 @@ static void on_error(subscriber *messages, const redisReply *error) {
   bytes_view text = reply_text(error);
   if (view_contains(text, "'ping'") || view_contains(text, "'PING'")) return;
   bool is_sharded = view_contains(text, "'ssubscribe'") || view_contains(text, "'SSUBSCRIBE'");
-  if (is_sharded && !messages->client->is_sharding_denied) {
-    messages->client->is_sharding_denied = true;
-    channels_place_all(messages->client);
+  if (is_sharded && !messages->routes->is_sharding_denied) {
+    messages->routes->is_sharding_denied = true;
+    channels_place_all(messages->routes);
   }
   network_warn_once(messages->link.net, WARNING_PUBSUB_DENIED,
                     "Redis at %s refused a subscription, so waiters may have to poll: %s",
@@ -90,7 +127,7 @@ static void on_error(subscriber *messages, const redisReply *error) {
 static void on_state_reply(subscriber *messages, bytes_view type, bytes_view name) {
   const redis_listener *listener = &messages->link.net->listener;
   bool is_sharded = !view_equals(type, "subscribe");
-  subscription *entry = channels_find(&messages->client->channels, name, is_sharded);
+  subscription *entry = channels_find(&messages->routes->channels, name, is_sharded);
   if (entry == NULL || entry->home != messages) return;
   if (!view_equals(type, "sunsubscribe")) {
     set_confirmed(entry, true);
@@ -118,8 +155,66 @@ static void on_push(server_link *link, const redisReply *reply) {
   }
 }
 
-void subscriber_init(subscriber *messages, redis_client *client, const address *peer) {
+void subscriber_init(subscriber *messages, router *routes, const address *peer) {
   static const link_handler handler = {.on_change = on_change, .on_push = on_push};
-  *messages = (subscriber){.client = client, .retry_timer.on_due = on_retry_timer};
-  link_init(&messages->link, &client->net, peer, FOR_MESSAGES, &handler);
+  *messages = (subscriber){.routes = routes, .retry_timer.on_due = on_retry_timer};
+  link_init(&messages->link, &routes->net, peer, FOR_MESSAGES, &handler);
+}
+
+/* ---- Placing channels ---- */
+
+/* A script whose SPUBLISH is refused falls back to PUBLISH, as it may if braces put the channel in
+ * another slot than the key. A classic subscription is made at the key's node, because that is the
+ * one whose PUBLISH counts it. */
+static void place(router *routes, channel *placed) {
+  if (!routes->is_settled) return;
+  bool hears_sharded = placed->has_key && routes->family != PUBSUB_CLASSIC;
+  bool hears_classic = !hears_sharded || routes->family == PUBSUB_BOTH ||
+                       placed->slot != placed->key_slot || routes->is_sharding_denied;
+  subscription_move(&placed->sharded,
+                    hears_sharded ? &router_node_of(routes, placed->slot)->messages : NULL);
+  subscription_move(&placed->classic,
+                    hears_classic ? &router_node_of(routes, placed->key_slot)->messages : NULL);
+}
+
+void channels_add(router *routes, const store_channel *wanted) {
+  if (find(&routes->channels, (bytes_view){wanted->name, wanted->name_len}) != NULL) return;
+  channel *added = malloc(sizeof *added + wanted->name_len);
+  if (added == NULL) return;
+  bytes_view name = {added->name, wanted->name_len};
+  *added = (channel){.classic.name = name,
+                     .sharded = {.name = name, .is_sharded = true},
+                     .slot = slot_of(wanted->name, wanted->name_len),
+                     .has_key = wanted->key != NULL};
+  added->key_slot = added->has_key ? slot_of(wanted->key, wanted->key_len) : added->slot;
+  memcpy(added->name, wanted->name, name.len);
+  table_insert(&routes->channels, &added->entry,
+               table_hash(&routes->channels, name.bytes, name.len));
+  place(routes, added);
+}
+
+static void forget(table *channels, channel *unwanted) {
+  subscription_move(&unwanted->classic, NULL);
+  subscription_move(&unwanted->sharded, NULL);
+  table_remove(channels, &unwanted->entry);
+  free(unwanted);
+}
+
+void channels_remove(router *routes, const store_channel *unwanted) {
+  channel *found = find(&routes->channels, (bytes_view){unwanted->name, unwanted->name_len});
+  if (found != NULL) forget(&routes->channels, found);
+}
+
+void channels_place_all(router *routes) {
+  for (table_node *entry = NULL; (entry = table_walk(&routes->channels, entry)) != NULL;) {
+    place(routes, CONTAINER_OF(entry, channel, entry));
+  }
+}
+
+void channels_destroy(table *channels) {
+  for (table_node *entry = table_walk(channels, NULL), *next; entry != NULL; entry = next) {
+    next = table_walk(channels, entry);
+    forget(channels, CONTAINER_OF(entry, channel, entry));
+  }
+  table_destroy(channels);
 }

@@ -5,10 +5,13 @@
  */
 #pragma once
 
+#include "base/table.h"
 #include "redis/net/link.h"
 
+typedef struct router router;
+
 typedef struct subscriber {
-  redis_client *client;
+  router *routes;
   server_link link;
   connection *conn; /* the one that has the subscriptions */
   list confirmed, unconfirmed;
@@ -16,15 +19,14 @@ typedef struct subscriber {
   timer_watcher retry_timer;
 } subscriber;
 
-/* One channel in one pub/sub family. */
-typedef struct subscription {
-  list_node link;
-  subscriber *home; /* NULL: not subscribed */
-  bytes_view name;
-  bool is_sharded, is_confirmed;
-} subscription;
+void subscriber_init(subscriber *messages, router *routes, const address *peer);
 
-void subscriber_init(subscriber *messages, redis_client *client, const address *peer);
+/* ---- The channels that the engine wants, and at which node each is heard ---- */
 
-/* Subscribes at `home`, or nowhere if that is NULL, and leaves the former home. */
-void subscription_move(subscription *moved, subscriber *home);
+void channels_add(router *routes, const store_channel *wanted);
+void channels_remove(router *routes, const store_channel *unwanted);
+
+/* Moves each subscription to where it belongs now. */
+void channels_place_all(router *routes);
+
+void channels_destroy(table *channels);

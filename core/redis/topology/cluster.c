@@ -1,9 +1,14 @@
 /* Keeping a cluster's slot map fresh, and polling its primaries about missing replicas. Nodes are
- * connected only when something is sent to them. */
+ * connected only when something is sent to them.
+ *
+ * Behind a port forward or NAT, a node announces an address that does not lead to it from here. Its
+ * links then take a *detour*: the host of the URL at which that node has answered. The announced
+ * address is preferred, because a URL's host may be a balancer that picks another node each time.
+ */
 #include <stdlib.h>
 
-#include "redis/net/command.h"
-#include "redis/route/state.h"
+#include "redis/route/batch.h"
+#include "redis/topology/topology.h"
 #include "redis/wire/text.h"
 
 #define CALM_REFRESH_US (5 * US_PER_S)
@@ -11,67 +16,253 @@
 #define VOTE_ROUND_US US_PER_S
 #define LEAST_DETOUR_DELAY_US (150 * US_PER_MS)
 
+enum { MOST_NODES = 4096 };
+enum { RANGE_FIRST, RANGE_LAST, RANGE_PRIMARY, RANGE_REPLICAS };
+enum { MEMBER_HOST, MEMBER_PORT, MEMBER_ID };
+
+/* The node that last answered at one of the URL's hosts. */
+typedef struct url_host {
+  char id[RUN_ID_BYTES], run_id[RUN_ID_BYTES];
+  bool is_alone; /* it is its cluster's only node */
+} url_host;
+
 typedef struct cluster {
   topology base;
-  redis_client *client;
+  router *routes;
   timer_watcher timer;
   int64_t refreshed_us, swept_us;
   int64_t map_asked_us;    /* of the map in use */
   int64_t vote_us;         /* when the current round began */
   int64_t connect_took_us; /* to the first node */
   size_t surveyed_count;   /* of the URL's hosts that have yet to say who they are */
+
+  slot_map map;
+  bool has_moved; /* an owner has changed since requests and subscriptions were last placed */
+  node *next_owners[SLOT_COUNT]; /* room to read a map, so that a failover needs no memory */
+  url_host url_hosts[URL_MAX_HOSTS];
+  bool has_other_names; /* some node has answered elsewhere than at its announced address */
+  bool takes_detours;   /* an announced address has failed without ever having worked */
 } cluster;
 
-static cluster *cluster_of(const node *server) {
-  return CONTAINER_OF(server->client->topology, cluster, base);
+static cluster *cluster_of(const router *routes) {
+  return CONTAINER_OF(routes->topology, cluster, base);
 }
 
 static void refresh_by(cluster *self, int64_t due_us) {
   if (reactor_timer_is_set(&self->timer) && self->timer.due_us <= due_us) return;
-  reactor_set_timer(self->client->net.events, &self->timer, due_us);
+  reactor_set_timer(self->routes->net.events, &self->timer, due_us);
 }
 
 static void doubt(topology *base) {
   cluster *self = CONTAINER_OF(base, cluster, base);
-  if (self->client->is_settled && !self->client->is_map_denied) {
+  if (self->routes->is_settled && !self->routes->is_map_denied) {
     refresh_by(self, self->refreshed_us + URGENT_REFRESH_US);
   }
 }
 
-/* ---- The map ---- */
+/* ---- Nodes ---- */
+
+static void list_primaries(router *routes) {
+  slot_map *map = routes->map;
+  LIST_FOR_EACH(entry, &routes->nodes) NODE_OF(entry)->role.is_primary = false;
+  map->primary_count = 0;
+  for (size_t slot = 0; slot < SLOT_COUNT; slot++) {
+    node *owner = map->owners[slot];
+    if (!owner->role.is_primary) map->primaries[map->primary_count++] = owner;
+    owner->role.is_primary = true;
+  }
+  routes->home = map->primaries[0];
+}
+
+static node *find_node(const router *routes, const address *peer, size_t *passed_count) {
+  LIST_FOR_EACH(entry, &routes->nodes) {
+    if (address_equals(&NODE_OF(entry)->role.announced, peer)) return NODE_OF(entry);
+    ++*passed_count;
+  }
+  return NULL;
+}
+
+/* The node at this address, which is added if it is new. NULL if that is not possible. */
+static node *node_at(router *routes, const address *peer) {
+  size_t count = 0;
+  node *found = find_node(routes, peer, &count);
+  return found == NULL && count < MOST_NODES ? node_open(routes, peer) : found;
+}
+
+/* ---- Detours ---- */
+
+/* Which of the URL's hosts the node with this id has answered at, or -1. */
+static ssize_t url_host_of(const router *routes, bytes_view id) {
+  for (size_t i = 0; i < routes->net.url.host_count && id.len > 0; i++) {
+    if (view_equals(id, cluster_of(routes)->url_hosts[i].id)) return (ssize_t)i;
+  }
+  return -1;
+}
+
+static void place_detour(node *server) {
+  router *routes = server->routes;
+  cluster *self = cluster_of(routes);
+  const address *way = &server->role.announced;
+  ssize_t index = url_host_of(routes, view_of_string(server->role.id));
+  server->expected = (sighting){.running_at_us = NEVER_US};
+  if (index >= 0 && !server->role.is_direct &&
+      !address_equals(way, &routes->net.url.hosts[index])) {
+    const url_host *seen = &self->url_hosts[index];
+    const address *detour = &routes->net.url.hosts[index];
+    self->has_other_names = true;
+    if (self->takes_detours || seen->is_alone || address_equals(detour, &server->link.peer)) {
+      way = detour;
+    } else {
+      memcpy(server->expected.run_id, seen->run_id, RUN_ID_BYTES);
+    }
+  }
+  if (!address_equals(way, &server->link.peer)) {
+    node_move(server, way, CAUSE("that node is reached at %s", way->text));
+  }
+}
+
+/* Moves each node onto its detour or off it, as what is now known requires. */
+static void place_detours(router *routes) {
+  LIST_FOR_EACH(entry, &routes->nodes) {
+    if (NODE_OF(entry)->role.is_listed) place_detour(NODE_OF(entry));
+  }
+}
+
+/* No balancer can mislead us about a cluster's only node, so it keeps the connection that it has.
+ */
+static void rename_if_alone(node *sender, bytes_view id, const address *announced) {
+  const router *routes = sender->routes;
+  ssize_t index = url_host_of(routes, id);
+  if (index < 0 || !cluster_of(routes)->url_hosts[index].is_alone ||
+      !address_equals(&sender->link.peer, &routes->net.url.hosts[index]) ||
+      find_node(routes, announced, &(size_t){0}) != NULL) {
+    return;
+  }
+  sender->role.announced = *announced;
+  sender->role.is_direct = false;
+}
+
+/* ---- Reading a map ---- */
+
+/* A node that does not know its own address leaves it out. */
+static node *read_member(node *sender, const redisReply *member) {
+  bytes_view host = reply_text(reply_at(member, MEMBER_HOST));
+  if (host.len == 0) host = view_of_string(sender->link.peer.host);
+  address peer;
+  if (!address_of_host(&peer, host, reply_number(reply_at(member, MEMBER_PORT)))) return NULL;
+  bytes_view id = reply_text(reply_at(member, MEMBER_ID));
+  const address *reachable = url_reachable_address(&sender->routes->net.url, &peer);
+  rename_if_alone(sender, id, reachable);
+  node *listed = node_at(sender->routes, reachable);
+  if (listed == NULL) return NULL;
+  listed->role.is_listed = true;
+  copy_run_id(listed->role.id, id);
+  return listed;
+}
+
+static void read_range(node *sender, const redisReply *range, node **owners) {
+  int64_t first = reply_number(reply_at(range, RANGE_FIRST));
+  int64_t last = reply_number(reply_at(range, RANGE_LAST));
+  node *primary = read_member(sender, reply_at(range, RANGE_PRIMARY));
+  if (primary == NULL || first < 0 || last >= SLOT_COUNT) return;
+  for (int64_t slot = first; slot <= last; slot++) owners[slot] = primary;
+  for (size_t i = RANGE_REPLICAS; i < reply_count(range); i++) {
+    read_member(sender, reply_at(range, i));
+    primary->replicas.has_had_replica = true;
+  }
+}
+
+/* A primary that keeps some slots has handed the others over with their keys. One that keeps none
+ * may have been replaced by a replica that lacks some. */
+static void announce_deposed(router *routes, node *const *owners) {
+  const redis_listener *listener = &routes->net.listener;
+  slot_map *map = routes->map;
+  for (size_t i = 0; i < map->primary_count; i++) map->primaries[i]->role.is_primary = false;
+  for (size_t slot = 0; slot < SLOT_COUNT; slot++) owners[slot]->role.is_primary = true;
+  for (size_t i = 0; i < map->primary_count && routes->is_settled; i++) {
+    node *former = map->primaries[i];
+    if (former->role.is_primary || !former->link.is_up) continue;
+    listener->on_link_down(listener->self, node_keys(former),
+                           CAUSE("%s is no longer a primary", former->link.peer.text));
+  }
+}
+
+static void change_owners(router *routes, node *const *owners) {
+  slot_map *map = routes->map;
+  for (size_t slot = 0; slot < SLOT_COUNT; slot++) {
+    const node *former = map->owners[slot];
+    if (owners[slot] == former) continue;
+    map->owners[slot] = owners[slot];
+    cluster_of(routes)->has_moved = true;
+    if (former->role.is_primary || !former->link.is_wanted || !routes->is_settled) continue;
+    owners[slot]->role.is_successor = true;
+  }
+  list_primaries(routes);
+}
+
+static void announce_successors(router *routes) {
+  const redis_listener *listener = &routes->net.listener;
+  LIST_FOR_EACH(entry, &routes->nodes) {
+    node *server = NODE_OF(entry);
+    if (!server->role.is_successor) continue;
+    server->role.is_successor = false;
+    link_want(&server->link);
+    link_hurry(&server->link);
+    if (server->link.is_up) listener->on_link_up(listener->self, node_keys(server));
+  }
+}
+
+/* Takes in `sender`'s reply to CLUSTER SLOTS. */
+static void read_map(node *sender, const redisReply *ranges) {
+  router *routes = sender->routes;
+  cluster *self = cluster_of(routes);
+  const slot_map *map = routes->map;
+  node **owners = self->next_owners;
+  memcpy(owners, map->owners, sizeof map->owners);
+  LIST_FOR_EACH(entry, &routes->nodes) NODE_OF(entry)->role.is_listed = false;
+  for (size_t i = 0; i < reply_count(ranges); i++) read_range(sender, reply_at(ranges, i), owners);
+  announce_deposed(routes, owners);
+  change_owners(routes, owners);
+  place_detours(routes);
+  if (self->has_moved) router_place_all(routes);
+  self->has_moved = false;
+  announce_successors(routes);
+}
+
+/* ---- Asking for the map ---- */
 
 /* The cluster may have only this node, so it serves until a MOVED shows otherwise. */
 static void do_without_map(node *sender, const redisReply *refusal_reply) {
-  redis_client *client = sender->client;
-  client->is_map_denied = true;
+  router *routes = sender->routes;
+  routes->is_map_denied = true;
   network_warn_once(
-      &client->net, WARNING_SLOT_MAP_DENIED,
+      &routes->net, WARNING_SLOT_MAP_DENIED,
       "Redis at %s is a cluster node but refuses CLUSTER SLOTS, so only its own slots "
       "can be used: %s",
       sender->link.peer.text, REPLY_ERROR_TEXT(refusal_reply));
 }
 
 static void settle(cluster *self) {
-  const redis_listener *listener = &self->client->net.listener;
-  client_settle(self->client);
+  const redis_listener *listener = &self->routes->net.listener;
+  router_settle(self->routes);
   listener->on_link_up(listener->self, (key_filter){0});
   self->refreshed_us = self->swept_us = leasedog_now_us();
-  if (!self->client->is_map_denied) refresh_by(self, self->refreshed_us + CALM_REFRESH_US);
+  if (!self->routes->is_map_denied) refresh_by(self, self->refreshed_us + CALM_REFRESH_US);
 }
 
 static void on_slots(const redisReply *reply, const store_result *failure, void *data) {
   node *sender = data;
-  cluster *self = cluster_of(sender);
-  redis_client *client = self->client;
-  sender->member.is_asked_for_map = false;
-  if (client->net.is_closing || sender->member.map_asked_us < self->map_asked_us) return;
+  cluster *self = cluster_of(sender->routes);
+  router *routes = self->routes;
+  sender->role.is_asked_for_map = false;
+  if (routes->net.is_closing || sender->role.map_asked_us < self->map_asked_us) return;
   bool is_map = failure == NULL && !reply_is_error(reply);
   if (is_map && reply_count(reply) > 0) {
-    self->map_asked_us = sender->member.map_asked_us;
-    slot_map_read(sender, reply);
+    self->map_asked_us = sender->role.map_asked_us;
+    read_map(sender, reply);
   } else if (reply_is_forbidden(reply) && self->map_asked_us == 0) {
     do_without_map(sender, reply);
-  } else if (!client->is_settled) {
+  } else if (!routes->is_settled) {
     const char *cause = CAUSE("no slot map from %s: %s", sender->link.peer.text,
                               is_map            ? "it knows of no slots, so it is in no cluster"
                               : failure != NULL ? failure->text
@@ -79,10 +270,10 @@ static void on_slots(const redisReply *reply, const store_result *failure, void 
     link_drop(&sender->link, cause);
     return node_fail_attempt(sender, STORE_UNAVAILABLE, cause);
   } else if (is_map) {
-    sender->member.is_cut_off = true;
+    sender->role.is_cut_off = true;
     doubt(&self->base);
   }
-  if (!client->is_settled) settle(self);
+  if (!routes->is_settled) settle(self);
 }
 
 #define MAP_QUESTION VIEWS(WORD("CLUSTER"), WORD("SLOTS"))
@@ -91,7 +282,7 @@ static void on_slots(const redisReply *reply, const store_result *failure, void 
 /* A line of CLUSTER NODES begins: id, address, flags, the id of its primary. */
 static void on_identity(const redisReply *reply, const store_result *failure, void *data) {
   node *sender = data;
-  redis_client *client = sender->client;
+  router *routes = sender->routes;
   if (failure != NULL || reply_is_error(reply)) return;
   url_host seen = {0};
   memcpy(seen.run_id, sender->link.run_id, RUN_ID_BYTES);
@@ -103,14 +294,14 @@ static void on_identity(const redisReply *reply, const store_result *failure, vo
     if (view_starts_with(line, "myself")) copy_run_id(seen.id, id);
   }
   seen.is_alone = node_count == 1;
-  for (size_t i = 0; i < client->net.url.host_count; i++) {
-    if (address_equals(&client->net.url.hosts[i], &sender->link.peer))
-      client->map->url_hosts[i] = seen;
+  for (size_t i = 0; i < routes->net.url.host_count; i++) {
+    if (address_equals(&routes->net.url.hosts[i], &sender->link.peer))
+      cluster_of(routes)->url_hosts[i] = seen;
   }
   /* A node with a new id behind an old forward has a new map, which places the detours. */
-  bool is_new = sender->member.is_listed && strcmp(seen.id, sender->member.id) != 0;
-  if (is_new) doubt(client->topology);
-  if (!is_new || !seen.is_alone) slot_map_place_detours(client);
+  bool is_new = sender->role.is_listed && strcmp(seen.id, sender->role.id) != 0;
+  if (is_new) doubt(routes->topology);
+  if (!is_new || !seen.is_alone) place_detours(routes);
 }
 
 /* Connecting has asked that host who it is. The nodes that waited for the answer try again. */
@@ -118,98 +309,102 @@ static void on_surveyed(const redisReply *reply, const store_result *failure, vo
   (void)reply, (void)failure;
   cluster *self = data;
   if (--self->surveyed_count > 0) return;
-  LIST_FOR_EACH(entry, &self->client->nodes) {
+  LIST_FOR_EACH(entry, &self->routes->nodes) {
     if (node_has_waiting(NODE_OF(entry))) link_hurry(&NODE_OF(entry)->link);
   }
 }
 
 static void survey_url_hosts(cluster *self) {
-  redis_client *client = self->client;
-  for (size_t i = 0; i < client->net.url.host_count; i++) {
-    if (client->map->url_hosts[i].id[0] != '\0') continue;
-    node *host = slot_map_node_at(client, &client->net.url.hosts[i]);
-    if (host == NULL || host->member.is_listed) continue;
+  router *routes = self->routes;
+  for (size_t i = 0; i < routes->net.url.host_count; i++) {
+    if (self->url_hosts[i].id[0] != '\0') continue;
+    node *host = node_at(routes, &routes->net.url.hosts[i]);
+    if (host == NULL || host->role.is_listed) continue;
     self->surveyed_count += node_command(host, VIEWS(WORD("PING")), on_surveyed, self);
   }
 }
 
-bool cluster_seek_detour(node *server) {
-  cluster *self = cluster_of(server);
-  slot_map *map = self->client->map;
-  if (!server->member.is_listed || server->has_been_up || self->client->net.is_closing ||
-      url_names_host(&self->client->net.url, &server->link.peer)) {
+static bool seek_detour(node *server) {
+  cluster *self = cluster_of(server->routes);
+  if (!server->role.is_listed || server->has_been_up || self->routes->net.is_closing ||
+      url_names_host(&self->routes->net.url, &server->link.peer)) {
     return false;
   }
-  if (!map->takes_detours) survey_url_hosts(self);
-  map->takes_detours = true;
-  slot_map_place_detours(self->client);
-  return self->surveyed_count > 0 || !address_equals(&server->link.peer, &server->member.announced);
+  if (!self->takes_detours) survey_url_hosts(self);
+  self->takes_detours = true;
+  place_detours(self->routes);
+  return self->surveyed_count > 0 || !address_equals(&server->link.peer, &server->role.announced);
 }
 
 /* An address behind NAT often swallows a connect, and a request cannot wait for that to time out.
  */
 static void seek_detour_if_silent(cluster *self, node *server) {
-  if (!self->client->map->has_other_names || list_is_empty(&server->link.connections)) return;
+  if (!self->has_other_names || list_is_empty(&server->link.connections)) return;
   int64_t silent_us = self->refreshed_us - CONNECTION_OF(server->link.connections.first)->opened_us;
-  if (silent_us > LEAST_DETOUR_DELAY_US + 2 * self->connect_took_us) cluster_seek_detour(server);
+  if (silent_us > LEAST_DETOUR_DELAY_US + 2 * self->connect_took_us) seek_detour(server);
 }
 
-void cluster_on_node_up(node *server) {
-  const redis_client *client = server->client;
+/* The timer notices an announced address that stays silent. */
+static void on_node_unreached(node *server) {
+  if (cluster_of(server->routes)->has_other_names) router_doubt(server->routes);
+}
+
+/* Asks a node that has just connected who it is, and for the slot map unless there is one. */
+static void on_node_up(node *server) {
+  const router *routes = server->routes;
   connection *conn = link_connection(&server->link, NEVER_US);
-  if (address_equals(&server->link.peer, &server->member.announced)) {
-    server->member.is_direct = true;
+  if (address_equals(&server->link.peer, &server->role.announced)) {
+    server->role.is_direct = true;
     server->expected = (sighting){0};
   }
-  if (url_names_host(&client->net.url, &server->link.peer))
+  if (url_names_host(&routes->net.url, &server->link.peer))
     command_ask(conn, NODES_QUESTION, on_identity, server);
-  if (client->is_settled) return;
-  cluster_of(server)->connect_took_us = leasedog_now_us() - conn->opened_us;
-  server->member.map_asked_us = leasedog_now_us();
+  if (routes->is_settled) return;
+  cluster_of(server->routes)->connect_took_us = leasedog_now_us() - conn->opened_us;
+  server->role.map_asked_us = leasedog_now_us();
   if (!command_ask(conn, MAP_QUESTION, on_slots, server)) link_drop(&server->link, "out of memory");
 }
 
 /* A primary that has lost its replicas may be cut off, and believe in a map that is gone. */
 static bool is_good_source(const node *server) {
-  return server->member.is_primary && link_is_responsive(&server->link) &&
-         !server->member.is_cut_off && !server->replicas.did_wait_fail;
+  return server->role.is_primary && link_is_responsive(&server->link) && !server->role.is_cut_off &&
+         !server->replicas.did_wait_fail;
 }
 
-static node *least_lately_asked(const redis_client *client, bool only_good) {
+static node *least_lately_asked(const router *routes, bool only_good) {
   node *chosen = NULL;
-  LIST_FOR_EACH(entry, &client->nodes) {
+  LIST_FOR_EACH(entry, &routes->nodes) {
     node *server = NODE_OF(entry);
-    if (server->member.is_asked_for_map || (only_good && !is_good_source(server))) continue;
-    if (chosen == NULL || server->member.map_asked_us < chosen->member.map_asked_us)
-      chosen = server;
+    if (server->role.is_asked_for_map || (only_good && !is_good_source(server))) continue;
+    if (chosen == NULL || server->role.map_asked_us < chosen->role.map_asked_us) chosen = server;
   }
   return chosen;
 }
 
 static void ask_for_map(cluster *self) {
-  redis_client *client = self->client;
-  node *source = least_lately_asked(client, true);
+  router *routes = self->routes;
+  node *source = least_lately_asked(routes, true);
   if (source == NULL) {
     /* Every node may have a new address by now, which the URL's names would lead to. */
-    const redis_url *url = &client->net.url;
-    for (size_t i = 0; i < url->host_count; i++) slot_map_node_at(client, &url->hosts[i]);
-    source = least_lately_asked(client, false);
+    const redis_url *url = &routes->net.url;
+    for (size_t i = 0; i < url->host_count; i++) node_at(routes, &url->hosts[i]);
+    source = least_lately_asked(routes, false);
   }
   if (source == NULL) return;
-  source->member.map_asked_us = self->refreshed_us;
-  source->member.is_asked_for_map = node_command(source, MAP_QUESTION, on_slots, source);
+  source->role.map_asked_us = self->refreshed_us;
+  source->role.is_asked_for_map = node_command(source, MAP_QUESTION, on_slots, source);
   link_hurry(&source->link);
 }
 
-node *cluster_follow(node *sender, const redisReply *redirect, uint16_t slot) {
+static node *follow_redirect(node *sender, const redisReply *redirect, uint16_t slot) {
   address peer;
   if (!reply_read_redirect(redirect, &sender->link.peer, &peer)) return NULL;
-  redis_client *client = sender->client;
-  node *target = slot_map_node_at(client, url_reachable_address(&client->net.url, &peer));
+  router *routes = sender->routes;
+  node *target = node_at(routes, url_reachable_address(&routes->net.url, &peer));
   if (target == NULL || refusal_of(redirect) != REFUSAL_MOVED) return target;
-  client->map->owners[slot] = target;
-  client->map->has_moved = target->member.is_primary = true;
-  doubt(client->topology);
+  routes->map->owners[slot] = target;
+  cluster_of(routes)->has_moved = target->role.is_primary = true;
+  doubt(routes->topology);
   return target;
 }
 
@@ -238,13 +433,13 @@ static int64_t count_down_replicas(bytes_view nodes, const char *id) {
 
 static void on_nodes(const redisReply *reply, const store_result *failure, void *data) {
   node *voter = data;
-  cluster *self = cluster_of(voter);
-  const slot_map *map = self->client->map;
-  bool is_current = voter->member.vote_asked_us == self->vote_us;
-  voter->member.vote_asked_us = 0;
+  cluster *self = cluster_of(voter->routes);
+  const slot_map *map = self->routes->map;
+  bool is_current = voter->role.vote_asked_us == self->vote_us;
+  voter->role.vote_asked_us = 0;
   if (failure != NULL || !is_current) return;
   if (reply_is_forbidden(reply)) {
-    network_warn_once(&self->client->net, WARNING_VOTE_DENIED,
+    network_warn_once(&self->routes->net, WARNING_VOTE_DENIED,
                       "Redis at %s refuses CLUSTER NODES, so a primary whose replicas are down "
                       "grants nothing until one returns: %s",
                       voter->link.peer.text, REPLY_ERROR_TEXT(reply));
@@ -252,19 +447,19 @@ static void on_nodes(const redisReply *reply, const store_result *failure, void 
   for (size_t i = 0; i < map->primary_count; i++) {
     node *subject = map->primaries[i];
     if (!replicas_are_missing(subject)) continue;
-    int64_t down_count = count_down_replicas(reply_text(reply), subject->member.id);
+    int64_t down_count = count_down_replicas(reply_text(reply), subject->role.id);
     replicas_count_vote(subject, down_count, map->primary_count, self->vote_us);
   }
 }
 
 static void begin_vote(cluster *self) {
-  const slot_map *map = self->client->map;
+  const slot_map *map = self->routes->map;
   self->vote_us = self->refreshed_us;
   for (size_t i = 0; i < map->primary_count; i++) {
     node *voter = map->primaries[i];
     replicas_begin_vote(voter);
-    if (voter->member.vote_asked_us == 0 && node_command(voter, NODES_QUESTION, on_nodes, voter)) {
-      voter->member.vote_asked_us = self->vote_us;
+    if (voter->role.vote_asked_us == 0 && node_command(voter, NODES_QUESTION, on_nodes, voter)) {
+      voter->role.vote_asked_us = self->vote_us;
     }
   }
 }
@@ -273,22 +468,22 @@ static void begin_vote(cluster *self) {
 
 /* Lets go of the nodes without slots that nothing has used since the last sweep. */
 static void sweep(cluster *self) {
-  redis_client *client = self->client;
+  router *routes = self->routes;
   self->swept_us = self->refreshed_us;
-  for (list_node *entry = client->nodes.first, *next; entry != NULL; entry = next) {
-    next = list_next(&client->nodes, entry);
+  for (list_node *entry = routes->nodes.first, *next; entry != NULL; entry = next) {
+    next = list_next(&routes->nodes, entry);
     node *server = NODE_OF(entry);
-    bool is_in_use = server->member.is_primary || server->was_used || node_has_waiting(server);
+    bool is_in_use = server->role.is_primary || server->was_used || node_has_waiting(server);
     server->was_used = false;
-    if (is_in_use || client->map->has_moved) continue;
+    if (is_in_use || self->has_moved) continue;
     node_rest(server, "it has no slots");
-    if (!server->member.is_listed && !node_has_waiting(server)) node_close(server);
+    if (!server->role.is_listed && !node_has_waiting(server)) node_close(server);
   }
 }
 
 static void on_timer(timer_watcher *watcher) {
   cluster *self = CONTAINER_OF(watcher, cluster, timer);
-  const slot_map *map = self->client->map;
+  const slot_map *map = self->routes->map;
   self->refreshed_us = leasedog_now_us();
   if (self->refreshed_us - self->swept_us >= CALM_REFRESH_US) sweep(self);
   ask_for_map(self);
@@ -307,21 +502,28 @@ static void on_timer(timer_watcher *watcher) {
 
 static void stop(topology *base) {
   cluster *self = CONTAINER_OF(base, cluster, base);
-  reactor_stop_timer(self->client->net.events, &self->timer);
+  reactor_stop_timer(self->routes->net.events, &self->timer);
 }
 
 static void destroy(topology *base) { free(CONTAINER_OF(base, cluster, base)); }
 
-bool cluster_start(redis_client *client) {
-  cluster *self = malloc(sizeof *self);
-  if (self == NULL || !slot_map_open(client)) {
-    free(self);
-    return false;
-  }
-  *self = (cluster){
-      .base = {doubt, NULL, NULL, stop, destroy}, .client = client, .timer.on_due = on_timer};
-  client->topology = &self->base;
-  client->net.is_cluster = true;
-  client_use_slots(client);
+bool cluster_start(router *routes) {
+  cluster *self = calloc(1, sizeof *self);
+  if (self == NULL) return false;
+  self->base = (topology){.doubt = doubt,
+                          .stop = stop,
+                          .destroy = destroy,
+                          .on_node_up = on_node_up,
+                          .on_node_unreached = on_node_unreached,
+                          .seek_detour = seek_detour,
+                          .follow_redirect = follow_redirect};
+  self->routes = routes;
+  self->timer.on_due = on_timer;
+  for (size_t slot = 0; slot < SLOT_COUNT; slot++) self->map.owners[slot] = routes->home;
+  routes->map = &self->map;
+  list_primaries(routes);
+  routes->topology = &self->base;
+  routes->net.is_cluster = true;
+  router_use_slots(routes);
   return true;
 }

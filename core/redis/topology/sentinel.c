@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "redis/net/command.h"
-#include "redis/route/state.h"
+#include "redis/route/batch.h"
+#include "redis/topology/topology.h"
 #include "redis/wire/text.h"
 
 #define GONE_REPLICA_SILENCE_MS 3000
@@ -36,7 +36,7 @@ typedef struct sentinel {
 
 typedef struct service {
   topology base;
-  redis_client *client;
+  router *routes;
   sentinel *sentinels[MOST_SENTINELS]; /* the URL's come first */
   size_t count;
   bool has_primary;
@@ -53,7 +53,7 @@ static sentinel *add_sentinel(service *self, const address *peer);
 static sentinel *sentinel_of(server_link *link) { return CONTAINER_OF(link, sentinel, link); }
 
 static size_t voter_count(const service *self) {
-  size_t count = self->client->net.url.host_count;
+  size_t count = self->routes->net.url.host_count;
   for (size_t i = 0; i < self->count; i++) {
     size_t known_count = self->sentinels[i]->latest.sentinel_count;
     if (known_count > count) count = known_count;
@@ -75,8 +75,8 @@ static void note_failure(sentinel *asked, store_code code, const char *cause) {
   for (size_t i = 0; i < self->count; i++) {
     if (!self->sentinels[i]->has_failed) return;
   }
-  if (self->has_primary) return link_hold(&self->client->home->link, false);
-  node_report_failure(self->client->home, self->failure, self->cause,
+  if (self->has_primary) return link_hold(&self->routes->home->link, false);
+  node_report_failure(self->routes->home, self->failure, self->cause,
                       asked->link.failed_attempt_took_us);
 }
 
@@ -91,12 +91,12 @@ static size_t count_naming(const service *self, const address *primary) {
 /* A failover raises the epoch. Without that, only a service that was set up anew moves. */
 static bool is_convincing(const service *self, const opinion *heard) {
   if (!self->has_primary || heard->epoch > self->epoch) return true;
-  return count_naming(self, &self->client->home->link.peer) == 0 &&
+  return count_naming(self, &self->routes->home->link.peer) == 0 &&
          count_naming(self, &heard->primary) * 2 > voter_count(self);
 }
 
 static void follow(service *self, const opinion *heard) {
-  node *home = self->client->home;
+  node *home = self->routes->home;
   if (self->has_primary && address_equals(&heard->primary, &home->link.peer)) {
     self->epoch = max_i64(self->epoch, heard->epoch);
   } else if (is_convincing(self, heard)) {
@@ -142,7 +142,7 @@ static void on_master(const redisReply *reply, const store_result *failure, void
 
 static void on_address(const redisReply *reply, const store_result *failure, void *data) {
   sentinel *asked = data;
-  const char *name = asked->service->client->net.url.service;
+  const char *name = asked->service->routes->net.url.service;
   const char *peer = asked->link.peer.text;
   if (asked->link.net->is_closing) return;
   if (failure != NULL) return note_failure(asked, failure->code, failure->text);
@@ -192,7 +192,7 @@ static bool may_vote(const sentinel *asked) {
 static void on_replicas(const redisReply *reply, const store_result *failure, void *data) {
   sentinel *asked = data;
   service *self = asked->service;
-  node *home = self->client->home;
+  node *home = self->routes->home;
   asked->is_asked = false;
   if (failure != NULL) return;
   int64_t known_count = asked->latest.replica_count;
@@ -219,7 +219,7 @@ static void discover(service *self, const address *peer, bytes_view id) {
     sentinel *known = self->sentinels[i];
     if (address_equals(&known->link.peer, peer)) return copy_run_id(known->id, id);
     if (view_equals(id, known->id) && known->link.is_up) return;
-    bool is_replaceable = i >= self->client->net.url.host_count && !known->link.is_up;
+    bool is_replaceable = i >= self->routes->net.url.host_count && !known->link.is_up;
     if (is_replaceable && (view_equals(id, known->id) || self->count == MOST_SENTINELS)) {
       found = known;
     }
@@ -276,7 +276,7 @@ static void hurry(topology *base) {
 
 static void begin_round(timer_watcher *watcher) {
   service *self = CONTAINER_OF(watcher, service, timer);
-  node *home = self->client->home;
+  node *home = self->routes->home;
   /* Sentinels that hang must not keep us from the primary that we know. */
   if (self->has_primary && watcher->due_us > 0) link_hold(&home->link, false);
   self->round++;
@@ -284,20 +284,20 @@ static void begin_round(timer_watcher *watcher) {
   replicas_begin_vote(home);
   if (!home->link.is_up && node_has_waiting(home)) hurry(&self->base);
   for (size_t i = 0; i < self->count; i++) ask(self->sentinels[i], false);
-  reactor_set_timer(self->client->net.events, watcher, self->round_us + round_length_us(home));
+  reactor_set_timer(self->routes->net.events, watcher, self->round_us + round_length_us(home));
 }
 
 static void doubt(topology *base) {
   service *self = CONTAINER_OF(base, service, base);
-  int64_t due_us = self->round_us + round_length_us(self->client->home);
-  reactor_set_timer(self->client->net.events, &self->timer, min_i64(self->timer.due_us, due_us));
+  int64_t due_us = self->round_us + round_length_us(self->routes->home);
+  reactor_set_timer(self->routes->net.events, &self->timer, min_i64(self->timer.due_us, due_us));
 }
 
 /* Every reconnect begins with the sentinels. */
 static void on_node_down(topology *base) {
   service *self = CONTAINER_OF(base, service, base);
-  link_hold(&self->client->home->link, true);
-  reactor_set_timer(self->client->net.events, &self->timer, 0);
+  link_hold(&self->routes->home->link, true);
+  reactor_set_timer(self->routes->net.events, &self->timer, 0);
 }
 
 static void on_up(server_link *link) { ask(sentinel_of(link), true); }
@@ -317,14 +317,14 @@ static sentinel *add_sentinel(service *self, const address *peer) {
   sentinel *added = calloc(1, sizeof *added);
   if (added == NULL) return NULL;
   added->service = self;
-  link_init(&added->link, &self->client->net, peer, FOR_SENTINEL, &handler);
+  link_init(&added->link, &self->routes->net, peer, FOR_SENTINEL, &handler);
   link_want(&added->link);
   return self->sentinels[self->count++] = added;
 }
 
 static void stop(topology *base) {
   service *self = CONTAINER_OF(base, service, base);
-  reactor_stop_timer(self->client->net.events, &self->timer);
+  reactor_stop_timer(self->routes->net.events, &self->timer);
   for (size_t i = 0; i < self->count; i++) link_rest(&self->sentinels[i]->link, CLOSED_CAUSE);
 }
 
@@ -334,16 +334,20 @@ static void destroy(topology *base) {
   free(self);
 }
 
-bool sentinel_start(redis_client *client) {
+bool sentinel_start(router *routes) {
   service *self = malloc(sizeof *self);
   if (self == NULL) return false;
-  *self = (service){.base = {doubt, on_node_down, hurry, stop, destroy},
-                    .client = client,
+  *self = (service){.base = {.doubt = doubt,
+                             .stop = stop,
+                             .destroy = destroy,
+                             .on_node_down = on_node_down,
+                             .hurry = hurry},
+                    .routes = routes,
                     .timer.on_due = begin_round};
-  client->topology = &self->base;
+  routes->topology = &self->base;
   on_node_down(&self->base);
-  for (size_t i = 0; i < client->net.url.host_count; i++) {
-    if (add_sentinel(self, &client->net.url.hosts[i]) == NULL) return false;
+  for (size_t i = 0; i < routes->net.url.host_count; i++) {
+    if (add_sentinel(self, &routes->net.url.hosts[i]) == NULL) return false;
   }
   return true;
 }

@@ -120,3 +120,8 @@ bool call_decode(const redisReply *reply, store_result *results, size_t count) {
   }
   return true;
 }
+
+void append_command(buffer *out, const bytes_view *arguments, size_t count) {
+  resp_append_array_header(out, count);
+  for (size_t i = 0; i < count; i++) resp_append_bulk(out, &arguments[i], 1);
+}

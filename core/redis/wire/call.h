@@ -1,11 +1,22 @@
-/* One script call for many locks: its bytes going out, and its reply split up coming back. There is
- * no socket here, so the simulation uses it too. scripts/redis/lib/batch.lua is the other side.
+/* The form of a script call. One call serves many locks, and each lock's part of it is a row.
+ * scripts/redis/lib/batch.lua is the other side, and the simulation uses this one too.
  *
- *   KEYS   each row's keys, then the token counter if the script uses one
- *   ARGV   pub/sub family, client's time in us, then runs: row count, those rows' arguments
- *   reply  number, extra, then {row, code, number, extra, text} for each row that is not plain OK
+ * KEYS has the keys of each row in turn, and then the token counter if the script uses one. A
+ * lock's own key is the first of its row, because proxies route a call by its first key.
  *
- * A lock's own key is the first of its row, because proxies route a call by its first key. */
+ * Neighbouring rows that have the same arguments form a run, and send those arguments once:
+ *
+ *   ARGV[1]     the pub/sub family: "classic", "sharded" or "both"
+ *   ARGV[2]     the client's wall clock, in microseconds
+ *   ARGV[3...]  for each run, how many rows it has and then its arguments
+ *
+ * The reply is an array. Every row is OK and has the first two numbers as its result, unless the
+ * reply lists an exception for it:
+ *
+ *   reply[1]     number
+ *   reply[2]     extra
+ *   reply[3...]  for each exception, {row counted from 1, code, number, extra, text}
+ */
 #pragma once
 
 #include <hiredis/hiredis.h>
@@ -38,3 +49,6 @@ bool call_encode(call_encoder *encoder, const call_header *header, store_request
 
 /* Fills `results`, whose texts point into `reply`. False if it is not a reply of our scripts. */
 bool call_decode(const redisReply *reply, store_result *results, size_t count);
+
+/* Appends any other command. */
+void append_command(buffer *out, const bytes_view *arguments, size_t count);

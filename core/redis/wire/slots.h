@@ -1,4 +1,4 @@
-/* Cluster hash slots, and a token counter for each. No I/O here. */
+/* Cluster hash slots, and a token counter for each. */
 #pragma once
 
 #include "base/row.h"
@@ -6,6 +6,9 @@
 enum { SLOT_COUNT = 16384 };
 
 uint16_t slot_of(const char *key, size_t len);
+
+/* After the key prefix. On a cluster, ":{tag}" follows, with a tag that hashes to the slot. */
+#define TOKEN_COUNTER_KEY "leasedog:tokens"
 
 /* All zeroes but for `base` is a fresh one. */
 typedef struct counter_names {
@@ -20,3 +23,15 @@ typedef struct counter_names {
 bytes_view counter_name(counter_names *names, uint16_t slot);
 
 void counter_names_destroy(counter_names *names);
+
+/* Tokens must keep rising when a server that had one counter begins to need one for each slot. So
+ * the old counter is read once, and each new one is raised to that floor before its first use. */
+typedef struct token_floor {
+  enum { FLOOR_KNOWN, FLOOR_UNKNOWN, FLOOR_ASKED } state;
+  int64_t token; /* 0 if there is no floor */
+} token_floor;
+
+#define TOKEN_FLOOR_QUESTION(names) VIEWS(WORD("GET"), WORD((names)->base))
+#define TOKEN_FLOOR_RAISE(floor, counter)                                                          \
+  VIEWS(WORD("EVAL"), WORD(script_raise_counter.source), WORD("1"), counter,                       \
+        decimal((char[DECIMAL_MAX_BYTES]){0}, (uint64_t)(floor)->token))
