@@ -1,4 +1,4 @@
-# make lint [FILES=files or directories]   formatting, clang-tidy, luacheck and Lua types
+# make lint [FILES=files or directories]   formatting, layers, clang-tidy, luacheck and Lua types
 # make format [FILES=...]                  reformats the C
 
 FILES ?= $(wildcard core lua scripts tests examples)
@@ -10,14 +10,17 @@ LUA_LS ?= $(or $(shell command -v lua-language-server),$(LUA_LS_PREFIX)/bin/lua-
 
 TIDY_TARGETS := $(if $(filter lint lint-tidy,$(MAKECMDGOALS)),$(addprefix tidy/,$(call linted,*.c)))
 
-.PHONY: lint lint-format lint-tidy lint-lua lint-types format $(TIDY_TARGETS)
-lint: lint-format lint-lua lint-tidy $(if $(filter lua lua/%,$(FILES)),lint-types)
+.PHONY: lint lint-format lint-layers lint-tidy lint-lua lint-types format $(TIDY_TARGETS)
+lint: lint-format lint-layers lint-lua lint-tidy $(if $(filter lua lua/%,$(FILES)),lint-types)
 
 lint-format: packages
 	@echo $(call linted,*.[ch]) $(call linted,*.cpp) | xargs -r clang-format --dry-run -Werror
 
 format:
 	@echo $(call linted,*.[ch]) $(call linted,*.cpp) | xargs -r clang-format -i
+
+lint-layers:
+	@$(LUAJIT) scripts/build/layers.lua $(filter core/%,$(call linted,*.[ch]))
 
 lint-tidy: $(TIDY_TARGETS)
 
