@@ -459,7 +459,7 @@ typedef struct leasedog_status {
   const char *kind;      /* a kind's name or "latch", as far as Redis shows it; else "" */
   int64_t lease_left_ms; /* -1 if the key does not expire or exist */
   /* Other processes that wait, as far as this node sees; -1 if unknown. Requests that queue inside
-   * the holder's own process cannot be seen. */
+   * the holder's own process cannot be seen, so this is never 0 while there are holders. */
   int64_t waiting;
   int64_t count; /* free permits, or a latch's count */
   const leasedog_holder *holders;

@@ -34,6 +34,7 @@ row reading_row(const reading *found) {
     ROW_KEY(&out, VIEW_OF("redisson_lock_queue:"), tag.open, key, tag.close);
     ROW_KEY(&out, VIEW_OF("redisson_lock_token:"), tag.open, key, tag.close);
     ROW_KEY(&out, tag.open, key, tag.close, VIEW_OF(":timeout"));
+    wire_add_mark_key(&out, key);
   }
   row_number(&out, out.key_count);
   return out;
@@ -84,7 +85,10 @@ static void settle(reading *found) {
     /* An expired permit is free, although only the next acquire counts it back in. */
     status->count += is_semaphore && found->holders[i].lease_left_ms == 0;
   }
-  if (status->holder_count > 0) return;
+  if (status->holder_count > 0) {
+    if (status->waiting == 0) status->waiting = -1; /* some may queue inside a holder's process */
+    return;
+  }
   if (cooldown_ms > 0) {
     status->state = "cooldown";
     status->lease_left_ms = cooldown_ms;

@@ -11,6 +11,7 @@
 
 /* An engine subscribes while it takes its first lock, so a very early notice can pass it by. */
 #define SECOND_NOTICE_US (50 * US_PER_MS)
+#define HOW_TO_RECOUNT "; to reset a semaphore, give its permits"
 
 typedef struct inspection {
   reader reads;
@@ -214,12 +215,12 @@ static void force(reader *reads, reading *found) {
     }
   } else if (reading_has_state(found, "free") || (!is_data && found->stored_count == 0) ||
              (reading_has_state(found, "cooldown") && !may_end_cooldown)) {
-    query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"", name);
+    query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"%s", name,
+                 strcmp(found->status.kind, "permit") == 0 ? HOW_TO_RECOUNT : "");
   } else if (is_data) {
     query_finish(asking, LEASEDOG_CONFLICT,
                  "\"%s\" is not a lock of leasedog's or Redisson's, so it was left alone%s", name,
-                 reading_has_state(found, "data") ? "; to reset a semaphore, give its permits"
-                                                  : "");
+                 reading_has_state(found, "data") ? HOW_TO_RECOUNT : "");
   } else if (self->has_missed) {
     query_finish(asking, LEASEDOG_BUSY, "\"%s\" has just passed to another holder", name);
   } else if (self->token != 0 && !narrow_to_token(found, self->token)) {

@@ -22,7 +22,7 @@ local Engine = require "leasedog.engine"
 ---@field state "free"|"held"|"cooldown"|"foreign"|"data"
 ---@field kind? leasedog.Kind|"latch"
 ---@field lease_left_ms? integer
----@field waiting? integer processes that wait
+---@field waiting? integer at least how many processes wait; nil if unknown
 ---@field count integer free permits, or a latch's count
 ---@field holders leasedog.Holder[]
 

@@ -152,15 +152,21 @@ local function describe_permits(keys, free_count, cursor)
   return found
 end
 
----Nothing but its waiters tells a latch from any other counter.
+---Nothing but its waiters tells a latch of Java's from any other counter.
 local function describe_counter(keys, cursor)
   local count = counter.read(keys.lock)
   local permits = count and describe_permits(keys, count, cursor)
   if permits or not count then
     return permits
   end
+  local has_mark = keys.mark and redis.call("TYPE", keys.mark).ok == "string"
+  local form = has_mark and redis.call("PTTL", keys.lock) == -1 and counter.form(keys.mark, count)
+  if form == "permits" then
+    return { state = "free", kind = "permit", count = count }
+  end
   local waiting = listeners("redisson_countdownlatch__channel__{" .. keys.lock .. "}")
-  return waiting > 0 and { state = "data", kind = "latch", count = count, waiting = waiting } or nil
+  local is_latch = form == "latch" or waiting > 0
+  return is_latch and { state = "data", kind = "latch", count = count, waiting = waiting } or nil
 end
 
 local function describe_lock(keys, key_type, left_ms, cursor)

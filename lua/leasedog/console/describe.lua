@@ -12,7 +12,7 @@ local STATE_STYLES =
 local STATE_NOTES = {
   cooldown = "released, but kept from others for a while",
   foreign = "not a lock of leasedog's or Redisson's; it blocks the name until it expires",
-  data = "a key without a TTL: other data, or the counter of a latch or a semaphore",
+  data = "a key without a TTL: other data, or a counter that leasedog did not make",
 }
 
 ---@param holder leasedog.Holder
@@ -46,11 +46,10 @@ function describe.kind(status)
   return status.state == "held" and status.kind or status.state
 end
 
----Redis sees only processes that subscribe, so that none does is no proof that nobody waits.
 ---@param status { waiting?: integer }
 ---@return string
 function describe.waiting(status)
-  return (status.waiting or 0) > 0 and tostring(status.waiting) or "?"
+  return tostring(status.waiting or "?")
 end
 
 ---@param status leasedog.Status
@@ -91,11 +90,11 @@ end
 local function waiters(status)
   local count = status.waiting
   if not count then
-    return "unknown, because Redis refuses to count them"
-  elseif count == 0 then
     return status.state == "held"
-        and "unknown: Redis sees no other process, and cannot see inside the holder's"
-      or nil
+        and "unknown: Redis shows no other process, and cannot see inside the holder's"
+      or "unknown, because Redis refuses to count them"
+  elseif count == 0 then
+    return nil
   end
   return status.kind == "fair" and count .. " in the queue"
     or text.count(count, "process", "processes") .. " or more"

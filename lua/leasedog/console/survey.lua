@@ -11,7 +11,7 @@ local describe = require "leasedog.console.describe"
 
 ---@class leasedog.console.Heat
 ---@field name string
----@field waiting integer in the latest listing
+---@field waiting? integer in the latest listing
 ---@field changes integer of holder
 ---@field score number fades with each listing
 
@@ -70,7 +70,7 @@ end
 function Survey:take(statuses, now_ms)
   local previous, heats = self.by_name, {}
   for _, heat in ipairs(self.contended) do
-    heat.score, heat.waiting, heats[heat.name] = heat.score * FADING, 0, heat
+    heat.score, heat.waiting, heats[heat.name] = heat.score * FADING, nil, heat
   end
   self.locks, self.by_name, self.waiting = {}, {}, 0
   for _, status in ipairs(statuses) do
@@ -85,7 +85,7 @@ function Survey:take(statuses, now_ms)
     if waiting + changes > 0 then
       local heat = heats[name] or { name = name, score = 0, changes = 0 }
       heat.score, heat.changes = heat.score + waiting + changes, heat.changes + changes
-      heat.waiting, heats[name] = waiting, heat
+      heat.waiting, heats[name] = status.waiting, heat
     end
   end
   self.contended, self.taken_ms = hottest(heats), now_ms

@@ -89,7 +89,7 @@ describe("a helper key that is deleted or overwritten", function()
         local lock = assert(mine:acquire("door", as(kind)))
         local waiter = engines.start_waiting(theirs, "door", against(kind))
         support.wait_until(function()
-          return mine:inspect("door").waiting > 0
+          return (mine:inspect("door").waiting or 0) > 0
         end, "the waiter")
         redis:call("DEL", helper)
         release(lock)

@@ -17,7 +17,7 @@ describe("status", function()
     local lock = assert(engine:acquire("report", { label = "nightly: eu" }))
     local status = operator.json(redis, "status", "report")
     local holder = status.holders[1]
-    assert.same({ "held", "exclusive", 0 }, { status.state, status.kind, status.waiting })
+    assert.same({ "held", "exclusive" }, { status.state, status.kind })
     assert.same({ uv.os_gethostname(), uv.os_getpid() }, { holder.host, holder.pid })
     assert.same({ "nightly: eu", lock:token() }, { holder.label, holder.token })
     assert.is_true(holder.age_ms >= 0 and holder.age_ms < 20000)
@@ -43,6 +43,27 @@ describe("status", function()
     support.wait_until(function()
       return engine:inspect("door").waiting == 2
     end, "two waiters")
+  end)
+
+  it("does not deny the requests that queue in the holder's process", function()
+    assert(engine:acquire("door"))
+    for _ = 1, 50 do
+      engine:acquire_async("door", function() end)
+    end
+    assert.is_nil(engine:inspect("door").waiting)
+    assert.equal(cjson.null, operator.json(redis, "status", "door").waiting)
+    assert.equal(cjson.null, operator.json(redis, "list")[1].waiting)
+    assert.equal(0, engine:inspect("free").waiting)
+  end)
+
+  it("knows an idle semaphore and a latch of ours", function()
+    assert(engine:acquire("gpu", { kind = "permit", permits = 3 }):release { wait = "5s" })
+    local status = operator.json(redis, "status", "gpu")
+    assert.same({ "free", "permit", 3 }, { status.state, status.kind, status.count })
+    assert(engine:latch("start"):set(2))
+    status = engine:inspect "start"
+    assert.same({ "latch", 2 }, { status.kind, status.count })
+    assert.same({}, operator.json(redis, "list"))
   end)
 
   it("tells free, cooldown, foreign and data apart", function()
