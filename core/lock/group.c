@@ -113,8 +113,8 @@ void group_refuse(locks *all, hold *whole, leasedog_outcome outcome) {
  * group back, or their leases end. */
 static void lose(locks *all, group *self, leasedog_reason reason, const char *detail) {
   enter(all, self->whole, HOLD_GROUP_LOST);
-  self->whole->deadline_us = 0;
   self->whole->reason = (uint8_t)reason;
+  self->whole->deadline_us = 0;
   FOR_EACH_SLOT(slot, self) { holding_stop_renewing(all, slot->member); }
   notify(all, self->whole, (hold_event){LEASEDOG_EVENT_LOST, LEASEDOG_LOST, reason, detail});
 }

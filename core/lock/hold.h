@@ -76,7 +76,7 @@ typedef struct hold_terms {
 } hold_terms;
 
 struct hold {
-  /* Other threads read these three. */
+  /* Other threads read these three, and `reason`. */
   _Atomic int64_t deadline_us; /* 0 unless held */
   _Atomic uint64_t token;
   _Atomic uint32_t lease_ms;
@@ -104,7 +104,7 @@ struct hold {
   uint8_t spare_tokens;     /* reserved after `token`, for hand-overs */
   uint8_t kind;             /* indexes lock_kinds */
   uint8_t state;            /* a hold_state */
-  uint8_t reason;           /* a leasedog_reason: why it is at risk, or was lost */
+  _Atomic uint8_t reason;   /* a leasedog_reason: why it is at risk, or was lost */
   unsigned token_state : 2; /* a token_state */
   unsigned role : 2;        /* a name_role, which follows from its state and its kind */
 

@@ -46,9 +46,10 @@ void holding_mark_at_risk(locks *all, hold *lock, leasedog_reason reason) {
              .type = LEASEDOG_EVENT_AT_RISK, .reason = reason, .detail = detail_for(all, reason)});
 }
 
-void holding_end(locks *all, hold *lock) {
+void holding_end(locks *all, hold *lock, leasedog_reason reason) {
+  all->stats.at_risk_count -= lock->reason != LEASEDOG_REASON_NONE;
+  lock->reason = (uint8_t)reason; /* first, for a thread that sees no deadline and asks why */
   lock->deadline_us = 0;
-  set_reason(all, lock, LEASEDOG_REASON_NONE);
   requests_abandon(all, lock);
   enter(all, lock, HOLD_ENDED);
   all->upkeep -= upkeep_of(lock);
@@ -56,8 +57,7 @@ void holding_end(locks *all, hold *lock) {
 }
 
 static void announce_loss(locks *all, hold *lock, leasedog_reason reason) {
-  holding_end(all, lock);
-  lock->reason = (uint8_t)reason;
+  holding_end(all, lock, reason);
   all->stats.losses[reason]++;
   notify(all, lock,
          (hold_event){LEASEDOG_EVENT_LOST, LEASEDOG_LOST, reason, detail_for(all, reason)});

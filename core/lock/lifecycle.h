@@ -160,7 +160,7 @@ void holding_mark_at_risk(locks *all, hold *lock, leasedog_reason reason);
 int64_t holding_check_deadline(locks *all, hold *lock);
 
 /* The hold is over, for whatever reason: clears the deadline. */
-void holding_end(locks *all, hold *lock);
+void holding_end(locks *all, hold *lock, leasedog_reason reason);
 void holding_lose(locks *all, hold *lock, leasedog_reason reason);
 
 /* ---- releasing.c ---- */

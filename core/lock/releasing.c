@@ -174,7 +174,7 @@ static void hand_over(locks *all, hold *lock, hold *successor, int64_t deadline_
   inherited.spare_tokens = lock->spare_tokens - 1;
   names_share_serial(all, successor, lock->serial);
   all->stats.hand_overs++;
-  holding_end(all, lock);
+  holding_end(all, lock, LEASEDOG_REASON_NONE);
   report(all, lock, LEASEDOG_OK, LEASEDOG_REASON_NONE);
   holding_start(all, successor, &inherited);
   finish(all, lock);
@@ -188,7 +188,7 @@ void releasing_start(locks *all, hold *lock) {
     hand_over(all, lock, successor, deadline_us);
     return;
   }
-  holding_end(all, lock);
+  holding_end(all, lock, LEASEDOG_REASON_NONE);
   lock->held_until_us = deadline_us;
   releasing_clean_up(all, lock, all->now_us);
 }

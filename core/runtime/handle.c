@@ -180,8 +180,13 @@ static leasedog_state state_of(const leasedog_lock *lock, leasedog_reason *reaso
   bool is_at_risk = lock->was_shown_at_risk != (lock->owed_risk_changes % 2 == 1);
   if (is_at_risk) *reason = handle_risk_reason(lock);
   if (leasedog_is_held(lock)) return is_at_risk ? LEASEDOG_STATE_AT_RISK : LEASEDOG_STATE_HELD;
-  /* The deadline has passed, and the loop side has yet to notice. */
-  *reason = is_at_risk ? lock->lapse_reason : LEASEDOG_REASON_EXPIRED;
+  /* The loop side has yet to notice that the deadline has passed, or to pass on a loss. */
+  leasedog_reason latest = hold_of(lock)->reason;
+  if (latest != LEASEDOG_REASON_NONE && latest != *reason) {
+    *reason = latest;
+  } else {
+    *reason = is_at_risk ? lock->lapse_reason : LEASEDOG_REASON_EXPIRED;
+  }
   return LEASEDOG_STATE_LOST;
 }
 

@@ -235,6 +235,19 @@ describe("locks from Lua", function()
     assert.equal("lost", outcome(lock:release()))
   end)
 
+  it("gives the true reason from the first instant of a loss", function()
+    local holder, operator = engines.connect(redis), engines.connect(redis)
+    for round = 1, 200 do
+      local lock = assert(holder:acquire("door" .. round))
+      operator:force_release("door" .. round, function() end)
+      local reason
+      repeat -- No pause, or the instant would be missed. The lease bounds it.
+        reason = lock:reason()
+      until reason
+      assert.equal("forced", reason)
+    end
+  end)
+
   it("gives a lock's state and reason, and the link's state, without a dispatch", function()
     local proxy = support.start_proxy(redis)
     local holder = engines.connect(proxy, "lease = '3s'")
