@@ -3,6 +3,7 @@
 local acl_refusal = require("lib.acl_refusal")
 local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")
+local departures = require("lib.departures")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
 local row_token = require("lib.row_token")
@@ -52,7 +53,8 @@ return rows.each(
       leases.prolong(keys.lock, lease_ms)
       return arrivals.answer_granted(row, earlier)
     end
-    if mode == "free" then
+    -- In a large crowd the TTL may outlast every reader, so a writer looks for a live one.
+    if mode == "free" or mode == "read" and departures.settle(keys.lock, 0) == "removed" then
       left_ms = waiters.left_ms(keys.invited)
     end
     if not left_ms then

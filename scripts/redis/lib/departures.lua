@@ -5,6 +5,7 @@ local read_write = require("lib.read_write")
 local departures = {}
 
 local SCAN_COUNT, CROWD_COUNT, CROWD_SLACK_MS = 16, 128, 100
+local MAX_SCANNED_COUNT = 1024 -- about 3 ms; acquire_write.lua mends a TTL that this leaves too long
 local MAX_REENTRIES = 65535 -- each has a hold key; a count above this is not believed
 
 ---A reader that nobody renews or releases.
@@ -46,8 +47,8 @@ local function reader_left_ms(key, field, count)
   return left_ms
 end
 
----Some reader's lease always reaches to within CROWD_SLACK_MS of the hash's TTL. If that was the
----one who left, another must be found; if not, any live reader shows that the hash is in use.
+---If the one who left reached to within CROWD_SLACK_MS of the hash's TTL, another that does must be
+---found; if not, any live reader shows that the hash is in use.
 local function enough_in_crowd_ms(key, departed_ms)
   local nearly_all_ms = math.max(redis.call("PTTL", key) - CROWD_SLACK_MS, 0)
   return departed_ms >= nearly_all_ms and nearly_all_ms or 0
@@ -68,7 +69,8 @@ local function longest_read_ms(key, departed_ms)
     end
     cursor, scanned_count = page[1], scanned_count + #page[2] / 2
     local is_crowd = cursor ~= "0" and scanned_count >= CROWD_COUNT
-    if is_crowd and longest_ms >= enough_in_crowd_ms(key, departed_ms) then
+    local has_seen_enough = scanned_count >= MAX_SCANNED_COUNT and longest_ms >= 0
+    if is_crowd and (has_seen_enough or longest_ms >= enough_in_crowd_ms(key, departed_ms)) then
       return departed_ms
     end
   until cursor == "0"

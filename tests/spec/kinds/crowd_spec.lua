@@ -146,6 +146,17 @@ describe("a crowd of readers", function()
     assert.is_true(redis:call("PTTL", "doc") > 60000)
   end)
 
+  it("is not looked at whole when it is large, and still keeps a writer out no longer", function()
+    local long = assert(mine:acquire("doc", as("read", { lease = "1h" })))
+    read(5000, "1m")
+    redis:call("CONFIG", "RESETSTAT")
+    release(long)
+    assert.is_true(redis:calls "PTTL" < 1500)
+    assert.equal("busy", select(2, mine:try("doc", as "write")))
+    redis:call("DEL", unpack(redis:call("KEYS", "*rwlock_timeout*"))) -- as if they had expired
+    assert(mine:try("doc", as "write"))
+  end)
+
   it("does not count a Java reader as alive for having re-entered often", function()
     local reader = assert(mine:acquire("doc", as("read", { lease = "1h" })))
     redis:call("HSET", "doc", JAVA_OWNER, 1500)
