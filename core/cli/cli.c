@@ -32,8 +32,8 @@ void hide_credentials(char *text) {
   char *start = strstr(text, "://");
   if (!start) return;
   start += strlen("://");
-  char *query = strchr(start, '?');
-  char *parameter = query ? strcasestr(query, "pass") : NULL;
+  char *parameters = strchr(start, '?');
+  char *parameter = parameters ? strcasestr(parameters, "pass") : NULL;
   char *value = parameter ? strchr(parameter, '=') : NULL;
   char *host = strrchr(start, '@');
   if (host) memset(start, 'x', (size_t)(host - start));

@@ -8,17 +8,15 @@
 #include "base/clock.h"
 #include "base/unwind.h"
 #include "inspect/findings.h"
-#include "lock/wire.h"
-#include "redis/wire/reply.h"
 #include "redis_scripts.h"
 #include "runtime/orders.h"
-#include "runtime/query.h"
 
 enum { PING_COUNT = 5, MIN_MESSAGE_WAIT_US = 1000000, ROUND_TRIPS_PER_WAIT = 10 };
 enum { RENEWAL_POLL_US = 1000, NAMES_TRIED_PER_PRIMARY = 32 };
 
 typedef struct doctor {
   query asking;
+  leasedog_engine *engine;
   leasedog_findings_fn *done;
   void *data;
   findings found;
@@ -28,6 +26,7 @@ typedef struct doctor {
   disk_settings disk;
 
   buffer key, channel;
+  uint64_t probe_serial;
   bool is_listening, is_subscribed, is_probing, is_probed, is_wait_over;
   int64_t wake_up_us; /* how long the message took; negative until it has come */
 
@@ -40,6 +39,17 @@ typedef struct doctor {
 
 static doctor *doctor_of(query *asking) { return CONTAINER_OF(asking, doctor, asking); }
 
+static leasedog_outcome post(doctor *self, const query_type *stage) {
+  self->asking.type = stage;
+  return engine_post_query(self->engine, &self->asking);
+}
+
+static void ask_primary(doctor *self, store_operation operation, const buffer *key,
+                        query_result_fn *on_result) {
+  query_ask(&self->asking, operation, (bytes_view){key->bytes, key->len},
+            &(store_terms){.primary = self->primary}, on_result, NULL);
+}
+
 static void conclude_if_ready(doctor *self) {
   if (!self->is_probed || (self->wake_up_us < 0 && !self->is_wait_over)) return;
   judge_wake_up(&self->found, self->is_subscribed, self->wake_up_us);
@@ -48,7 +58,7 @@ static void conclude_if_ready(doctor *self) {
 
 static void wait_for_channel(doctor *self) {
   int64_t wait_us = max_i64(MIN_MESSAGE_WAIT_US, ROUND_TRIPS_PER_WAIT * self->slowest_us);
-  query_set_alarm(&self->asking, leasedog_now_us() + wait_us);
+  query_set_alarm(&self->asking, wait_us);
 }
 
 static void on_probed(query *asking, const store_result *result, void *context) {
@@ -70,12 +80,9 @@ static void on_probed(query *asking, const store_result *result, void *context) 
 static void probe(doctor *self) {
   if (self->is_probing) return;
   self->is_probing = true;
-  bytes_view key = {self->key.bytes, self->key.len};
-  row content = {0};
-  ROW_KEY(&content, key);
-  ROW_ARGUMENT(&content, {self->channel.bytes, self->channel.len});
   self->sent_us = leasedog_now_us();
-  query_run_script(&self->asking, &script_diagnose, key, &content, on_probed, NULL);
+  query_ask(&self->asking, OP_PROBE, (bytes_view){self->key.bytes, self->key.len},
+            &(store_terms){.serial = self->probe_serial}, on_probed, NULL);
 }
 
 static void on_alarm(query *asking) {
@@ -99,29 +106,35 @@ static bool on_channel(query *asking, bytes_view channel, bool is_message) {
 static void set_listening(doctor *self, bool is_listening) {
   if (self->is_listening == is_listening) return;
   self->is_listening = is_listening;
-  store redis = redis_client_store(self->asking.engine->redis);
-  store_channel channel = {self->channel.bytes, self->channel.len, self->key.bytes, self->key.len};
-  (is_listening ? redis.subscribe : redis.unsubscribe)(redis.self, &channel);
+  const store *redis = &self->asking.locks->store;
+  store_channel channel = {{self->channel.bytes, self->channel.len},
+                           {self->key.bytes, self->key.len}};
+  (is_listening ? redis->subscribe : redis->unsubscribe)(redis->self, &channel);
 }
 
 static void on_finish(query *asking) { set_listening(doctor_of(asking), false); }
 
 static void examine_primary(query *asking);
 
-static void on_info(query *asking, const redisReply *reply, void *context) {
+static void on_info(query *asking, const store_result *result, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
-  size_t primary_count = redis_client_primary_count(asking->engine->redis);
-  judge_server(&self->found, reply, &self->disk, primary_count > 1);
+  size_t primary_count = query_primary_count(asking);
+  judge_server(&self->found, result, &self->disk, primary_count > 1);
   if (++self->primary < primary_count) {
     examine_primary(asking);
     return;
   }
   self->primary_count = primary_count;
   judge_round_trip(&self->found, self->slowest_us,
-                   connection_setting_us(asking->engine, POLICY_LEASE, 0));
+                   locks_connection_setting_us(asking->locks, POLICY_LEASE, 0));
+  self->probe_serial = ++asking->locks->serial;
+  store_topic topic = {TOPIC_PROBE, .key = {self->key.bytes, self->key.len},
+                       .serial = self->probe_serial};
+  asking->locks->store.name_channel(asking->locks->store.self, &topic, &self->channel);
+  if (self->channel.failed) query_fail_out_of_memory(asking);
   wait_for_channel(self);
-  set_listening(self, true);
+  if (!asking->is_finished) set_listening(self, true);
 }
 
 static int compare_times(const void *left, const void *right) {
@@ -132,8 +145,8 @@ static int compare_times(const void *left, const void *right) {
 
 static void ping(doctor *self);
 
-static void on_pong(query *asking, const redisReply *reply, void *context) {
-  (void)reply, (void)context;
+static void on_pong(query *asking, const store_result *result, void *context) {
+  (void)result, (void)context;
   doctor *self = doctor_of(asking);
   self->round_trips_us[self->ping_count++] = leasedog_now_us() - self->sent_us;
   if (self->ping_count < PING_COUNT) {
@@ -142,32 +155,26 @@ static void on_pong(query *asking, const redisReply *reply, void *context) {
   }
   qsort(self->round_trips_us, PING_COUNT, sizeof *self->round_trips_us, compare_times);
   self->slowest_us = max_i64(self->slowest_us, self->round_trips_us[PING_COUNT / 2]);
-  query_run_command(asking, self->primary, VIEWS(VIEW_OF("INFO")), on_info, NULL);
+  ask_primary(self, OP_DESCRIBE, &self->key, on_info);
 }
 
 static void ping(doctor *self) {
   self->sent_us = leasedog_now_us();
-  query_run_command(&self->asking, self->primary, VIEWS(VIEW_OF("PING")), on_pong, NULL);
+  ask_primary(self, OP_PING, &self->key, on_pong);
 }
 
-static void read_setting(char text[SETTING_BYTES], const redisReply *settings, const char *name) {
-  bytes_view value = reply_text(reply_field(settings, name));
-  printable(text, SETTING_BYTES, value.bytes, value.len);
-}
-
-static void on_disk_settings(query *asking, const redisReply *reply, void *context) {
+static void on_disk_settings(query *asking, const store_result *result, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
-  read_setting(self->disk.appendfsync, reply, "appendfsync");
-  read_setting(self->disk.no_appendfsync_on_rewrite, reply, "no-appendfsync-on-rewrite");
+  if (result->code != STORE_OK) return query_fail(asking, result);
+  self->disk = *result->settings;
   self->ping_count = 0;
   ping(self);
 }
 
 static void examine_primary(query *asking) {
-  query_run_command(asking, doctor_of(asking)->primary,
-                    VIEWS(VIEW_OF("CONFIG"), VIEW_OF("GET"), VIEW_OF("*appendfsync*")),
-                    on_disk_settings, NULL);
+  doctor *self = doctor_of(asking);
+  ask_primary(self, OP_READ_SETTINGS, &self->key, on_disk_settings);
 }
 
 static void free_doctor(void *argument) {
@@ -205,13 +212,13 @@ static void check_renewal(query *asking) {
   doctor *self = doctor_of(asking);
   const hold *held = hold_of(self->trial);
   if (held->reason == LEASEDOG_REASON_UNREACHABLE) {
-    query_finish(asking, LEASEDOG_UNAVAILABLE, "%s", asking->engine->locks.last_failure);
+    query_finish(asking, LEASEDOG_UNAVAILABLE, "%s", asking->locks->last_failure);
   } else if (held->reason != LEASEDOG_REASON_NONE) {
     query_finish(asking, LEASEDOG_LOST, "%s", leasedog_reason_text(held->reason));
   } else if (held->confirmed_us > self->granted_us) {
     query_succeed(asking);
   } else {
-    query_set_alarm(asking, leasedog_now_us() + RENEWAL_POLL_US);
+    query_set_alarm(asking, RENEWAL_POLL_US);
   }
 }
 
@@ -219,7 +226,7 @@ static void hasten_renewal(query *asking) {
   doctor *self = doctor_of(asking);
   hold *held = hold_of(self->trial);
   self->granted_us = held->confirmed_us;
-  locks_renew_now(&asking->engine->locks, held);
+  locks_renew_now(asking->locks, held);
   check_renewal(asking);
 }
 
@@ -230,7 +237,7 @@ static void on_trial_event(const leasedog_event *event) {
       .start = hasten_renewal, .deliver = release_trial, .on_alarm = check_renewal};
   doctor *self = event->data;
   if (event->type == LEASEDOG_EVENT_ACQUIRED) {
-    leasedog_outcome outcome = query_post(self->asking.engine, &self->asking, &renewal);
+    leasedog_outcome outcome = post(self, &renewal);
     if (outcome == LEASEDOG_OK) return;
     note_failure(self, "renew", outcome, leasedog_last_error());
     leasedog_release(event->lock);
@@ -247,7 +254,7 @@ static void on_trial_event(const leasedog_event *event) {
 
 static void take_trial(query *asking) {
   doctor *self = doctor_of(asking);
-  leasedog_engine *engine = asking->engine;
+  leasedog_engine *engine = engine_of(asking);
   if (asking->outcome != LEASEDOG_OK || self->primary == self->primary_count) {
     report(self, asking->outcome, asking->detail);
   } else {
@@ -265,9 +272,9 @@ static void take_trial(query *asking) {
 
 static void try_another_name(query *asking);
 
-static void on_name_tried(query *asking, const redisReply *reply, void *context) {
+static void on_name_tried(query *asking, const store_result *result, void *context) {
   (void)context;
-  if (reply_is_error(reply) && refusal_of(reply) == REFUSAL_MOVED) {
+  if (result->code == STORE_GONE) {
     try_another_name(asking);
   } else {
     query_succeed(asking);
@@ -286,15 +293,13 @@ static void try_another_name(query *asking) {
   buffer_clear(key);
   buffer_append(key, self->key.bytes, self->key.len);
   buffer_printf(key, ":doctor:{%zu}:%" PRIx64 ":%" PRIx64, self->tried_name_count,
-                asking->engine->locks.engine_id, (uint64_t)leasedog_now_us());
+                engine_of(asking)->id, (uint64_t)leasedog_now_us());
   if (key->failed) {
     query_fail_out_of_memory(asking);
   } else if (self->primary == self->primary_count || self->primary_count == 1) {
     query_succeed(asking);
   } else {
-    query_run_command(asking, self->primary,
-                      VIEWS(VIEW_OF("EXISTS"), (bytes_view){key->bytes, key->len}), on_name_tried,
-                      NULL);
+    ask_primary(self, OP_LOCATE, key, on_name_tried);
   }
 }
 
@@ -303,7 +308,7 @@ static void start_next_trial(doctor *self) {
   self->tried_name_count = 0;
   if (self->has_trial_failed) self->primary = self->primary_count;
   /* Also after the last, so that a trial which the engine's close cut short ends as CLOSED. */
-  leasedog_outcome outcome = query_post(self->asking.engine, &self->asking, &naming);
+  leasedog_outcome outcome = post(self, &naming);
   if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
 }
 
@@ -317,17 +322,6 @@ static void start_trials(query *asking) {
   }
 }
 
-/* The key is one that every user of locks may touch, and the channel is formed like a lock's. */
-static void name_key_and_channel(doctor *self, bytes_view prefix) {
-  buffer_append(&self->key, prefix.bytes, prefix.len);
-  buffer_append_string(&self->key, TOKEN_COUNTER_KEY);
-  if (self->key.failed) return;
-  wire_append_channel(&self->channel, WIRE_LOCK_CHANNEL,
-                      (bytes_view){self->key.bytes, self->key.len});
-  buffer_printf(&self->channel, ":doctor:%" PRId64 ":%" PRIxPTR, leasedog_now_us(),
-                (uintptr_t)self & 0xfffff);
-}
-
 leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,
                                    void *data) {
   static const query_type type = {.start = examine_primary,
@@ -338,11 +332,11 @@ leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn
   if (done == NULL) return fail(LEASEDOG_INVALID, "a diagnosis needs a callback");
   doctor *self = malloc(sizeof *self);
   if (self == NULL) return fail_out_of_memory();
-  *self = (doctor){.done = done, .data = data, .wake_up_us = -1};
-  name_key_and_channel(self, engine->prefix);
-  bool has_failed = self->key.failed || self->channel.failed;
-  leasedog_outcome outcome =
-      has_failed ? fail_out_of_memory() : query_post(engine, &self->asking, &type);
+  *self = (doctor){.engine = engine, .done = done, .data = data, .wake_up_us = -1};
+  /* The key is one that every user of locks may touch. */
+  buffer_append(&self->key, engine->prefix.bytes, engine->prefix.len);
+  buffer_append_string(&self->key, NAME_TOKEN_COUNTER);
+  leasedog_outcome outcome = self->key.failed ? fail_out_of_memory() : post(self, &type);
   if (outcome != LEASEDOG_OK) free_doctor(self);
   return outcome;
 }

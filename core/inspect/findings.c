@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "redis/wire/reply.h"
 #include "redis/wire/text.h"
 
 enum { FIELD_BYTES = 64, SLOW_ROUND_TRIP_US = 20000, ROUND_TRIPS_PER_LEASE = 10 };
@@ -25,8 +26,12 @@ __attribute__((format(printf, 5, 6))) static void note(findings *out, doctor_che
   va_end(arguments);
 }
 
-static const char *read_field(char text[FIELD_BYTES], const redisReply *info, const char *name) {
-  bytes_view value = info_field(info, name);
+static bytes_view field_of(const store_result *info, const char *name) {
+  return info_text_field((bytes_view){info->text, info->text_len}, name);
+}
+
+static const char *read_field(char text[FIELD_BYTES], const store_result *info, const char *name) {
+  bytes_view value = field_of(info, name);
   return printable(text, FIELD_BYTES, value.bytes, value.len);
 }
 
@@ -35,10 +40,10 @@ static const char *read_field(char text[FIELD_BYTES], const redisReply *info, co
 #define INFO_NUMBER(info, name) strtoll(INFO_FIELD(info, name), NULL, 10)
 
 /* Hosted services and proxies leave lines out of INFO, and a missing line is not a zero. */
-static bool is_unknown(findings *out, doctor_check check, const redisReply *info,
+static bool is_unknown(findings *out, doctor_check check, const store_result *info,
                        const char *name) {
-  if (info_field(info, name).len > 0) return false;
-  if (reply_is_error(info)) {
+  if (field_of(info, name).len > 0) return false;
+  if (info->code != STORE_OK) {
     note(out, check, SEVERITY_WARNING, "Allow +info, or run doctor as a user who has it.",
          "unknown, because Redis refuses INFO");
   } else {
@@ -48,7 +53,7 @@ static bool is_unknown(findings *out, doctor_check check, const redisReply *info
   return true;
 }
 
-static void judge_version(findings *out, const redisReply *info) {
+static void judge_version(findings *out, const store_result *info) {
   if (is_unknown(out, CHECK_VERSION, info, "redis_version")) return;
   const char *valkey = INFO_FIELD(info, "valkey_version");
   const char *redis = INFO_FIELD(info, "redis_version");
@@ -65,7 +70,7 @@ static void judge_version(findings *out, const redisReply *info) {
                          : "");
 }
 
-static void judge_eviction(findings *out, const redisReply *info) {
+static void judge_eviction(findings *out, const store_result *info) {
   static const char advice[] = "Set `maxmemory-policy noeviction`, or give locks a Redis of their "
                                "own. The volatile policies pick keys with a TTL, as locks are.";
   if (is_unknown(out, CHECK_EVICTION, info, "maxmemory_policy")) return;
@@ -90,7 +95,7 @@ static void judge_eviction(findings *out, const redisReply *info) {
   }
 }
 
-static void judge_persistence(findings *out, const redisReply *info, const disk_settings *disk) {
+static void judge_persistence(findings *out, const store_result *info, const disk_settings *disk) {
   static const char advice[] =
       "Set `appendonly yes` and `appendfsync always`; or keep Redis down for one lease after a "
       "crash; or have the protected resource check fencing tokens.";
@@ -117,12 +122,11 @@ static void judge_persistence(findings *out, const redisReply *info, const disk_
   }
 }
 
-static void judge_replicas(findings *out, const redisReply *info) {
+static void judge_replicas(findings *out, const store_result *info) {
   if (is_unknown(out, CHECK_REPLICAS, info, "connected_slaves")) return;
   long long connected = INFO_NUMBER(info, "connected_slaves");
   long long online = 0;
-  for (const char *at = reply_text(info).bytes; (at = strstr(at, ",state=online")) != NULL; at++)
-    online++;
+  for (const char *at = info->text; (at = strstr(at, ",state=online")) != NULL; at++) online++;
   if (strcmp(INFO_FIELD(info, "role"), "slave") == 0) {
     note(out, CHECK_REPLICAS, SEVERITY_PROBLEM, "Name the primary, or use a redis+sentinel:// URL.",
          "this server is a replica, and cannot grant locks");
@@ -139,9 +143,9 @@ static void judge_replicas(findings *out, const redisReply *info) {
   }
 }
 
-void judge_server(findings *out, const redisReply *info, const disk_settings *disk,
+void judge_server(findings *out, const store_result *info, const disk_settings *disk,
                   bool is_one_of_many) {
-  if (is_one_of_many && info_field(info, "tcp_port").len > 0) {
+  if (is_one_of_many && field_of(info, "tcp_port").len > 0) {
     snprintf(out->node, sizeof out->node, "primary on port %lld: ", INFO_NUMBER(info, "tcp_port"));
   }
   judge_version(out, info);
@@ -221,7 +225,7 @@ void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us
     return;
   }
   judge_rights(out, (bytes_view){probe->text, probe->text_len});
-  judge_clock(out, probe->number, probe->extra, wall_clock_us);
+  judge_clock(out, probe->probe.clock_us, probe->probe.token_counter, wall_clock_us);
 }
 
 void judge_failed_trial(findings *out, const char *step, leasedog_outcome outcome,

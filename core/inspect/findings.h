@@ -2,7 +2,7 @@
 #pragma once
 
 #include "leasedog.h"
-#include "redis/wire/reply.h"
+#include "lock/store.h"
 
 #define DOCTOR_CHECKS(X)                                                                           \
   X(ROUND_TRIP, "round_trip")                                                                      \
@@ -34,18 +34,11 @@ typedef struct findings {
   char node[48]; /* put before a summary that is not ok; empty for a lone server */
 } findings;
 
-enum { SETTING_BYTES = 24 };
-
-/* What CONFIG GET says of writing to disk; "" where it does not. */
-typedef struct disk_settings {
-  char appendfsync[SETTING_BYTES], no_appendfsync_on_rewrite[SETTING_BYTES];
-} disk_settings;
-
-/* `info` is INFO's reply. */
-void judge_server(findings *out, const redisReply *info, const disk_settings *disk,
+/* `info` is the answer to OP_DESCRIBE. */
+void judge_server(findings *out, const store_result *info, const disk_settings *disk,
                   bool is_one_of_many);
 void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us);
-/* `probe` is the answer of scripts/redis/diagnose.lua, or its refusal. */
+/* `probe` is the answer to OP_PROBE, or its refusal. */
 void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us);
 /* `step` is "take", "renew" or "release", and `detail` says why it failed. */
 void judge_failed_trial(findings *out, const char *step, leasedog_outcome outcome,

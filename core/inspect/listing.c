@@ -1,17 +1,12 @@
 /* leasedog_list(): SCAN, then read what it found. Each page is one query, and the next is posted
  * only when the caller has seen it, so a slow reader holds up nothing but its own listing. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/unwind.h"
 #include "inspect/reading.h"
-#include "lock/wire.h"
 #include "policy/compile/glob.h"
-#include "redis/wire/reply.h"
-
-/* A lock is a hash. A semaphore's key is a plain counter, so it is found by its set of permits. */
-typedef enum scan_pass { PASS_HASHES, PASS_PERMITS, PASS_COUNT } scan_pass;
-
-#define PERMITS_SUFFIX ":timeout"
+#include "runtime/engine.h"
 
 /* After this many scans without a lock the caller gets an empty page, and so a chance to stop. */
 enum { MAX_EMPTY_SCANS = 32 };
@@ -23,9 +18,9 @@ typedef struct listing {
 
   buffer pattern; /* the escaped prefix, then the glob */
   size_t primary;
-  scan_pass pass;
-  char cursor[DECIMAL_MAX_BYTES + 1];
-  char run_id[RUN_ID_BYTES]; /* of the server that gave the cursor */
+  key_form form; /* each primary is scanned for FORM_HASH, and then each for FORM_PERMITS */
+  uint64_t cursor;
+  char server_id[64]; /* of the server that gave the cursor */
   bool is_complete, wants_more;
   unsigned empty_scan_count;
 
@@ -70,8 +65,8 @@ static void on_read(reader *reads, reading *found) {
   if (!query_has_open_questions(&reads->asking)) end_scan(self);
 }
 
-static void read_key(listing *self, bytes_view key, const char *type) {
-  bytes_view prefix = self->reads.asking.engine->prefix;
+static void read_key(listing *self, bytes_view key) {
+  bytes_view prefix = engine_of(&self->reads.asking)->prefix;
   if (key.len <= prefix.len) return;
   if (!glob_matches(self->pattern.bytes, self->pattern.len, key.bytes, key.len)) return;
   reading *found =
@@ -81,70 +76,39 @@ static void read_key(listing *self, bytes_view key, const char *type) {
     return;
   }
   list_append(&self->readings, &found->link);
-  found->only_type = type;
+  found->only_form = self->form;
   reading_start(&self->reads, found);
 }
 
-/* "{a}:timeout" may belong to "a" or to "{a}". */
-static void read_semaphores(listing *self, bytes_view permits) {
-  if (permits.len < sizeof PERMITS_SUFFIX + 1) return;
-  bytes_view tagged = {permits.bytes, permits.len - strlen(PERMITS_SUFFIX)};
-  bytes_view inside = {tagged.bytes + 1, tagged.len - 2};
-  if (wire_tag_for(tagged).open.len == 0) read_key(self, tagged, "string");
-  bool is_wrapped = tagged.bytes[0] == '{' && tagged.bytes[tagged.len - 1] == '}';
-  if (is_wrapped && wire_tag_for(inside).open.len > 0) read_key(self, inside, "string");
-}
-
 /* A cursor means nothing to a server that took over from the one that gave it. */
-static void advance(listing *self, const char *cursor) {
-  const char *run_id = redis_client_run_id(self->reads.asking.engine->redis, self->primary);
-  bool starts_over = strcmp(self->cursor, "0") != 0 && strcmp(self->run_id, run_id) != 0;
-  copy_run_id(self->run_id, view_of_string(run_id));
-  if (starts_over) {
-    memcpy(self->cursor, "0", sizeof "0");
-    return;
-  }
-  memcpy(self->cursor, cursor, strlen(cursor) + 1);
-  if (strcmp(cursor, "0") != 0) return;
-  if (++self->primary < redis_client_primary_count(self->reads.asking.engine->redis)) return;
+static void advance(listing *self, const scan_page *found) {
+  bool starts_over = self->cursor != 0 && strcmp(self->server_id, found->server_id) != 0;
+  snprintf(self->server_id, sizeof self->server_id, "%s", found->server_id);
+  self->cursor = starts_over ? 0 : found->cursor;
+  if (starts_over || found->cursor != 0) return;
+  if (++self->primary < query_primary_count(&self->reads.asking)) return;
   self->primary = 0;
-  self->is_complete = ++self->pass == PASS_COUNT;
+  self->is_complete = self->form == FORM_PERMITS;
+  self->form = FORM_PERMITS;
 }
 
-static void on_scanned(query *asking, const redisReply *reply, void *context) {
+static void on_scanned(query *asking, const store_result *result, void *context) {
   (void)context;
+  if (result->code != STORE_OK) return query_fail(asking, result);
   listing *self = listing_of(asking);
-  bytes_view cursor = reply_text(reply_at(reply, 0));
-  if (cursor.len == 0 || cursor.len > DECIMAL_MAX_BYTES) {
-    query_finish(asking, reply_is_forbidden(reply) ? LEASEDOG_DENIED : LEASEDOG_UNAVAILABLE,
-                 "listing needs SCAN, and Redis answered: %s", REPLY_ERROR_TEXT(reply));
-    return;
-  }
-  const redisReply *keys = reply_at(reply, 1);
-  self->page = calloc(2 * reply_count(keys) + 1, sizeof *self->page);
+  const scan_page *found = result->scan;
+  self->page = calloc(found->key_count + 1, sizeof *self->page);
   if (self->page == NULL) query_fail_out_of_memory(asking);
-  for (size_t i = 0; i < reply_count(keys); i++) {
-    bytes_view key = reply_text(reply_at(keys, i));
-    if (self->pass == PASS_HASHES) {
-      read_key(self, key, "hash");
-    } else {
-      read_semaphores(self, key);
-    }
-  }
-  advance(self, cursor.bytes);
+  for (size_t i = 0; i < found->key_count; i++) read_key(self, found->keys[i]);
+  advance(self, found);
   if (!query_has_open_questions(asking)) end_scan(self);
 }
 
 static void scan(query *asking) {
   listing *self = listing_of(asking);
-  bool is_hashes = self->pass == PASS_HASHES;
-  bytes_view pattern = {self->pattern.bytes, self->pattern.len};
-  query_run_command(asking, self->primary,
-                    VIEWS(VIEW_OF("SCAN"), view_of_string(self->cursor), VIEW_OF("MATCH"),
-                          is_hashes ? pattern : VIEW_OF("*" PERMITS_SUFFIX), VIEW_OF("COUNT"),
-                          VIEW_OF("1000"), VIEW_OF("TYPE"),
-                          view_of_string(is_hashes ? "hash" : "zset")),
-                    on_scanned, NULL);
+  store_terms terms = {.primary = self->primary, .scan = {self->cursor, self->form}};
+  query_ask(asking, OP_SCAN, (bytes_view){self->pattern.bytes, self->pattern.len}, &terms,
+            on_scanned, NULL);
 }
 
 static void after_page(void *argument) {
@@ -157,11 +121,13 @@ static void after_page(void *argument) {
   }
   leasedog_outcome outcome = LEASEDOG_OK;
   if (self->wants_more) {
-    outcome = query_post(asking->engine, asking, asking->type);
+    outcome = engine_post_query(engine_of(asking), asking);
     if (outcome == LEASEDOG_OK) return;
   }
   self->is_complete = true;
-  query_deliver_again(asking, outcome);
+  asking->outcome = outcome;
+  snprintf(asking->detail, sizeof asking->detail, "%s", leasedog_outcome_text(outcome));
+  engine_deliver_query(engine_of(asking), asking);
 }
 
 static void deliver(query *asking) {
@@ -197,11 +163,14 @@ leasedog_outcome leasedog_list(leasedog_engine *engine, const char *glob, size_t
   }
   listing *self = malloc(sizeof *self);
   if (self == NULL) return fail_out_of_memory();
-  *self = (listing){.reads.on_read = on_read, .on_page = on_page, .data = data, .cursor = "0"};
+  *self = (listing){.reads = {.asking.type = &type, .on_read = on_read},
+                    .on_page = on_page,
+                    .data = data,
+                    .form = FORM_HASH};
   append_literal(&self->pattern, engine->prefix);
   buffer_append(&self->pattern, wanted.bytes, wanted.len);
   leasedog_outcome outcome =
-      self->pattern.failed ? fail_out_of_memory() : query_post(engine, &self->reads.asking, &type);
+      self->pattern.failed ? fail_out_of_memory() : engine_post_query(engine, &self->reads.asking);
   if (outcome != LEASEDOG_OK) free_listing(self);
   return outcome;
 }

@@ -4,8 +4,6 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "lock/wire.h"
-#include "redis_scripts.h"
 
 enum { SUMMARY_STRING_COUNT = 4, HOLDER_STRING_COUNT = 8 };
 
@@ -23,21 +21,6 @@ void reading_free(reading *found) {
   buffer_destroy(&found->text);
   free(found->holders);
   free(found);
-}
-
-row reading_row(const reading *found) {
-  row out = {0};
-  bytes_view key = reading_key(found);
-  ROW_KEY(&out, key);
-  if (!found->is_bare) {
-    wire_tag tag = wire_tag_for(key);
-    ROW_KEY(&out, VIEW_OF("redisson_lock_queue:"), tag.open, key, tag.close);
-    ROW_KEY(&out, VIEW_OF("redisson_lock_token:"), tag.open, key, tag.close);
-    ROW_KEY(&out, tag.open, key, tag.close, VIEW_OF(":timeout"));
-    wire_add_mark_key(&out, key);
-  }
-  row_number(&out, out.key_count);
-  return out;
 }
 
 static const char *next_string(const char **cursor) {
@@ -142,8 +125,8 @@ static void take_page(reader *self, reading *found, const store_result *page) {
   }
   append_page(found, page);
   found->stored_count += (size_t)holder_count;
-  found->status.lease_left_ms = page->number;
-  found->cursor = (uint64_t)page->extra;
+  found->status.lease_left_ms = page->page.lease_left_ms;
+  found->cursor = page->page.cursor;
   if (found->cursor != 0) {
     ask(self, found);
   } else if (!found->text.failed && decode(found)) {
@@ -181,7 +164,7 @@ static void on_page(reader *self, reading *found, const store_result *page) {
       return;
     }
   }
-  if (found->only_type && page->text_len == 0) {
+  if (found->only_form != FORM_NONE && page->text_len == 0) {
     self->on_read(self, found);
   } else {
     take_page(self, found, page);
@@ -193,7 +176,8 @@ static void on_refusal(reader *self, reading *found, const store_result *refusal
     found->is_bare = true;
     found->is_denied_helpers = refusal->code == STORE_DENIED;
     ask(self, found);
-  } else if (found->only_type && strstr(refusal->text, "permissions to access") != NULL) {
+  } else if (found->only_form != FORM_NONE &&
+             strstr(refusal->text, "permissions to access") != NULL) {
     /* SCAN also shows the keys of other ACL users. */
     forget(found);
     self->on_read(self, found);
@@ -214,10 +198,8 @@ static void on_result(query *asking, const store_result *result, void *context) 
 }
 
 static void ask(reader *self, reading *found) {
-  row content = reading_row(found);
-  row_number(&content, found->cursor);
-  ROW_ARGUMENT(&content, view_of_string(found->only_type ? found->only_type : ""));
-  query_run_script(&self->asking, &script_inspect, reading_key(found), &content, on_result, found);
+  store_terms terms = {.inspect = {found->cursor, found->only_form, found->is_bare}};
+  query_ask(&self->asking, OP_INSPECT, reading_key(found), &terms, on_result, found);
 }
 
 void reading_start(reader *self, reading *found) {

@@ -1,8 +1,8 @@
-/* What Redis holds under one key, read by scripts/redis/inspect.lua: in one call, or page by page
+/* What Redis holds under one key, read by OP_INSPECT: in one call, or page by page
  * if there are many holders. */
 #pragma once
 
-#include "runtime/query.h"
+#include "lock/query.h"
 
 typedef struct reading reading;
 
@@ -14,9 +14,8 @@ typedef struct reader {
 } reader;
 
 struct reading {
-  list_node link; /* for its owner */
-  /* If set, anything but a lock whose key has this Redis type is skipped. */
-  const char *only_type;
+  list_node link;     /* for its owner */
+  key_form only_form; /* unless FORM_NONE, a key that cannot have this form is skipped */
   /* `state` is NULL if the key was skipped. Of `holders`, the first status.holder_count are alive;
    * the rest are cooldowns, or have expired but are still stored. */
   leasedog_status status;
@@ -36,9 +35,6 @@ void reading_free(reading *found);
 
 /* Loop side. Reads the key, afresh if it was read before; calls on_read unless the query fails. */
 void reading_start(reader *self, reading *found);
-
-/* Starts a row of inspect.lua or force.lua: its keys and first argument. */
-row reading_row(const reading *found);
 
 static inline bytes_view reading_key(const reading *found) {
   return (bytes_view){found->key, found->key_len};

@@ -5,9 +5,10 @@
 
 #include "base/clock.h"
 #include "base/unwind.h"
+#include "inspect/queries.h"
 #include "inspect/reading.h"
-#include "lock/wire.h"
-#include "redis_scripts.h"
+#include "lock/kinds.h"
+#include "runtime/engine.h"
 
 /* An engine subscribes while it takes its first lock, so a very early notice can pass it by. */
 #define SECOND_NOTICE_US (50 * US_PER_MS)
@@ -16,15 +17,11 @@
 typedef struct inspection {
   reader reads;
   reading *found;
-  leasedog_status_fn *done;
-  void *data;
+  inspection_order order;
 
-  uint64_t token;   /* whom to force; 0 for everyone */
-  bool has_missed;  /* whoever was to be forced had left, and this is a second look */
-  uint32_t permits; /* the total to count a semaphore up to afterwards; 0 for no recount */
-  bool has_recounted;
-  bool has_removed, is_telling_again;
-  char unheard[OWNER_HEAD_BYTES + 16]; /* "<engine>:<serial>" of a holder that was not listening */
+  bool has_missed; /* whoever was to be forced had left, and this is a second look */
+  bool has_recounted, has_removed, is_telling_again;
+  store_terms unheard; /* names a holder that was not listening, unless its serial is 0 */
 } inspection;
 
 static inspection *inspection_of(query *asking) {
@@ -48,72 +45,29 @@ static void deliver(query *asking) {
   /* The lock is gone, whatever became of the second notice. */
   if (self->is_telling_again) asking->outcome = LEASEDOG_OK;
   bool has_status = asking->outcome == LEASEDOG_OK || asking->outcome == LEASEDOG_BUSY;
-  if (self->done) {
-    self->done(asking->outcome, asking->detail, has_status ? &self->found->status : NULL,
-               self->data);
+  if (self->order.done) {
+    self->order.done(asking->outcome, asking->detail, has_status ? &self->found->status : NULL,
+                     self->order.data);
   }
 }
 
-static void on_told_again(query *asking, const redisReply *reply, void *context) {
-  (void)reply, (void)context;
+static void on_told_again(query *asking, const store_result *result, void *context) {
+  (void)result, (void)context;
   query_succeed(asking);
 }
 
 static void tell_again(query *asking) {
   inspection *self = inspection_of(asking);
-  int engine_len = (int)strcspn(self->unheard, ":");
-  bytes_view key = reading_key(self->found);
-  char channel[sizeof WIRE_ENGINE_CHANNEL + sizeof self->unheard];
-  snprintf(channel, sizeof channel, WIRE_ENGINE_CHANNEL "%.*s", engine_len, self->unheard);
-  buffer notice = {0};
-  buffer_printf(&notice, "%s:", self->unheard + engine_len + 1);
-  buffer_append(&notice, key.bytes, key.len);
-  if (notice.failed) {
-    query_succeed(asking);
-  } else {
-    query_run_command(
-        asking, 0,
-        VIEWS(VIEW_OF("PUBLISH"), view_of_string(channel), (bytes_view){notice.bytes, notice.len}),
-        on_told_again, NULL);
-  }
-  buffer_destroy(&notice);
-}
-
-static leasedog_outcome post(leasedog_engine *engine, bytes_view name, const inspection *wanted) {
-  static const query_type type = {.start = start, .deliver = deliver, .on_alarm = tell_again};
-  /* Java's names have none of our limits, and whatever is listed can be looked at. */
-  if (name.bytes == NULL || name.len == 0) return engine_check_name(name.bytes, name.len);
-  inspection *self = malloc(sizeof *self);
-  if (self == NULL) return fail_out_of_memory();
-  *self = *wanted;
-  self->found = reading_create(engine->prefix, name);
-  if (self->found == NULL) {
-    free(self);
-    return fail_out_of_memory();
-  }
-  leasedog_outcome outcome = query_post(engine, &self->reads.asking, &type);
-  if (outcome != LEASEDOG_OK) free_inspection(self);
-  return outcome;
-}
-
-static void report(reader *reads, reading *found) {
-  (void)found;
-  query_succeed(&reads->asking);
-}
-
-leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name, size_t name_len,
-                                  leasedog_status_fn *done, void *data) {
-  return post(engine, (bytes_view){name, name_len},
-              &(inspection){.reads.on_read = report, .done = done, .data = data});
+  query_ask(asking, OP_TELL_FORCED, reading_key(self->found), &self->unheard, on_told_again, NULL);
 }
 
 static void conclude(inspection *self) {
-  if (self->unheard[0] == '\0') {
+  if (self->unheard.serial == 0) {
     query_succeed(&self->reads.asking);
     return;
   }
   self->is_telling_again = true;
-  query_set_alarm(&self->reads.asking, leasedog_now_us() + SECOND_NOTICE_US);
+  query_set_alarm(&self->reads.asking, SECOND_NOTICE_US);
 }
 
 static void on_recounted(query *asking, const store_result *result, void *context) {
@@ -125,26 +79,22 @@ static void on_recounted(query *asking, const store_result *result, void *contex
                  PRINTABLE(status->name, status->name_len));
   } else if (result->code != STORE_OK) {
     query_fail(asking, result);
-  } else if (result->extra > 0 && self->found->stored_count == 0 && !self->has_recounted) {
+  } else if (result->recount.used_count > 0 && self->found->stored_count == 0 &&
+             !self->has_recounted) {
     /* The counter was missing, so the first look did not find the permits in use. */
     self->has_recounted = true;
     reading_start(&self->reads, self->found);
   } else {
     if (status->holder_count == 0) status->state = "free";
     status->kind = "permit";
-    status->count = result->number;
+    status->count = result->recount.free_count;
     conclude(self);
   }
 }
 
 static void recount(inspection *self) {
-  bytes_view key = reading_key(self->found);
-  row content = {0};
-  ROW_KEY(&content, key);
-  wire_add_tagged_key(&content, VIEW_OF(""), key, WIRE_PERMITS_SUFFIX);
-  wire_add_mark_key(&content, key);
-  row_number(&content, self->permits);
-  query_run_script(&self->reads.asking, &script_recount_permits, key, &content, on_recounted, NULL);
+  store_terms terms = {.recount.permits = self->order.permits};
+  query_ask(&self->reads.asking, OP_RECOUNT, reading_key(self->found), &terms, on_recounted, NULL);
 }
 
 static void on_removed(query *asking, const store_result *result, void *context) {
@@ -162,11 +112,12 @@ static void on_removed(query *asking, const store_result *result, void *context)
     return;
   }
   self->has_removed |= result->code == STORE_OK || result->may_have_run;
-  if (strchr(result->text, ':') != NULL && result->text_len < sizeof self->unheard) {
-    memcpy(self->unheard, result->text, result->text_len + 1);
+  if (result->forced.serial != 0) {
+    self->unheard =
+        (store_terms){result->forced.serial, .tell_forced.engine_id = result->forced.engine_id};
   }
   if (query_has_open_questions(asking)) return;
-  if (self->permits != 0) {
+  if (self->order.permits != 0) {
     recount(self);
   } else if (self->has_removed) {
     conclude(self);
@@ -176,16 +127,22 @@ static void on_removed(query *asking, const store_result *result, void *context)
   }
 }
 
+static key_form form_of(const char *kind_name) {
+  for (unsigned kind = 0; kind < LEASEDOG_KIND_COUNT; kind++) {
+    if (strcmp(lock_kinds[kind].name, kind_name) == 0) return lock_kinds[kind].form;
+  }
+  return FORM_HASH;
+}
+
 static void remove_holders(inspection *self) {
   const reading *found = self->found;
+  store_terms terms = {.force = {.form = form_of(found->status.kind),
+                                 .is_token_named = self->order.token != 0,
+                                 .is_bare = found->is_bare}};
   for (size_t i = 0; i < found->stored_count; i++) {
-    row content = reading_row(found);
-    ROW_ARGUMENT(&content, view_of_string(found->status.kind));
-    ROW_ARGUMENT(&content, view_of_string(found->holders[i].id));
-    row_number(&content, found->holders[i].token);
-    row_number(&content, self->token != 0);
-    query_run_wary_script(&self->reads.asking, &script_force, reading_key(found), &content,
-                          on_removed);
+    terms.force.holder_id = view_of_string(found->holders[i].id);
+    terms.force.token = found->holders[i].token;
+    query_ask(&self->reads.asking, OP_FORCE, reading_key(found), &terms, on_removed, NULL);
   }
 }
 
@@ -205,9 +162,9 @@ static void force(reader *reads, reading *found) {
   inspection *self = inspection_of(asking);
   const char *name = PRINTABLE(found->status.name, found->status.name_len);
   bool is_data = reading_has_state(found, "data") || reading_has_state(found, "foreign");
-  bool may_end_cooldown = self->token == 0 && !self->has_missed;
+  bool may_end_cooldown = self->order.token == 0 && !self->has_missed;
   bool has_permits_in_use = strcmp(found->status.kind, "permit") == 0 && found->stored_count > 0;
-  if (self->permits != 0) {
+  if (self->order.permits != 0) {
     if (has_permits_in_use) {
       remove_holders(self);
     } else {
@@ -223,18 +180,52 @@ static void force(reader *reads, reading *found) {
                  reading_has_state(found, "data") ? HOW_TO_RECOUNT : "");
   } else if (self->has_missed) {
     query_finish(asking, LEASEDOG_BUSY, "\"%s\" has just passed to another holder", name);
-  } else if (self->token != 0 && !narrow_to_token(found, self->token)) {
+  } else if (self->order.token != 0 && !narrow_to_token(found, self->order.token)) {
     query_finish(asking, LEASEDOG_BUSY, "no holder of \"%s\" has the token %" PRIu64, name,
-                 self->token);
+                 self->order.token);
   } else {
     remove_holders(self);
   }
 }
 
+static void report(reader *reads, reading *found) {
+  (void)found;
+  query_succeed(&reads->asking);
+}
+
+query *inspection_create(bytes_view prefix, bytes_view name, const inspection_order *order) {
+  static const query_type type = {.start = start, .deliver = deliver, .on_alarm = tell_again};
+  inspection *self = malloc(sizeof *self);
+  if (self == NULL) return NULL;
+  *self = (inspection){.reads = {.asking.type = &type, .on_read = order->forces ? force : report},
+                       .found = reading_create(prefix, name),
+                       .order = *order};
+  if (self->found != NULL) return &self->reads.asking;
+  free(self);
+  return NULL;
+}
+
+static leasedog_outcome post(leasedog_engine *engine, bytes_view name,
+                             const inspection_order *order) {
+  /* Java's names have none of our limits, and whatever is listed can be looked at. */
+  if (name.bytes == NULL || name.len == 0) return engine_check_name(name.bytes, name.len);
+  query *created = inspection_create(engine->prefix, name, order);
+  if (created == NULL) return fail_out_of_memory();
+  leasedog_outcome outcome = engine_post_query(engine, created);
+  if (outcome != LEASEDOG_OK) free_inspection(inspection_of(created));
+  return outcome;
+}
+
+leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name, size_t name_len,
+                                  leasedog_status_fn *done, void *data) {
+  return post(engine, (bytes_view){name, name_len},
+              &(inspection_order){.done = done, .data = data});
+}
+
 leasedog_outcome leasedog_force_release(leasedog_engine *engine, const char *name, size_t name_len,
                                         uint64_t token, leasedog_status_fn *done, void *data) {
   return post(engine, (bytes_view){name, name_len},
-              &(inspection){.reads.on_read = force, .done = done, .data = data, .token = token});
+              &(inspection_order){.forces = true, .done = done, .data = data, .token = token});
 }
 
 leasedog_outcome leasedog_force_release_permits(leasedog_engine *engine, const char *name,
@@ -244,7 +235,6 @@ leasedog_outcome leasedog_force_release_permits(leasedog_engine *engine, const c
     return fail(LEASEDOG_INVALID, "permits is %u; a semaphore has from 1 to %d", permits,
                 INT32_MAX);
   }
-  return post(
-      engine, (bytes_view){name, name_len},
-      &(inspection){.reads.on_read = force, .done = done, .data = data, .permits = permits});
+  return post(engine, (bytes_view){name, name_len},
+              &(inspection_order){.forces = true, .done = done, .data = data, .permits = permits});
 }

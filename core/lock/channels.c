@@ -21,7 +21,7 @@ static channel *find(const locks *all, bytes_view name) {
   uint32_t hash = table_hash(&all->channels, name.bytes, name.len);
   for (table_node *node = table_find(&all->channels, hash); node; node = table_find_next(node)) {
     channel *found = CONTAINER_OF(node, channel, node);
-    if (views_are_equal((bytes_view){found->bytes, found->address.name_len}, name)) return found;
+    if (views_are_equal(found->address.name, name)) return found;
   }
   return NULL;
 }
@@ -30,7 +30,9 @@ static channel *find(const locks *all, bytes_view name) {
 static bytes_view channel_name_of(locks *all, const hold *lock) {
   buffer *name = &all->channel_name;
   buffer_clear(name);
-  kind_of(lock)->write_channel(all, lock, name);
+  store_topic topic = {TOPIC_RELEASES, lock->kind, hold_key(lock), lock->serial,
+                       lock->terms != NULL && lock->terms->met_read_write_lock};
+  all->store.name_channel(all->store.self, &topic, name);
   return name->failed ? VIEW_OF("") : (bytes_view){name->bytes, name->len};
 }
 
@@ -38,7 +40,7 @@ static channel *subscribe(locks *all, bytes_view name, bytes_view key) {
   channel *added = name.len > 0 ? allocate_zeroed(sizeof *added + name.len + key.len) : NULL;
   if (added == NULL) return NULL;
   memcpy(mempcpy(added->bytes, name.bytes, name.len), key.bytes, key.len);
-  added->address = (store_channel){added->bytes, name.len, added->bytes + name.len, key.len};
+  added->address = (store_channel){{added->bytes, name.len}, {added->bytes + name.len, key.len}};
   table_insert(&all->channels, &added->node, table_hash(&all->channels, name.bytes, name.len));
   all->store.subscribe(all->store.self, &added->address);
   return added;
@@ -56,11 +58,11 @@ void channels_listen(locks *all, hold *lock) {
   terms->channel = wanted;
 }
 
-void channels_listen_after_refusal(locks *all, hold *lock, uint8_t hint) {
+void channels_listen_after_refusal(locks *all, hold *lock, bool is_read_write) {
   hold_terms *terms = hold_need_terms(lock);
   if (terms == NULL) return;
-  if (terms->channel_hint != hint) channels_stop_listening(all, lock);
-  terms->channel_hint = hint;
+  if (terms->met_read_write_lock != is_read_write) channels_stop_listening(all, lock);
+  terms->met_read_write_lock = is_read_write;
   channels_listen(all, lock);
 }
 

@@ -191,7 +191,7 @@ static void ask(locks *all, group *self, group_slot *slot, bool is_try) {
                       .lease_ms = whole->has_fixed_lease ? whole->lease_ms : LEASEDOG_WATCHDOG,
                       .owner = whole->terms->owner.bytes,
                       .label = whole->terms->label.bytes,
-                      .parameter = whole->terms->parameter};
+                      .permits = whole->terms->permits};
   slot->member = hold_create(&order, sizeof(member_header));
   if (slot->member == NULL) {
     set_verdict(self, slot, &(hold_event){.outcome = LEASEDOG_EXHAUSTED});
@@ -266,7 +266,7 @@ static void top_up(locks *all, group *self) {
 
 static bool is_topping_up(const locks *all, group *self) {
   FOR_EACH_SLOT(slot, self) {
-    if (requests_is_current(slot->member, STEP_RENEW)) return all->now_us < self->topped_up_by_us;
+    if (requests_is_current(slot->member, OP_RENEW)) return all->now_us < self->topped_up_by_us;
   }
   return false;
 }

@@ -11,21 +11,23 @@ static bytes_view copy_text(char *space, const char *text) {
   return (bytes_view){space, (size_t)(stpcpy(space, text) - space)};
 }
 
-static bool add_terms(hold *lock, const char *owner, const char *label, uint64_t parameter) {
-  size_t owner_bytes = size_with_nul(owner);
-  hold_terms *terms = malloc(sizeof *terms + owner_bytes + size_with_nul(label));
+static bool add_terms(hold *lock, const hold_order *order) {
+  size_t owner_bytes = size_with_nul(order->owner);
+  hold_terms *terms = malloc(sizeof *terms + owner_bytes + size_with_nul(order->label));
   if (terms == NULL) return false;
   char *space = (char *)(terms + 1);
   *terms = (hold_terms){.hold = lock,
-                        .owner = copy_text(space, owner),
-                        .label = copy_text(space + owner_bytes, label),
-                        .parameter = parameter};
+                        .owner = copy_text(space, order->owner),
+                        .label = copy_text(space + owner_bytes, order->label),
+                        .permits = order->permits,
+                        .known_token = order->known_token,
+                        .limit_ms = order->release_after_ms};
   lock->terms = terms;
   return true;
 }
 
 hold_terms *hold_need_terms(hold *lock) {
-  if (lock->terms == NULL) add_terms(lock, NULL, NULL, 0);
+  if (lock->terms == NULL) add_terms(lock, &(hold_order){0});
   return lock->terms;
 }
 
@@ -48,13 +50,12 @@ hold *hold_create(const hold_order *order, size_t header_bytes) {
   memcpy(lock->key + order->prefix.len, order->name.bytes, order->name.len);
   lock->key[key_len] = '\0';
 
-  bool needs_terms = order->owner != NULL || order->label != NULL || order->parameter != 0 ||
-                     order->release_after_ms != 0;
-  if (needs_terms && !add_terms(lock, order->owner, order->label, order->parameter)) {
+  bool needs_terms = order->owner != NULL || order->label != NULL || order->permits != 0 ||
+                     order->known_token != 0 || order->release_after_ms != 0;
+  if (needs_terms && !add_terms(lock, order)) {
     free(memory);
     return NULL;
   }
-  if (needs_terms) atomic_init(&lock->terms->limit_ms, order->release_after_ms);
   return lock;
 }
 

@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/list.h"
-#include "base/row.h"
 #include "base/table.h"
+#include "base/view.h"
 #include "leasedog.h"
 
 typedef enum hold_state {
@@ -32,6 +32,10 @@ typedef enum hold_state {
   HOLD_GROUP_HELD,
   HOLD_GROUP_LOST, /* its other members last until it is given back, or their leases end */
   HOLD_GROUP_RELEASING,
+  /* A query's holds take nothing: see query.h. */
+  HOLD_QUESTION,
+  HOLD_QUESTION_BACKOFF,
+  HOLD_ALARM, /* only waits for a time */
   HOLD_DONE,
   HOLD_STATE_COUNT,
 } hold_state;
@@ -58,18 +62,19 @@ typedef enum token_state {
 typedef struct hold_terms {
   hold *hold;
   bytes_view owner, label; /* `bytes` is NULL if there is none */
-  uint64_t parameter;      /* the kind's: a total of permits, a known token */
+  uint64_t known_token;    /* for a watch of the holder */
   uint64_t via_serial;     /* of the same owner's hold that lets this one in; else 0 */
   int64_t shared_until_us; /* re-entering: the deadline that the holder had */
   list_node ring;      /* of the same owner's holds that have the same standing: see reentry.c */
   table_node by_owner; /* only if it is the oldest of its ring */
   struct channel *channel; /* where it listens for wake-ups */
   list_node listening;
+  uint32_t permits;
   unsigned wakes_to_skip;
   uint8_t standing; /* an owner_standing */
   bool is_oldest;
-  uint8_t channel_hint; /* from its latest refusal */
-  struct group *group;  /* if it stands for several names */
+  bool met_read_write_lock; /* at its latest refusal, so it listens on that channel */
+  struct group *group;      /* if it stands for several names */
   /* Other threads move these two: how long it may be held (0 if it has no such limit), and when
    * that time ends (0 before the grant, and once it has ended). */
   _Atomic int64_t limit_ms, limit_ends_us;
@@ -133,7 +138,8 @@ typedef struct hold_order {
   unsigned kind;
   int64_t now_us, wait_ms, lease_ms, release_after_ms;
   const char *owner, *label;
-  uint64_t parameter;
+  uint32_t permits;
+  uint64_t known_token;
 } hold_order;
 
 /* Allocates `header_bytes` for the caller, zeroed, with a hold straight after them. Needs no

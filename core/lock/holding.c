@@ -224,10 +224,10 @@ static void on_result(locks *all, const lock_request *request, const store_resul
   if (all->is_closing) return;
   int64_t deadline_us = holding_check_deadline(all, lock);
   if (deadline_us == 0) return;
-  if (result->code != STORE_OK && is_script_answer(result)) {
+  if (result->code != STORE_OK && is_answer(result)) {
     holding_lose(all, lock,
                  result->code == STORE_GONE ? LEASEDOG_REASON_DELETED : LEASEDOG_REASON_TAKEN);
-  } else if (request->step == STEP_STORE_TOKEN) {
+  } else if (request->base.operation == OP_STORE_TOKEN) {
     after_storing_token(all, request, result->code == STORE_OK, deadline_us);
   } else if (result->code == STORE_OK) {
     on_confirmed(all, request, deadline_us);
@@ -237,8 +237,9 @@ static void on_result(locks *all, const lock_request *request, const store_resul
 }
 
 /* Returns when the answer will be overdue. */
-static int64_t send(locks *all, hold *lock, lock_step step, uint32_t lease_ms, int64_t timeout_us) {
-  int64_t due_us = requests_send(all, lock, step, lease_ms, timeout_us, on_result);
+static int64_t send(locks *all, hold *lock, store_operation operation, uint32_t lease_ms,
+                    int64_t timeout_us) {
+  int64_t due_us = requests_send(all, lock, operation, lease_ms, timeout_us, on_result);
   if (lock->request != NULL) enter(all, lock, HOLD_RENEWING);
   return due_us;
 }
@@ -267,7 +268,7 @@ static int64_t renew(locks *all, hold *lock, int64_t cap_us) {
   }
   uint32_t lease_ms = !is_renewed(lock) ? 0 : lease_to_ask_ms(lock, &given);
   int64_t timeout_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
-  return send(all, lock, STEP_RENEW, lease_ms, timeout_us);
+  return send(all, lock, OP_RENEW, lease_ms, timeout_us);
 }
 
 static int64_t store_token(locks *all, hold *lock, int64_t cap_us) {
@@ -276,16 +277,16 @@ static int64_t store_token(locks *all, hold *lock, int64_t cap_us) {
   lock->token_state = TOKEN_POSTPONED;
   lock->name->next_token_us = all->now_us + TOKEN_INTERVAL_US;
   int64_t timeout_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
-  return send(all, lock, STEP_STORE_TOKEN, 0, timeout_us);
+  return send(all, lock, OP_STORE_TOKEN, 0, timeout_us);
 }
 
 void holding_restart_lease(locks *all, hold *lock, int64_t timeout_us) {
-  if (requests_is_current(lock, STEP_RENEW)) return;
+  if (requests_is_current(lock, OP_RENEW)) return;
   if (lock->state == HOLD_RENEWING) { /* a token can be stored after this renewal */
     requests_abandon(all, lock);
     enter(all, lock, HOLD_HELD);
   }
-  int64_t due_us = send(all, lock, STEP_RENEW, lock->lease_ms, timeout_us);
+  int64_t due_us = send(all, lock, OP_RENEW, lock->lease_ms, timeout_us);
   set_holder_due(all, lock, min_i64(due_us, lock->deadline_us));
 }
 
@@ -323,7 +324,7 @@ void holding_check_answer(locks *all, hold *lock) {
     requests_note_silence(all, lock);
     holding_mark_at_risk(all, lock, LEASEDOG_REASON_UNREACHABLE);
     int64_t pause_us =
-        min_i64(retry_cap_us(all, lock->deadline_us), lock->request->base.patience_us);
+        min_i64(retry_cap_us(all, lock->deadline_us), lock->request->base.timeout_us);
     set_due_by_deadline(all, lock, all->now_us + pause_us);
   } else if (requests_overdue_us(all, lock) > all->now_us) {
     set_due_by_deadline(all, lock, requests_overdue_us(all, lock));

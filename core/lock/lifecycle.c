@@ -7,7 +7,8 @@
  *   leaving   ENDED -> RELEASING -> STANDING_BACK -> DONE
  *               '-> LAPSING -> CLEARING <-> CLEAR_BACKOFF -> DONE
  *
- * waiting.c, holding.c and releasing.c each have one stage, and group.c has the states of a group.
+ * waiting.c, holding.c and releasing.c each have one stage, and group.c and query.c have the states
+ * of groups and of questions.
  */
 #include "lock/lifecycle.h"
 
@@ -28,6 +29,7 @@ static const stage_rule waiting = {waiting_end_if_over, waiting_abandon, STANDIN
 static const stage_rule holding = {holding_end_if_over, holding_abandon, STANDING_HOLDER};
 static const stage_rule leaving = {NULL, releasing_give_up, STANDING_LEAVING};
 static const stage_rule grouped = {group_end_if_over, group_abandon, STANDING_NONE};
+static const stage_rule questioning = {question_end_if_over, question_abandon, STANDING_NONE};
 static const stage_rule over = {NULL, NULL, STANDING_NONE};
 
 /* What a hold has on its way to Redis. A hold that is PASSING changes state again before the engine
@@ -90,6 +92,13 @@ static const state_rule rules[HOLD_STATE_COUNT] = {
                        TO(DONE)},
   [HOLD_GROUP_RELEASING] = {"group_releasing", &grouped, IDLE, ROLE_NONE, group_report_release, NULL,
                             TO(DONE)},
+
+  [HOLD_QUESTION] = {"question", &questioning, AWAITS_ANSWER, ROLE_NONE, question_go_on_waiting, NULL,
+                     TO(QUESTION_BACKOFF) | TO(DONE)},
+  [HOLD_QUESTION_BACKOFF] = {"question_backoff", &questioning, BACKS_OFF, ROLE_NONE, question_send, NULL,
+                             TO(QUESTION) | TO(DONE)},
+  [HOLD_ALARM] = {"alarm", &questioning, IDLE, ROLE_NONE, question_ring, NULL,
+                  TO(DONE)},
 
   [HOLD_DONE] = {"done", &over, IDLE, ROLE_NONE, NULL, NULL, 0},
 };
@@ -165,7 +174,7 @@ static const char *broken_invariant(const locks *all, const hold *lock) {
   REQUIRE(!lock->is_given_back || is_leaving(lock) || lock->state == HOLD_GROUP_RELEASING);
   REQUIRE(terms == NULL || terms->channel == NULL ||
           (is_waiting(lock) || lock->state == HOLD_STANDING_BACK));
-  if (rule->stage == &grouped) return NULL;
+  if (rule->stage == &grouped || rule->stage == &questioning) return NULL;
   REQUIRE(lock->role == role_in(lock->state, lock));
   REQUIRE(!hold_has_owner(lock) || terms->standing == rule->stage->standing ||
           (is_reentering(lock) && rule->role == ROLE_ASKING));
@@ -204,7 +213,7 @@ static unsigned waiter_count(const hold *lock) {
 }
 
 void consult(locks *all, const hold *lock, unsigned fields, advice *out) {
-  bytes_view name = name_of(all, lock);
+  bytes_view name = is_question(lock) ? VIEW_OF("") : name_of(all, lock);
   double elapsed_ms = in_ms(all->now_us - lock->since_us);
   policy_situation situation = {.name = name.bytes,
                                 .name_len = name.len,
@@ -247,6 +256,8 @@ void retire_if_unused(locks *all, hold *lock) {
   if (lock->state != HOLD_DONE || !lock->is_given_back || lock->unanswered_count > 0) return;
   if (lock->is_member) {
     group_retire_member(lock);
+  } else if (is_question(lock)) {
+    question_retire(lock);
   } else {
     all->host.on_retired(all->host.self, lock);
   }

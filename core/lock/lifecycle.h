@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "lock/kind.h"
+#include "lock/kinds.h"
 
 /* ---- lifecycle.c: the state machine, and what its stages share ---- */
 
@@ -17,7 +17,7 @@ void enter(locks *all, hold *lock, hold_state state);
 void lifecycle_on_due(locks *all, hold *lock);
 void lifecycle_on_wake(locks *all, hold *lock);
 
-/* The engine is closing and can wait no longer: takes the hold one step towards DONE. */
+/* The engine is closing and can wait no longer: takes the hold one operation towards DONE. */
 void lifecycle_abandon(locks *all, hold *lock);
 
 /* Whether it is pausing after a failure, which a reconnect makes needless. */
@@ -25,12 +25,17 @@ bool is_backing_off(const hold *lock);
 
 static inline void read_clock(locks *all) { all->now_us = all->host.now_us(all->host.self); }
 
-static inline bool is_script_answer(const store_result *result) {
-  return result->code <= STORE_CONFLICT;
+static inline bool is_answer(const store_result *result) { return result->code <= STORE_CONFLICT; }
+
+/* What a caller is told of a failure that is not retried. */
+static inline leasedog_outcome outcome_of_failure(store_code code) {
+  if (code == STORE_CONFLICT) return LEASEDOG_CONFLICT;
+  if (code == STORE_DENIED) return LEASEDOG_DENIED;
+  return code == STORE_INVALID ? LEASEDOG_INVALID : LEASEDOG_UNAVAILABLE;
 }
 
-static inline bool requests_is_current(const hold *lock, lock_step step) {
-  return lock->request != NULL && lock->request->step == step;
+static inline bool requests_is_current(const hold *lock, store_operation operation) {
+  return lock->request != NULL && lock->request->base.operation == operation;
 }
 
 static inline void set_due(locks *all, hold *lock, int64_t due_us) {
@@ -208,8 +213,8 @@ hold *reentry_find_sibling(const locks *all, const hold *lock);
 /* Has the hold woken by its kind's channel. Without memory or pub/sub, it just polls. */
 void channels_listen(locks *all, hold *lock);
 
-/* As channels_listen(), after a refusal whose `hint` may point to another channel. */
-void channels_listen_after_refusal(locks *all, hold *lock, uint8_t hint);
+/* As channels_listen(), after a refusal that may point to another channel. */
+void channels_listen_after_refusal(locks *all, hold *lock, bool is_read_write);
 void channels_stop_listening(locks *all, hold *lock);
 
 /* The hold's channel if this engine is subscribed to it, else NULL. */
@@ -241,9 +246,19 @@ void group_on_member_event(locks *all, hold *member, const hold_event *event);
 void group_on_member_renewed(locks *all, hold *member);
 void group_retire_member(hold *member);
 
-/* ---- forced.c ---- */
+/* ---- query.c ---- */
 
-void forced_subscribe(locks *all);
+static inline bool is_question(const hold *lock) { return lock->kind == KIND_QUESTION; }
 
-/* False if the message is not for this engine's own channel. */
-bool forced_on_message(locks *all, bytes_view channel, bytes_view payload);
+void question_describe(const hold *asking, store_terms *terms);
+void question_send(locks *all, hold *asking);
+void question_go_on_waiting(locks *all, hold *asking);
+void question_ring(locks *all, hold *alarm);
+
+/* Ends its query if that has gone unanswered for too long, and says whether it did. */
+bool question_end_if_over(locks *all, hold *asking);
+void question_abandon(locks *all, hold *asking);
+void question_retire(hold *asking);
+
+void queries_close(locks *all);
+void queries_hear(locks *all, bytes_view channel, bool is_message);

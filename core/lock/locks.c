@@ -1,7 +1,6 @@
 /* The ways in: each reads the clock, and passes the event to the stage that a hold is in. */
 #include "lock/group.h"
 #include "lock/lifecycle.h"
-#include "lock/wire.h"
 
 enum { MAX_DUE_PER_TURN = 2048 };
 
@@ -12,13 +11,11 @@ bool locks_init(locks *all, const locks_setup *setup) {
   *all = (locks){.host = setup->host,
                  .store = setup->store,
                  .advisor = setup->advisor,
-                 .engine_id = setup->engine_id,
                  .random_state = setup->seed,
                  .prefix_len = setup->prefix_len,
                  .serial = 1,
                  .policy_changed_us = INT64_MIN,
                  .stats.smallest_margin_us = NEVER_US};
-  wire_init_owner(all, setup->host_name, setup->pid);
   if (table_init(&all->lone_holds, setup->seed) && table_init(&all->names, setup->seed) &&
       table_init(&all->owners, setup->seed) && table_init(&all->channels, setup->seed)) {
     return true;
@@ -140,12 +137,30 @@ void locks_on_link_down(locks *all, key_filter keys, const char *cause) {
 /* A release may have been missed until now, so a confirmation counts as a wake-up. */
 void locks_on_subscribed(locks *all, bytes_view channel) {
   read_clock(all);
+  queries_hear(all, channel, false);
   channels_on_wake(all, channel);
 }
 
-void locks_on_message(locks *all, bytes_view channel, bytes_view payload) {
+void locks_on_message(locks *all, bytes_view channel) {
   read_clock(all);
-  if (!forced_on_message(all, channel, payload)) channels_on_wake(all, channel);
+  queries_hear(all, channel, true);
+  channels_on_wake(all, channel);
+}
+
+void locks_on_forced(locks *all, bytes_view key, uint64_t serial) {
+  read_clock(all);
+  hold *lock = names_find_holder(all, key, serial);
+  if (lock != NULL) holding_lose(all, lock, LEASEDOG_REASON_FORCED);
+}
+
+int64_t locks_connection_setting_us(const locks *all, policy_field field, unsigned attempt) {
+  policy_situation situation = {.name = "",
+                                .kind = lock_kinds[KIND_QUESTION].name,
+                                .attempt = attempt,
+                                .rtt_ms = (double)all->round_trip_us / US_PER_MS};
+  advice given;
+  all->advisor.decide(all->advisor.self, POLICY_BIT(field), &situation, given.values);
+  return advised_us(&given, field);
 }
 
 static int64_t take_up_policy(void *context, hold *lock) {
@@ -185,6 +200,7 @@ static int64_t end_now(void *context, hold *lock) {
 void locks_close(locks *all) {
   read_clock(all);
   all->is_closing = true;
+  queries_close(all);
   schedule_hasten_all(&all->schedule, end_now, all);
 }
 

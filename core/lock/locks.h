@@ -14,6 +14,14 @@ typedef struct hold_event {
   const char *detail; /* NULL: the reason's or the outcome's own text says it all */
 } hold_event;
 
+/* Work that the host carries between its threads. It is in one queue at a time. */
+typedef struct job {
+  list_node link;
+  void (*run)(leasedog_engine *engine, struct job *work);
+} job;
+
+struct query;
+
 /* None of these may call back into lock/. */
 typedef struct lock_host {
   void *self;
@@ -22,33 +30,32 @@ typedef struct lock_host {
   void (*on_event)(void *self, hold *lock, const hold_event *event);
   /* The hold was given back, and nothing here refers to it any more. */
   void (*on_retired)(void *self, hold *lock);
+  /* The query has its outcome, and nothing here refers to it any more. */
+  void (*on_query_done)(void *self, struct query *done);
 } lock_host;
 
 typedef struct locks_setup {
   lock_host host;
   store store;
   advisor advisor;
-  uint64_t engine_id; /* random: it tells this engine's fields from all others */
   uint64_t seed;
-  const char *host_name;
-  int64_t pid;
   size_t prefix_len;
 } locks_setup;
 
-enum { FAILURE_TEXT_BYTES = 512, OWNER_HEAD_BYTES = 24, OWNER_TAIL_BYTES = 96 };
+enum { FAILURE_TEXT_BYTES = 512 };
 
 typedef struct locks {
   lock_host host;
   store store;
   advisor advisor;
-  uint64_t engine_id, random_state;
+  uint64_t random_state;
   size_t prefix_len;
-  char owner_head[OWNER_HEAD_BYTES], owner_tail[OWNER_TAIL_BYTES]; /* around a field's serial */
 
   int64_t now_us; /* read at each way in */
   schedule schedule;
   table lone_holds, names, owners, channels;
   list idle_channels; /* still subscribed, oldest first */
+  list queries;
   buffer channel_name;
   uint64_t serial, wake_count;
   size_t unanswered_count;
@@ -88,11 +95,15 @@ int64_t locks_next_due_us(const locks *all);
 void locks_on_link_up(locks *all, key_filter keys);
 void locks_on_link_down(locks *all, key_filter keys, const char *cause);
 void locks_on_subscribed(locks *all, bytes_view channel);
-void locks_on_message(locks *all, bytes_view channel, bytes_view payload);
+void locks_on_message(locks *all, bytes_view channel);
+void locks_on_forced(locks *all, bytes_view key, uint64_t serial);
 
 void locks_on_policy_changed(locks *all);
 
-/* From now on, locks_run_due() ends every wait and releases every hold. */
+/* The policy's value for what concerns no one lock. */
+int64_t locks_connection_setting_us(const locks *all, policy_field field, unsigned attempt);
+
+/* From now on, locks_run_due() ends every wait and query, and releases every hold. */
 void locks_close(locks *all);
 
 /* Has every held lock that is not being renewed already ask Redis now; or only `only`, unless that

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "lock/kind.h"
+#include "lock/kinds.h"
 
 static lock_name *find_shared(const locks *all, bytes_view key, uint32_t hash) {
   for (table_node *node = table_find(&all->names, hash); node; node = table_find_next(node)) {
@@ -38,7 +38,7 @@ hold *names_find_holder(const locks *all, bytes_view key, uint64_t serial) {
 }
 
 /* A field need only be unique within its key. So holds of different names share a serial for as
- * long as none of them ends, and a script call sends their one field once. */
+ * long as none of them ends, and a store can send their one field once. */
 static void retire_serial(locks *all, const hold *lock) {
   if (lock->serial == all->serial) all->serial++;
 }

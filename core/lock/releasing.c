@@ -80,11 +80,11 @@ static void on_field_missing(locks *all, hold *lock, store_code code) {
 static void on_result(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
   if (!is_leaving(lock) || lock->state == HOLD_STANDING_BACK) return;
-  if (is_script_answer(result)) names_set_failing(lock, false);
+  if (is_answer(result)) names_set_failing(lock, false);
   if (result->code == STORE_OK) {
     report(all, lock, LEASEDOG_OK, LEASEDOG_REASON_NONE);
-    stand_back(all, request, result->number);
-  } else if (is_script_answer(result)) {
+    stand_back(all, request, result->release.woken_count);
+  } else if (is_answer(result)) {
     on_field_missing(all, lock, result->code);
   } else if (request->was_current) {
     if (result->may_have_run) lock->may_be_released = true;
@@ -103,7 +103,7 @@ static void send_release(locks *all, hold *lock, hold_state state) {
    */
   bool is_shared = reentry_is_shared(all, lock, lock->serial);
   set_due(all, lock,
-          requests_send(all, lock, is_shared ? STEP_RENEW : STEP_RELEASE,
+          requests_send(all, lock, is_shared ? OP_RENEW : OP_RELEASE,
                         is_shared ? lock->cooldown_ms : 0, timeout_us, on_result));
   enter(all, lock, lock->request != NULL ? state : HOLD_CLEAR_BACKOFF);
 }
@@ -147,7 +147,7 @@ void releasing_clean_up(locks *all, hold *lock, int64_t start_us) {
 }
 
 static bool may_pass_on(const locks *all, const hold *lock) {
-  bool is_storing_token = requests_is_current(lock, STEP_STORE_TOKEN);
+  bool is_storing_token = requests_is_current(lock, OP_STORE_TOKEN);
   return lock->spare_tokens > 0 && lock->reason == LEASEDOG_REASON_NONE && !all->is_closing &&
          is_renewed(lock) && lock->cooldown_ms == 0 && lock->unanswered_count == is_storing_token &&
          all->now_us - lock->confirmed_us <= HAND_OVER_WINDOW_US &&

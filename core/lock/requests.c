@@ -6,13 +6,14 @@
 #include "lock/lifecycle.h"
 
 #define OUT_OF_MEMORY_PAUSE_US (10 * US_PER_MS)
-#define UNDO_PATIENCE_US US_PER_S
+#define UNDO_TIMEOUT_US US_PER_S
 
 enum { ROUND_TRIP_SMOOTHING = 8 };
 
-static const store_priority priorities[STEP_COUNT] = {[STEP_ACQUIRE] = STORE_PRIORITY_ACQUIRE,
-                                                      [STEP_RENEW] = STORE_PRIORITY_RENEW,
-                                                      [STEP_RELEASE] = STORE_PRIORITY_RELEASE};
+static store_priority priority_of(store_operation operation) {
+  if (operation == OP_RENEW || operation == OP_STORE_TOKEN) return STORE_PRIORITY_RENEW;
+  return operation == OP_RELEASE ? STORE_PRIORITY_RELEASE : STORE_PRIORITY_ACQUIRE;
+}
 
 void requests_note_failure(locks *all, const char *cause) {
   all->last_failure_us = all->now_us;
@@ -36,8 +37,8 @@ static void note_answer(locks *all, const lock_request *request) {
 
 static void free_request(locks *all, lock_request *request) {
   request->hold->unanswered_count--;
-  all->unanswered_count--;
-  if (request->step == STEP_RENEW) all->stats.pending_renewal_count--;
+  all->unanswered_count -= !is_question(request->hold);
+  if (request->base.operation == OP_RENEW) all->stats.pending_renewal_count--;
   reserve_free(request);
 }
 
@@ -46,7 +47,9 @@ static void on_done(store_request *base, const store_result *result) {
   locks *all = request->locks;
   hold *lock = request->hold;
   read_clock(all);
-  if (is_script_answer(result)) {
+  if (is_question(lock)) {
+    /* How long a scan takes, or that it is denied, says nothing about the locks. */
+  } else if (is_answer(result)) {
     note_answer(all, request);
   } else {
     requests_note_failure(all, result->text);
@@ -58,38 +61,57 @@ static void on_done(store_request *base, const store_result *result) {
   retire_if_unused(all, lock);
 }
 
-static void write_row(const store_request *base, row *out) {
-  const lock_request *request = CONTAINER_OF(base, lock_request, base);
-  kind_of(request->hold)->steps[request->step].write_row(request, out);
+static void describe_acquire(const lock_request *request, store_terms *terms) {
+  const hold *lock = request->hold;
+  const hold_terms *own = lock->terms;
+  /* One for each local waiter that the grant could be handed to. */
+  uint32_t successor_count = lock->has_fixed_lease ? 0 : names_view(lock)->queued_count;
+  terms->acquire.spare_token_count = successor_count < UINT8_MAX ? successor_count : UINT8_MAX;
+  terms->acquire.label = hold_label(lock);
+  terms->acquire.place_ms = lock->is_try ? 0 : place_lease_ms(request->lease_ms);
+  terms->acquire.permits = own != NULL ? own->permits : 0;
+  terms->acquire.writer_serial = own != NULL ? own->via_serial : 0;
+  terms->acquire.known_token = own != NULL ? own->known_token : 0;
 }
 
-static lock_request *new_request(locks *all, hold *lock, lock_step step, int64_t patience_us) {
+static void describe(const store_request *base, store_terms *terms) {
+  const lock_request *request = CONTAINER_OF(base, lock_request, base);
+  if (is_question(request->hold)) return question_describe(request->hold, terms);
+  terms->serial = request->serial;
+  terms->lease_ms = request->lease_ms;
+  if (base->operation == OP_ACQUIRE) describe_acquire(request, terms);
+  if (base->operation == OP_RELEASE) terms->release.cooldown_ms = request->hold->cooldown_ms;
+  if (base->operation == OP_STORE_TOKEN) terms->store_token.token = request->hold->token;
+}
+
+static lock_request *new_request(locks *all, hold *lock, store_operation operation,
+                                 int64_t timeout_us) {
   if (lock->unanswered_count == UINT16_MAX) return NULL;
+  bool is_upkeep = operation == OP_RELEASE || !(is_waiting(lock) || is_question(lock));
   lock_request *request =
-      reserve_allocate(is_waiting(lock) && step != STEP_RELEASE ? RESERVE_ACQUIRES : RESERVE_UPKEEP,
-                       sizeof *request);
+      reserve_allocate(is_upkeep ? RESERVE_UPKEEP : RESERVE_ACQUIRES, sizeof *request);
   if (request == NULL) return NULL;
   const lock_kind *kind = kind_of(lock);
   *request =
-      (lock_request){.base = {.script = kind->steps[step].script,
+      (lock_request){.base = {.operation = (uint8_t)operation,
+                              .kind = lock->kind,
                               .key = lock->key,
                               .key_len = lock->key_len,
-                              .priority = priorities[step],
-                              .needs_replica = step != STEP_RELEASE && kind->form != FORM_NONE,
-                              .is_try = step == STEP_ACQUIRE && lock->is_try,
-                              .patience_us = patience_us,
-                              .due_us = all->now_us + patience_us / 2,
-                              .write_row = write_row,
+                              .priority = priority_of(operation),
+                              .needs_replica = operation != OP_RELEASE && kind->form != FORM_NONE,
+                              .is_try = operation == OP_ACQUIRE && lock->is_try,
+                              .timeout_us = timeout_us,
+                              .due_us = all->now_us + timeout_us / 2,
+                              .describe = describe,
                               .done = on_done},
                      .locks = all,
                      .hold = lock,
                      .serial = lock->serial,
                      .wake_count = all->wake_count,
-                     .submitted_us = all->now_us,
-                     .step = step};
+                     .submitted_us = all->now_us};
   lock->unanswered_count++;
-  all->unanswered_count++;
-  if (step == STEP_RENEW) all->stats.pending_renewal_count++;
+  all->unanswered_count += !is_question(lock); /* a close does not wait for those */
+  if (operation == OP_RENEW) all->stats.pending_renewal_count++;
   return request;
 }
 
@@ -102,26 +124,26 @@ static void time_renewal(const locks *all, const hold *lock, store_request *rene
   renewal->due_us = max_i64(planned_us, renewal->deadline_us - renewal->lease_us * 2 / 3);
 }
 
-int64_t requests_send(locks *all, hold *lock, lock_step step, uint32_t lease_ms,
-                      int64_t patience_us, request_result_fn *on_result) {
-  lock_request *request = new_request(all, lock, step, patience_us);
+int64_t requests_send(locks *all, hold *lock, store_operation operation, uint32_t lease_ms,
+                      int64_t timeout_us, request_result_fn *on_result) {
+  lock_request *request = new_request(all, lock, operation, timeout_us);
   if (request == NULL) {
     requests_note_failure(all, "out of memory");
-    return all->now_us + min_i64(patience_us, OUT_OF_MEMORY_PAUSE_US);
+    return all->now_us + min_i64(timeout_us, OUT_OF_MEMORY_PAUSE_US);
   }
   request->lease_ms = lease_ms;
   request->base.lease_us = lease_ms * US_PER_MS;
-  if (step == STEP_ACQUIRE && !lock->has_fixed_lease) request->base.upkeep = &all->upkeep;
-  if (step == STEP_RENEW && is_holding(lock)) time_renewal(all, lock, &request->base);
+  if (operation == OP_ACQUIRE && !lock->has_fixed_lease) request->base.upkeep = &all->upkeep;
+  if (operation == OP_RENEW && is_holding(lock)) time_renewal(all, lock, &request->base);
   request->on_result = on_result;
   lock->request = request;
-  if (step == STEP_RELEASE) reentry_note_release(all, lock, lock->serial);
+  if (operation == OP_RELEASE) reentry_note_release(all, lock, lock->serial);
   all->store.submit(all->store.self, &request->base);
-  return all->now_us + patience_us;
+  return all->now_us + timeout_us;
 }
 
 void requests_undo(locks *all, hold *lock, uint64_t serial) {
-  lock_request *request = new_request(all, lock, STEP_RELEASE, UNDO_PATIENCE_US);
+  lock_request *request = new_request(all, lock, OP_RELEASE, UNDO_TIMEOUT_US);
   if (request == NULL) return;
   request->serial = serial;
   reentry_note_release(all, lock, serial);
@@ -132,7 +154,7 @@ int64_t requests_overdue_us(const locks *all, const hold *lock) {
   const lock_request *request = lock->request;
   int64_t start_us = request->base.sent_us;
   if (start_us == 0) start_us = max_i64(request->submitted_us, all->last_answer_us);
-  return start_us + request->base.patience_us;
+  return start_us + request->base.timeout_us;
 }
 
 bool requests_abandon(locks *all, hold *lock) {
@@ -142,10 +164,4 @@ bool requests_abandon(locks *all, hold *lock) {
   if (!all->store.withdraw(all->store.self, &request->base)) return true;
   free_request(all, request);
   return false;
-}
-
-unsigned requests_spare_tokens_wanted(const lock_request *request) {
-  const hold *lock = request->hold;
-  if (lock->name == NULL || lock->has_fixed_lease) return 0;
-  return lock->name->queued_count < UINT8_MAX ? lock->name->queued_count : UINT8_MAX;
 }

@@ -3,14 +3,6 @@
 
 #include "lock/locks.h"
 
-typedef enum lock_step {
-  STEP_ACQUIRE,
-  STEP_RENEW,
-  STEP_RELEASE,
-  STEP_STORE_TOKEN,
-  STEP_COUNT
-} lock_step;
-
 typedef struct lock_request {
   store_request base;
   locks *locks;
@@ -20,7 +12,6 @@ typedef struct lock_request {
   uint64_t wake_count; /* the engine's, when this was submitted */
   int64_t submitted_us;
   uint32_t lease_ms;
-  lock_step step;
   bool was_current; /* for on_result: the hold's timer was still waiting for it */
 } lock_request;
 
@@ -28,8 +19,8 @@ typedef void request_result_fn(locks *all, const lock_request *request, const st
 
 /* Makes this the hold's current attempt, and returns when that will be overdue. If memory has run
  * out it returns the time for another try. */
-int64_t requests_send(locks *all, hold *lock, lock_step step, uint32_t lease_ms,
-                      int64_t patience_us, request_result_fn *on_result);
+int64_t requests_send(locks *all, hold *lock, store_operation operation, uint32_t lease_ms,
+                      int64_t timeout_us, request_result_fn *on_result);
 
 /* One release of `serial`, whose result nobody waits for: the lease is the backstop. */
 void requests_undo(locks *all, hold *lock, uint64_t serial);
@@ -43,6 +34,3 @@ bool requests_abandon(locks *all, hold *lock);
 /* Remembers why Redis is failing, for the detail of later events. */
 void requests_note_failure(locks *all, const char *cause);
 void requests_note_silence(locks *all, const hold *lock);
-
-/* One for each local waiter that the grant could be handed to. */
-unsigned requests_spare_tokens_wanted(const lock_request *request);

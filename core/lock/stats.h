@@ -1,7 +1,7 @@
 /* What the lifecycle counts, for the metrics. */
 #pragma once
 
-#include "base/row.h"
+#include "base/view.h"
 #include "leasedog.h"
 
 /* The names that are most often found taken, in fixed memory. This is the Space-Saving algorithm: a

@@ -1,47 +1,171 @@
-/* What lock/ needs from Redis. redis/ provides it over sockets; the simulations provide it over a
- * fake network. A store batches, routes and reconnects, but never resends what may have run. */
+/* What lock/ needs from the place where locks are kept. redis/ provides it over sockets, and the
+ * simulations over a fake network. A store batches, routes and reconnects, but never resends what
+ * may have run: every retry is lock/'s decision. */
 #pragma once
 
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/list.h"
-#include "base/row.h"
+#include "base/view.h"
+#include "leasedog.h"
 
-/* A server-side script of scripts/redis; the build embeds each as `script_<name>`. */
-typedef struct redis_script {
-  const char *name;
-  const char *source;
-  const char *sha1;
-  unsigned index;   /* below REDIS_SCRIPT_COUNT */
-  bool uses_tokens; /* the last key is the token counter of the rows' slot */
-} redis_script;
+/* The kinds that follow the public ones. They take nothing. */
+enum {
+  KIND_WATCH_RELEASE = LEASEDOG_KIND_COUNT,
+  KIND_WATCH_HOLDER,
+  KIND_WATCH_LATCH,
+  KIND_QUESTION, /* of a query: see query.h */
+  KIND_COUNT,
+};
+
+/* What a kind stores at the lock's key. Kinds of one form exclude each other. */
+typedef enum key_form { FORM_NONE, FORM_HASH, FORM_READ_WRITE, FORM_PERMITS } key_form;
+
+/* Each is safe to run twice, or late. After the colon stand its answers, with the member of
+ * store_result that each fills. Any may also be CONFLICT, or one of the store's own codes. */
+typedef enum store_operation {
+  /* On one hold. */
+  OP_ACQUIRE,     /* takes the lock, or ends a watch: OK (grant), BUSY (refusal) */
+  OP_RENEW,       /* never shortens a lease, and only checks if that is 0: OK, GONE, TAKEN */
+  OP_RELEASE,     /* also gives up a place among the waiters: OK (release), GONE, TAKEN */
+  OP_STORE_TOKEN, /* shows a hand-over's token, unless a higher one is there: OK, GONE, TAKEN */
+  /* On one name. */
+  OP_LATCH,   /* OK, BUSY if it is counting, GONE, or TAKEN if the request is void (latch) */
+  OP_INSPECT, /* OK (page, text); BUSY if it has to be asked again */
+  OP_FORCE,   /* removes one holder: OK (forced), GONE; BUSY if it may be a new hold by now */
+  OP_RECOUNT, /* makes a semaphore's permits add up to their total: OK (recount), GONE */
+  OP_PROBE,   /* sends a wake-up, and looks at the clock and our rights: OK (probe, text) */
+  /* On one primary. */
+  OP_TELL_FORCED,   /* repeats the notice of a forced release: OK */
+  OP_SCAN,          /* OK (scan) */
+  OP_PING,          /* OK */
+  OP_DESCRIBE,      /* OK, with "name:value" lines as text */
+  OP_READ_SETTINGS, /* OK (settings) */
+  OP_LOCATE,        /* OK if this primary serves the key; else GONE */
+  OP_COUNT,
+} store_operation;
+
+/* All that an operation needs besides its key. Each reads only the members that name it. */
+typedef struct store_terms {
+  uint64_t serial;   /* with the engine's id, names a hold's field, a latch's change or a probe */
+  uint32_t lease_ms; /* ACQUIRE, RENEW */
+  size_t primary;    /* which, for an operation on one primary; 0 is always valid */
+  union {
+    struct {
+      bytes_view label;
+      uint32_t place_ms; /* how long a refused waiter keeps its place in Redis; 0 takes none */
+      uint32_t spare_token_count; /* to reserve for hand-overs */
+      uint32_t permits;           /* the semaphore's total; 0 for whatever it has */
+      uint64_t writer_serial;     /* of the same owner's write hold, which lets a reader in; or 0 */
+      uint64_t known_token;       /* that a watch of the holder has already seen */
+    } acquire;
+    struct {
+      uint32_t cooldown_ms;
+    } release;
+    struct {
+      uint64_t token;
+    } store_token;
+    struct {
+      leasedog_latch_action action;
+      int64_t count;
+      int64_t void_at_ms; /* on Redis's clock: a copy that arrives later does nothing */
+    } latch;
+    struct {
+      uint64_t cursor;    /* 0 for the first page */
+      key_form only_form; /* unless FORM_NONE, a key that cannot have this form is passed over */
+      bool is_bare;       /* look only at the lock's own key, and at none of its helper keys */
+    } inspect;
+    struct {
+      bytes_view holder_id; /* as OP_INSPECT showed it, with its form and its token */
+      key_form form;
+      uint64_t token;
+      bool is_token_named; /* so a holder that has another token by now is left alone */
+      bool is_repeat;      /* an earlier try may have run */
+      bool is_bare;
+    } force;
+    struct {
+      uint32_t permits;
+    } recount;
+    struct {
+      uint64_t engine_id;
+    } tell_forced;
+    struct {
+      uint64_t cursor;
+      key_form form; /* FORM_PERMITS for semaphores, else the others, whose keys match a glob */
+    } scan;          /* the request's key is that glob */
+  };
+} store_terms;
 
 typedef enum store_code {
-  /* A script's answers, numbered as in scripts/redis/lib/batch.lua. */
+  /* Redis's answers. */
   STORE_OK,
-  STORE_BUSY,     /* `number`: ms until the holder expires, or -1 */
+  STORE_BUSY,
   STORE_GONE,     /* our field is not there, and nor is the key */
   STORE_TAKEN,    /* our field is not there, but the key is */
   STORE_CONFLICT, /* `text` says what the key is */
   /* The store's own. `text` names the cause. */
   STORE_UNAVAILABLE, /* worth retrying: no link, no reply, BUSY, LOADING, OOM, CLUSTERDOWN... */
-  STORE_UNCONFIRMED, /* the script answered OK, but no replica confirmed it */
+  STORE_UNCONFIRMED, /* Redis answered OK, but no replica confirmed it */
   STORE_UNSUPPORTED, /* retrying is useless: the server is too old, or is not Redis */
   STORE_DENIED,      /* NOAUTH, WRONGPASS, NOPERM */
-  STORE_INVALID,     /* this one row cannot run there: its keys span cluster slots */
+  STORE_INVALID,     /* this one request cannot run there: its keys span cluster slots */
 } store_code;
 
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): only ever on the stack, or short-lived
+/* What it points to lives until `done` returns. */
 typedef struct store_result {
   store_code code;
-  int64_t number, extra; /* as the script defines them */
-  const char *text;      /* ends in NUL, and lives until `done` returns; never NULL */
+  bool may_have_run; /* false only if Redis certainly changed nothing for this request */
+  const char *text;  /* ends in NUL; never NULL */
   size_t text_len;
-  bool may_have_run; /* false only if Redis certainly changed nothing for this row */
+  union {
+    struct {
+      uint64_t token;            /* for a watch of the holder, the holder's, or 0 */
+      uint8_t spare_token_count; /* reserved after it, for hand-overs */
+      uint16_t free_count;       /* how many more a semaphore would let in */
+    } grant;
+    struct {
+      int64_t left_ms;    /* until the obstacle expires; -1 if it does not */
+      bool is_read_write; /* a watch has found such a lock, which has a channel of its own */
+    } refusal;
+    struct {
+      int64_t woken_count;
+    } release;
+    struct {
+      int64_t count, clock_ms;
+    } latch;
+    struct {
+      int64_t lease_left_ms;
+      uint64_t cursor; /* 0 after the last page */
+    } page;
+    struct {
+      uint64_t engine_id, serial; /* of a holder that did not hear the notice; else serial is 0 */
+    } forced;
+    struct {
+      int64_t free_count, used_count;
+    } recount;
+    struct {
+      int64_t clock_us; /* 0 if Redis's clock is denied to us */
+      int64_t token_counter;
+    } probe;
+    const struct scan_page *scan;
+    const struct disk_settings *settings;
+  };
 } store_result;
 
-/* On a saturated link, renewals have a window of their own, and of the rest the lower goes first.
- */
+typedef struct scan_page {
+  const bytes_view *keys; /* that may be locks */
+  size_t key_count;
+  uint64_t cursor;       /* 0 after the last page */
+  const char *server_id; /* a cursor means nothing to another; "" if unknown */
+} scan_page;
+
+/* How the server writes to disk; "" where it does not say. */
+typedef struct disk_settings {
+  char appendfsync[24], no_appendfsync_on_rewrite[24];
+} disk_settings;
+
+/* On a saturated link, renewals have a window of their own, and releases go before acquires. */
 typedef enum store_priority {
   STORE_PRIORITY_RENEW,
   STORE_PRIORITY_RELEASE,
@@ -49,19 +173,19 @@ typedef enum store_priority {
   STORE_PRIORITY_COUNT,
 } store_priority;
 
-/* One lock's row of a script call. The submitter owns it, and keeps it until `done` or a withdraw.
- */
+/* The submitter owns it, and keeps it until `done` or a withdraw. */
 typedef struct store_request {
-  const redis_script *script;
-  const char *key; /* picks the slot */
-  size_t key_len;
-  store_priority priority;
+  uint8_t operation;  /* a store_operation */
+  uint8_t kind;       /* of the hold */
   bool needs_replica; /* withhold STORE_OK until a replica has confirmed the write */
   bool is_try;        /* nobody will send it again, so it fails while Redis is known to be down */
+  store_priority priority;
+  const char *key;
+  size_t key_len;
   /* After this long without a reply the submitter tries again, so by then the store should be
    * offering a fresh connection. The late reply is still wanted. The store lengthens that of a
    * renewal if the link is slower. */
-  int64_t patience_us;
+  int64_t timeout_us;
   int64_t lease_us; /* that it asks for or has to save; 0 if none */
   /* A renewal that is unsent by then is late, and no new lock is taken until it has gone. A request
    * that takes a lock fails if it is kept back in that way beyond this time. */
@@ -70,8 +194,8 @@ typedef struct store_request {
     int64_t deadline_us;   /* of a renewal: when the lock will be lost without it; else 0 */
     const int64_t *upkeep; /* of an acquire: that of all held locks; NULL for a fixed lease */
   };
-  /* Called when the row is about to be sent, and again if it is redirected. */
-  void (*write_row)(const struct store_request *request, row *out);
+  /* Gives the terms as they stand when the request is sent, and again if it is redirected. */
+  void (*describe)(const struct store_request *request, store_terms *terms);
   /* Exactly once unless withdrawn, and never inside a call of the `store` table. It may submit and
    * withdraw. */
   void (*done)(struct store_request *request, const store_result *result);
@@ -88,7 +212,7 @@ static inline bool store_takes_lock(const store_request *request) {
   return request->priority == STORE_PRIORITY_ACQUIRE && request->needs_replica;
 }
 
-/* What a row asks of the link and the server, in a unit that is roughly a byte. */
+/* What a request asks of the link and the server, in a unit that is roughly a byte. */
 static inline int64_t store_row_weight(size_t key_len) { return (int64_t)key_len + 16; }
 
 /* A lock's upkeep is the weight that it needs carried in this time, at one row for each lease. */
@@ -98,13 +222,21 @@ static inline int64_t store_upkeep(size_t key_len, uint32_t lease_ms) {
   return store_row_weight(key_len) * (STORE_UPKEEP_PERIOD_MS / lease_ms);
 }
 
+/* Something to be told of. */
+typedef struct store_topic {
+  enum {
+    TOPIC_RELEASES, /* that may let the hold `serial` of this kind have `key` */
+    TOPIC_PROBE,    /* the wake-up of the OP_PROBE with this key and serial */
+  } type;
+  unsigned kind;
+  bytes_view key;
+  uint64_t serial;
+  bool is_read_write; /* from the hold's latest refusal */
+} store_topic;
+
 typedef struct store_channel {
-  const char *name;
-  size_t name_len;
-  /* The key whose scripts publish there, which picks the pub/sub family on a cluster. NULL for a
-   * channel that is always published with classic PUBLISH. */
-  const char *key;
-  size_t key_len;
+  bytes_view name; /* from name_channel(); it means nothing to the caller */
+  bytes_view key;  /* the topic's, whose `bytes` is NULL if it has none */
 } store_channel;
 
 typedef struct store {
@@ -112,10 +244,17 @@ typedef struct store {
   void (*submit)(void *self, store_request *request);
   /* True if the request had not been sent, and now never will be. */
   bool (*withdraw)(void *self, store_request *request);
+  /* Appends the name of the channel that carries `topic`. Several topics may share one. */
+  void (*name_channel)(void *self, const store_topic *topic, buffer *name);
   /* Not counted: the caller alternates them for each name. The store copies the name, keeps the
    * subscription up across reconnects, and reports each confirmation. Failure is silent. */
   void (*subscribe)(void *self, const store_channel *channel);
   void (*unsubscribe)(void *self, const store_channel *channel);
+  /* From now on, reports the forced releases of this engine's holds. Called once. */
+  void (*hear_forced_releases)(void *self);
+  /* Only queries use these two. There are no primaries before the first connection. */
+  size_t (*primary_count)(void *self);
+  const char *(*address)(void *self);
 } store;
 
 /* Tells which keys an event concerns. */

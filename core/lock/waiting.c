@@ -68,12 +68,13 @@ static void on_busy(locks *all, const lock_request *request, const store_result 
   }
   lock->has_failed = false;
   if (lock->attempt < UINT16_MAX) lock->attempt++;
-  channels_listen_after_refusal(all, lock, (uint8_t)result->extra);
+  channels_listen_after_refusal(all, lock, result->refusal.is_read_write);
   if (lock->terms != NULL && channels_spoke_since(lock->terms->channel, request)) {
     waiting_ask(all, lock); /* the release may have come just after the refusal */
   } else {
     enter(all, lock, HOLD_SLEEPING);
-    sleep_until(all, lock, all->now_us + pause_after_refusal_us(all, request, result->number));
+    sleep_until(all, lock,
+                all->now_us + pause_after_refusal_us(all, request, result->refusal.left_ms));
   }
 }
 
@@ -87,7 +88,7 @@ static void end_watch(locks *all, hold *lock, uint64_t token) {
 
 static void on_granted(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
-  grant given = {.token = is_reentering(lock) ? lock->token : (uint64_t)result->number,
+  grant given = {.token = is_reentering(lock) ? lock->token : result->grant.token,
                  .lease_ms = request->lease_ms,
                  .is_token_unstored = is_reentering(lock) && lock->token_state != TOKEN_STORED,
                  .deadline_us = deadline_confirmed_by(request),
@@ -98,11 +99,8 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
     if (request->was_current) on_failure(all, lock);
     return;
   }
-  if (kind_of(lock)->hands_over) {
-    given.spare_tokens = (uint8_t)max_i64(0, min_i64(result->extra, UINT8_MAX));
-  } else {
-    names_set_free_count(lock, (uint16_t)max_i64(0, min_i64(result->extra, UINT16_MAX)));
-  }
+  given.spare_tokens = result->grant.spare_token_count;
+  names_set_free_count(lock, result->grant.free_count);
   given.is_outdated = request->submitted_us <= all->policy_changed_us;
   holding_start(all, lock, &given);
 }
@@ -155,16 +153,10 @@ static void on_current_result(locks *all, const lock_request *request, const sto
     wait_as_stranger(all, lock);
     break;
   case STORE_CONFLICT:
-    waiting_refuse(all, lock, LEASEDOG_CONFLICT, result->text);
-    break;
   case STORE_DENIED:
-    waiting_refuse(all, lock, LEASEDOG_DENIED, result->text);
-    break;
   case STORE_INVALID:
-    waiting_refuse(all, lock, LEASEDOG_INVALID, result->text);
-    break;
   case STORE_UNSUPPORTED:
-    waiting_refuse(all, lock, LEASEDOG_UNAVAILABLE, result->text);
+    waiting_refuse(all, lock, outcome_of_failure(result->code), result->text);
     break;
   case STORE_UNCONFIRMED:
     if (!is_reentering(lock)) {
@@ -181,14 +173,14 @@ static void on_current_result(locks *all, const lock_request *request, const sto
 static bool leaves_something(const hold *lock, const store_result *result) {
   if (kind_of(lock)->form == FORM_NONE) return false;
   if (result->code == STORE_BUSY) return kind_of(lock)->leaves_trace && !lock->is_try;
-  return result->code == STORE_OK || (!is_script_answer(result) && result->may_have_run);
+  return result->code == STORE_OK || (!is_answer(result) && result->may_have_run);
 }
 
 /* The wait is over, but this attempt may have run after the release that was to clear it. */
 static void undo_late_attempt(locks *all, const lock_request *request) {
   hold *lock = request->hold;
   bool is_own_field = request->serial == lock->serial;
-  if (request->step != STEP_ACQUIRE || (is_own_field && is_holding(lock))) return;
+  if (request->base.operation != OP_ACQUIRE || (is_own_field && is_holding(lock))) return;
   if (reentry_is_shared(all, lock, request->serial)) return;
   /* A lost hold's field must outlast its deadline; its clean-up is still to come. */
   if (is_own_field && (lock->state == HOLD_LAPSING || lock->state == HOLD_CLEAR_BACKOFF)) return;
@@ -203,11 +195,11 @@ static void on_result(locks *all, const lock_request *request, const store_resul
     return;
   }
   if (leaves_something(lock, result)) lock->may_be_in_redis = true;
-  if (is_script_answer(result)) names_set_failing(lock, false);
+  if (is_answer(result)) names_set_failing(lock, false);
   if (all->is_closing) {
     waiting_refuse(all, lock, LEASEDOG_CLOSED, NULL);
   } else if (result->code == STORE_OK && kind_of(lock)->form == FORM_NONE) {
-    end_watch(all, lock, (uint64_t)result->number);
+    end_watch(all, lock, result->grant.token);
   } else if (result->code == STORE_OK && is_reentering(lock) &&
              reentry_may_have_lapsed(all, lock)) {
     requests_abandon(all, lock);
@@ -222,11 +214,14 @@ static void on_result(locks *all, const lock_request *request, const store_resul
 
 void waiting_ask(locks *all, hold *lock) {
   enter(all, lock, HOLD_ASKING);
-  if (!all->hears_forced_releases && kind_of(lock)->form != FORM_NONE) forced_subscribe(all);
+  if (!all->hears_forced_releases && kind_of(lock)->form != FORM_NONE) {
+    all->hears_forced_releases = true;
+    all->store.hear_forced_releases(all->store.self);
+  }
   advice given;
   consult(all, lock, POLICY_BIT(POLICY_LEASE) | POLICY_BIT(POLICY_COMMAND_TIMEOUT), &given);
   sleep_until(all, lock,
-              requests_send(all, lock, is_reentering(lock) ? STEP_RENEW : STEP_ACQUIRE,
+              requests_send(all, lock, is_reentering(lock) ? OP_RENEW : OP_ACQUIRE,
                             lease_to_ask_ms(lock, &given),
                             advised_us(&given, POLICY_COMMAND_TIMEOUT), on_result));
   if (lock->request == NULL) enter(all, lock, lock->has_failed ? HOLD_ASK_BACKOFF : HOLD_SLEEPING);

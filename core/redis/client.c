@@ -1,16 +1,205 @@
 #include "redis/client.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "redis/net/stream.h"
 #include "redis/topology/topology.h"
+#include "redis/wire/text.h"
 
 struct redis_client {
   router routes;
+  list unsendable; /* operations on a primary for which memory ran out, until the next flush */
 };
 
-store redis_client_store(redis_client *client) { return router_store(&client->routes); }
+/* ---- The operations on one primary. Each is a plain command, not a row of a script call. ---- */
+
+static node *primary_at(const router *routes, size_t primary) {
+  bool is_mapped = routes->map != NULL && primary < routes->map->primary_count;
+  return is_mapped ? routes->map->primaries[primary] : routes->home;
+}
+
+static void answer(store_request *request, store_result result) {
+  if (result.text == NULL) result.text = "";
+  request->done(request, &result);
+}
+
+static void answer_scan(store_request *request, const redisReply *reply) {
+  bytes_view cursor = reply_text(reply_at(reply, 0));
+  if (cursor.len == 0 || cursor.len > DECIMAL_MAX_BYTES) {
+    const char *cause =
+        CAUSE("listing needs SCAN, and Redis answered: %s", REPLY_ERROR_TEXT(reply));
+    return answer(request, failure_of(reply_is_forbidden(reply) ? STORE_DENIED : STORE_UNSUPPORTED,
+                                      cause, false));
+  }
+  store_terms terms;
+  request->describe(request, &terms);
+  const redisReply *found = reply_at(reply, 1);
+  bytes_view *keys = calloc(2 * reply_count(found) + 1, sizeof *keys);
+  if (keys == NULL) return answer(request, failure_of(STORE_UNAVAILABLE, "out of memory", false));
+  scan_page page = {.keys = keys,
+                    .cursor = strtoull(cursor.bytes, NULL, 10),
+                    .server_id = primary_at(request->queue, terms.primary)->link.run_id};
+  for (size_t i = 0; i < reply_count(found); i++) {
+    bytes_view key = reply_text(reply_at(found, i));
+    if (terms.scan.form == FORM_PERMITS) {
+      page.key_count += semaphores_of(key, keys + page.key_count);
+    } else {
+      keys[page.key_count++] = key;
+    }
+  }
+  answer(request, (store_result){.scan = &page});
+  free(keys);
+}
+
+static void answer_settings(store_request *request, const redisReply *reply) {
+  disk_settings disk;
+  bytes_view when = reply_text(reply_field(reply, "appendfsync"));
+  bytes_view pauses = reply_text(reply_field(reply, "no-appendfsync-on-rewrite"));
+  printable(disk.appendfsync, sizeof disk.appendfsync, when.bytes, when.len);
+  printable(disk.no_appendfsync_on_rewrite, sizeof disk.no_appendfsync_on_rewrite, pauses.bytes,
+            pauses.len);
+  answer(request, (store_result){.settings = &disk});
+}
+
+static void on_reply(const redisReply *reply, const store_result *failure, void *data) {
+  store_request *request = data;
+  if (reply == NULL) return answer(request, *failure);
+  refusal error = reply_is_error(reply) ? refusal_of(reply) : REFUSAL_OTHER;
+  if (error == REFUSAL_NOT_NOW || error == REFUSAL_CLUSTERDOWN)
+    return answer(request, failure_of(STORE_UNAVAILABLE, REPLY_ERROR_TEXT(reply), false));
+  switch (request->operation) {
+  case OP_SCAN:
+    return answer_scan(request, reply);
+  case OP_READ_SETTINGS:
+    return answer_settings(request, reply);
+  case OP_DESCRIBE:
+    return answer(request, (store_result){reply_is_error(reply) ? STORE_DENIED : STORE_OK,
+                                          .text = reply_text(reply).bytes,
+                                          .text_len = reply_text(reply).len});
+  case OP_LOCATE:
+    return answer(request, (store_result){.code = error == REFUSAL_MOVED ? STORE_GONE : STORE_OK});
+  default:
+    return answer(request, (store_result){.code = STORE_OK});
+  }
+}
+
+static bool tell_forced(node *server, store_request *request, const store_terms *terms) {
+  char space[ENGINE_CHANNEL_BYTES];
+  bytes_view channel = engine_channel(space, terms->tell_forced.engine_id);
+  buffer message = {0};
+  forced_notice_write(terms->serial, (bytes_view){request->key, request->key_len}, &message);
+  bool is_sent = !message.failed &&
+                 node_command(server, VIEWS(WORD("PUBLISH"), channel, {message.bytes, message.len}),
+                              on_reply, request);
+  buffer_destroy(&message);
+  return is_sent;
+}
+
+/* A lock is a hash. A semaphore's key is a plain counter, so it is found by its set of permits. */
+static bool scan(node *server, store_request *request, const store_terms *terms) {
+  char digits[DECIMAL_MAX_BYTES];
+  bool is_for_permits = terms->scan.form == FORM_PERMITS;
+  bytes_view glob = is_for_permits ? VIEW_OF("*" NAME_PERMITS_SUFFIX)
+                                   : (bytes_view){request->key, request->key_len};
+  return node_command(server,
+                      VIEWS(WORD("SCAN"), decimal(digits, terms->scan.cursor), WORD("MATCH"), glob,
+                            WORD("COUNT"), WORD("1000"), WORD("TYPE"),
+                            WORD(is_for_permits ? "zset" : "hash")),
+                      on_reply, request);
+}
+
+/* False if memory ran out. */
+static bool submit_to_primary(router *routes, store_request *request) {
+  store_terms terms;
+  request->describe(request, &terms);
+  request->queue = routes;
+  request->sent_us = leasedog_now_us();
+  node *server = primary_at(routes, terms.primary);
+  switch (request->operation) {
+  case OP_TELL_FORCED:
+    return tell_forced(server, request, &terms);
+  case OP_SCAN:
+    return scan(server, request, &terms);
+  case OP_DESCRIBE:
+    return node_command(server, VIEWS(WORD("INFO")), on_reply, request);
+  case OP_READ_SETTINGS:
+    return node_command(server, VIEWS(WORD("CONFIG"), WORD("GET"), WORD("*appendfsync*")), on_reply,
+                        request);
+  case OP_LOCATE:
+    return node_command(server, VIEWS(WORD("EXISTS"), {request->key, request->key_len}), on_reply,
+                        request);
+  default:
+    return node_command(server, VIEWS(WORD("PING")), on_reply, request);
+  }
+}
+
+static bool fail_unsendable(redis_client *client) {
+  bool had_any = !list_is_empty(&client->unsendable);
+  list failing = client->unsendable;
+  client->unsendable = (list){0};
+  for (list_node *first; (first = list_shift(&failing)) != NULL;)
+    answer(CONTAINER_OF(first, store_request, link),
+           failure_of(STORE_UNAVAILABLE, "out of memory", false));
+  return had_any;
+}
+
+/* ---- The store ---- */
+
+static bool is_on_primary(const store_request *request) {
+  return request->operation >= OP_TELL_FORCED;
+}
+
+static void submit(void *self, store_request *request) {
+  redis_client *client = self;
+  if (!is_on_primary(request)) return router_submit(&client->routes, request);
+  if (!submit_to_primary(&client->routes, request))
+    list_append(&client->unsendable, &request->link);
+}
+
+static bool withdraw(void *self, store_request *request) {
+  (void)self;
+  return !is_on_primary(request) && backlog_remove(request);
+}
+
+static router *routes_of(void *self) { return &((redis_client *)self)->routes; }
+
+static void name_channel(void *self, const store_topic *topic, buffer *name) {
+  channel_write_name(&routes_of(self)->encoder.sender, topic, name);
+}
+
+static void subscribe(void *self, const store_channel *channel) {
+  channels_add(routes_of(self), channel);
+}
+
+static void unsubscribe(void *self, const store_channel *channel) {
+  channels_remove(routes_of(self), channel);
+}
+
+static void hear_forced_releases(void *self) {
+  char space[ENGINE_CHANNEL_BYTES];
+  subscribe(self, &(store_channel){
+                      .name = engine_channel(space, routes_of(self)->encoder.sender.engine_id)});
+}
+
+static size_t count_primaries(void *self) { return redis_client_primary_count(self); }
+static const char *address_of(void *self) { return redis_client_address(self); }
+
+store redis_client_store(redis_client *client) {
+  return (store){.self = client,
+                 .submit = submit,
+                 .withdraw = withdraw,
+                 .name_channel = name_channel,
+                 .subscribe = subscribe,
+                 .unsubscribe = unsubscribe,
+                 .hear_forced_releases = hear_forced_releases,
+                 .primary_count = count_primaries,
+                 .address = address_of};
+}
+
+/* ---- The client ---- */
 
 bool redis_client_is_connected(const redis_client *client) {
   return router_is_connected(&client->routes);
@@ -21,6 +210,7 @@ size_t redis_client_primary_count(const redis_client *client) {
 }
 
 void redis_client_flush(redis_client *client) {
+  fail_unsendable(client);
   for (list_node *busy; (busy = list_shift(&client->routes.busy_nodes)) != NULL;) {
     node_flush(CONTAINER_OF(busy, node, busy_link));
   }
@@ -36,19 +226,9 @@ const char *redis_client_address(const redis_client *client) {
   return client->routes.home->link.peer.text;
 }
 
-static node *primary_at(const redis_client *client, size_t primary) {
-  const router *routes = &client->routes;
-  bool is_mapped = routes->map != NULL && primary < routes->map->primary_count;
-  return is_mapped ? routes->map->primaries[primary] : routes->home;
-}
-
-const char *redis_client_run_id(const redis_client *client, size_t primary) {
-  return primary_at(client, primary)->link.run_id;
-}
-
 bool redis_client_command(redis_client *client, size_t primary, const bytes_view *arguments,
                           size_t argument_count, redis_reply_fn *done, void *data) {
-  return node_command(primary_at(client, primary), arguments, argument_count, done, data);
+  return node_command(primary_at(&client->routes, primary), arguments, argument_count, done, data);
 }
 
 static leasedog_outcome open_parts(redis_client *client, const leasedog_config *config) {
@@ -66,7 +246,7 @@ static leasedog_outcome open_parts(redis_client *client, const leasedog_config *
   }
   if (outcome != LEASEDOG_OK) return outcome;
   buffer counter_key = {0};
-  buffer_printf(&counter_key, "%s" TOKEN_COUNTER_KEY, config->prefix);
+  buffer_printf(&counter_key, "%s" NAME_TOKEN_COUNTER, config->prefix);
   routes->counters.base = net->counter_key = buffer_take_string(&counter_key);
   uint64_t seed = (uint64_t)leasedog_now_us() ^ (uintptr_t)client;
   if (net->counter_key == NULL || !table_init(&routes->channels, seed)) return fail_out_of_memory();
@@ -76,12 +256,16 @@ static leasedog_outcome open_parts(redis_client *client, const leasedog_config *
   return net->url.service == NULL || sentinel_start(routes) ? LEASEDOG_OK : fail_out_of_memory();
 }
 
-leasedog_outcome redis_client_open(const leasedog_config *config, reactor *events,
-                                   const redis_listener *listener, redis_client **client) {
+leasedog_outcome redis_client_open(const leasedog_config *config, uint64_t engine_id,
+                                   reactor *events, const redis_listener *listener,
+                                   redis_client **client) {
   redis_client *opened = calloc(1, sizeof *opened);
   *client = NULL;
   if (opened == NULL) return fail_out_of_memory();
   opened->routes.net = (network){.events = events, .listener = *listener};
+  char host_name[HOST_NAME_MAX + 1] = "";
+  gethostname(host_name, sizeof host_name);
+  opened->routes.encoder.sender = identity_of(engine_id, host_name, getpid());
   opened->routes.become_cluster = cluster_start;
   leasedog_outcome outcome = open_parts(opened, config);
   if (outcome == LEASEDOG_OK) *client = opened;
@@ -90,7 +274,7 @@ leasedog_outcome redis_client_open(const leasedog_config *config, reactor *event
 }
 
 static bool fail_all_waiting(redis_client *client) {
-  bool had_any = false;
+  bool had_any = fail_unsendable(client);
   LIST_FOR_EACH(entry, &client->routes.nodes) {
     had_any |= node_fail_waiting(NODE_OF(entry), STORE_UNAVAILABLE, CLOSED_CAUSE);
   }

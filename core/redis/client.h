@@ -20,8 +20,9 @@ typedef struct redis_client redis_client;
 
 /* Reads url, prefix, credentials and data from `config`, whose url and prefix are not NULL. Starts
  * to connect at the first flush. OK, INVALID or EXHAUSTED. */
-leasedog_outcome redis_client_open(const leasedog_config *config, reactor *events,
-                                   const redis_listener *listener, redis_client **client);
+leasedog_outcome redis_client_open(const leasedog_config *config, uint64_t engine_id,
+                                   reactor *events, const redis_listener *listener,
+                                   redis_client **client);
 
 /* Fails every outstanding request and command, and any that their callbacks add, with
  * STORE_UNAVAILABLE; then frees all. Never blocks, and calls no listener. */
@@ -42,10 +43,7 @@ bool redis_client_is_connected(const redis_client *client);
 /* The server's address, for a message. Has no password. */
 const char *redis_client_address(const redis_client *client);
 
-/* ---- Plain commands, for listing and diagnosis ---- */
-
-/* Changes when another server process becomes that primary. Empty if Redis hides it. */
-const char *redis_client_run_id(const redis_client *client, size_t primary);
+/* ---- Plain commands, for the benchmark ---- */
 
 /* How many primaries are known; 0 before the first connection. */
 size_t redis_client_primary_count(const redis_client *client);

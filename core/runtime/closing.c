@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/unwind.h"
-#include "runtime/query.h"
+#include "runtime/engine.h"
 
 void engine_unlock_or_free(leasedog_engine *engine) {
   mailbox *mail = &engine->mail;
@@ -86,7 +86,6 @@ static void shut_down(leasedog_engine *engine, engine_phase next) {
   /* Waiting on the host's loop would run the host's watchers inside this call. */
   reactor_leave_host_loop(&engine->events);
   locks_close(&engine->locks);
-  queries_close(engine);
   mailbox_take_input(engine, SIZE_MAX);
   wait_for_releases(engine);
   locks_abandon(&engine->locks);

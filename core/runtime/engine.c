@@ -1,7 +1,6 @@
 /* Opening an engine, and its turn. */
 #include "runtime/engine.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -129,18 +128,13 @@ leasedog_config config_with_defaults(const leasedog_config *given) {
   return config;
 }
 
-static leasedog_outcome open_locks(leasedog_engine *engine, uint64_t engine_id, uint64_t seed) {
-  char host_name[HOST_NAME_MAX + 1] = "";
-  gethostname(host_name, sizeof host_name);
-  locks_setup setup = {
-      .host = {engine, read_clock_us, last_progress_us, mailbox_on_event, mailbox_on_retired},
-      .store = redis_client_store(engine->redis),
-      .advisor = policy_keeper_advisor(engine->policy),
-      .engine_id = engine_id,
-      .seed = seed,
-      .host_name = host_name,
-      .pid = getpid(),
-      .prefix_len = engine->prefix.len};
+static leasedog_outcome open_locks(leasedog_engine *engine, uint64_t seed) {
+  locks_setup setup = {.host = {engine, read_clock_us, last_progress_us, mailbox_on_event,
+                                mailbox_on_retired, engine_deliver_query},
+                       .store = redis_client_store(engine->redis),
+                       .advisor = policy_keeper_advisor(engine->policy),
+                       .seed = seed,
+                       .prefix_len = engine->prefix.len};
   return locks_init(&engine->locks, &setup) ? LEASEDOG_OK : fail_out_of_memory();
 }
 
@@ -155,7 +149,8 @@ static leasedog_outcome open_parts(leasedog_engine *engine, const leasedog_confi
   outcome = reactor_init(&engine->events, config->loop, on_host_turn);
   if (outcome != LEASEDOG_OK) return outcome;
   redis_listener for_redis = listeners_for_redis(engine);
-  outcome = redis_client_open(config, &engine->events, &for_redis, &engine->redis);
+  engine->id = random.engine_id;
+  outcome = redis_client_open(config, engine->id, &engine->events, &for_redis, &engine->redis);
   if (outcome != LEASEDOG_OK) return outcome;
   snprintf(engine->first_address, sizeof engine->first_address, "%s",
            redis_client_address(engine->redis));
@@ -163,7 +158,7 @@ static leasedog_outcome open_parts(leasedog_engine *engine, const leasedog_confi
   outcome =
       policy_keeper_open(config, &engine->events, random.policy_seed, &for_policy, &engine->policy);
   if (outcome != LEASEDOG_OK) return outcome;
-  outcome = open_locks(engine, random.engine_id, random.lock_seed);
+  outcome = open_locks(engine, random.lock_seed);
   if (outcome != LEASEDOG_OK) return outcome;
   if (config->loop == NULL) return driver_start(engine);
   reactor_wake(&engine->events); /* the host may be past its prepare watchers for this round */

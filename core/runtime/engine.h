@@ -5,7 +5,7 @@
  * mailbox, or through engine_enter(). */
 #pragma once
 
-#include "lock/locks.h"
+#include "lock/query.h"
 #include "policy/live/keeper.h"
 #include "redis/client.h"
 #include "runtime/driver.h"
@@ -17,7 +17,6 @@ struct leasedog_engine {
   redis_client *redis;
   policy_keeper *policy;
   timer_watcher schedule_timer;
-  list queries; /* see query.h */
   uint64_t dropped_link_count, reconnect_count;
 
   mailbox mail;
@@ -25,6 +24,7 @@ struct leasedog_engine {
   _Atomic int64_t last_progress_us;
 
   /* Constant, so either side may read them. */
+  uint64_t id;
   bytes_view prefix;
   char first_address[ERROR_MESSAGE_BYTES / 2]; /* a failover changes the client's own */
   unsigned fork_count;
@@ -33,18 +33,25 @@ struct leasedog_engine {
   void *log_data;
 };
 
-/* Work that crosses the sides: embed one, and find the container with CONTAINER_OF. A job may go
- * back and forth any number of times, but is in one queue at a time. */
-typedef struct job {
-  list_node link;
-  void (*run)(leasedog_engine *engine, struct job *work);
-} job;
+/* A job crosses the sides: embed one, and find the container with CONTAINER_OF. It may go back and
+ * forth any number of times. */
 
 /* Caller's side: has `work` run on the loop side. OK, CLOSED, or INVALID after a fork. */
 leasedog_outcome engine_post(leasedog_engine *engine, job *work);
 
 /* Loop side: has `work` run where callbacks run, as one event of a dispatch. Always runs. */
 void engine_deliver(leasedog_engine *engine, job *work);
+
+/* Caller's side: has a query that has its type start on the loop side, and be delivered where
+ * callbacks run. On anything but OK, nothing has started and the query is the caller's to free. */
+leasedog_outcome engine_post_query(leasedog_engine *engine, query *posted);
+
+/* Has a finished query delivered. `self` is the engine. Its `deliver` may call this again. */
+void engine_deliver_query(void *self, query *done);
+
+static inline leasedog_engine *engine_of(const query *started) {
+  return CONTAINER_OF(started->locks, leasedog_engine, locks);
+}
 
 /* Caller's side: waits for the current turn to end, and lends this thread the loop side until
  * engine_leave(). OK, CLOSED, or INVALID after a fork. */
@@ -55,9 +62,6 @@ void engine_leave(leasedog_engine *engine);
 leasedog_outcome engine_check_name(const char *name, size_t name_len);
 
 /* ---- Between the runtime's own files ---- */
-
-/* The policy's value for what concerns no one lock. Loop side. */
-int64_t connection_setting_us(leasedog_engine *engine, policy_field field, unsigned attempt);
 
 /* How many forks lie between the first engine's process and this one. Cheaper than getpid(). */
 extern _Atomic unsigned fork_count;

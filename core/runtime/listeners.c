@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/unwind.h"
-#include "runtime/query.h"
+#include "runtime/engine.h"
 
 enum { MAX_WAITING_NOTICES = 1024 };
 
@@ -87,32 +87,26 @@ static void on_connect_failed(void *self, leasedog_outcome outcome, const char *
   record_connection(self, true, outcome, cause);
 }
 
+static locks *locks_of(void *self) { return &((leasedog_engine *)self)->locks; }
+
 static void on_subscribed(void *self, bytes_view channel) {
-  queries_hear(self, channel, false);
-  locks_on_subscribed(&((leasedog_engine *)self)->locks, channel);
+  locks_on_subscribed(locks_of(self), channel);
 }
 
-static void on_message(void *self, bytes_view channel, bytes_view payload) {
-  queries_hear(self, channel, true);
-  locks_on_message(&((leasedog_engine *)self)->locks, channel, payload);
+static void on_message(void *self, bytes_view channel) {
+  locks_on_message(locks_of(self), channel);
 }
 
-int64_t connection_setting_us(leasedog_engine *engine, policy_field field, unsigned attempt) {
-  policy_situation situation = {.name = "",
-                                .kind = "connection",
-                                .attempt = attempt,
-                                .rtt_ms = (double)engine->locks.round_trip_us / US_PER_MS};
-  double values[POLICY_FIELD_COUNT];
-  engine->locks.advisor.decide(engine->locks.advisor.self, POLICY_BIT(field), &situation, values);
-  return (int64_t)(values[field] * US_PER_MS);
+static void on_forced(void *self, bytes_view key, uint64_t serial) {
+  locks_on_forced(locks_of(self), key, serial);
 }
 
 static int64_t backoff_us(void *self, unsigned attempt) {
-  return connection_setting_us(self, POLICY_BACKOFF, attempt);
+  return locks_connection_setting_us(locks_of(self), POLICY_BACKOFF, attempt);
 }
 
 static int64_t command_timeout_us(void *self) {
-  return connection_setting_us(self, POLICY_COMMAND_TIMEOUT, 0);
+  return locks_connection_setting_us(locks_of(self), POLICY_COMMAND_TIMEOUT, 0);
 }
 
 redis_listener listeners_for_redis(leasedog_engine *engine) {
@@ -122,6 +116,7 @@ redis_listener listeners_for_redis(leasedog_engine *engine) {
                           .on_connect_failed = on_connect_failed,
                           .on_subscribed = on_subscribed,
                           .on_message = on_message,
+                          .on_forced = on_forced,
                           .on_notice = on_notice,
                           .backoff_us = backoff_us,
                           .command_timeout_us = command_timeout_us};

@@ -286,3 +286,25 @@ int leasedog_fd(leasedog_engine *engine) {
   mailbox_unlock(&engine->mail);
   return engine->mail.event_fd;
 }
+
+/* ---- Queries ---- */
+
+static void start_query(leasedog_engine *engine, job *work) {
+  query_start(&engine->locks, CONTAINER_OF(work, query, work));
+}
+
+leasedog_outcome engine_post_query(leasedog_engine *engine, query *posted) {
+  posted->work = (job){.run = start_query};
+  return engine_post(engine, &posted->work);
+}
+
+static void deliver_query(leasedog_engine *engine, job *work) {
+  (void)engine;
+  query *done = CONTAINER_OF(work, query, work);
+  done->type->deliver(done);
+}
+
+void engine_deliver_query(void *self, query *done) {
+  done->work.run = deliver_query;
+  engine_deliver(self, &done->work);
+}

@@ -1,7 +1,7 @@
 #include "runtime/orders.h"
 
 #include "lock/group.h"
-#include "lock/kind.h"
+#include "lock/kinds.h"
 
 leasedog_outcome engine_check_name(const char *name, size_t name_len) {
   if (name == NULL || name_len == 0) {
@@ -12,10 +12,10 @@ leasedog_outcome engine_check_name(const char *name, size_t name_len) {
     return fail(LEASEDOG_INVALID, "the lock name \"%s\" has %zu bytes; a name has 1 to %d bytes",
                 PRINTABLE(name, name_len), name_len, LEASEDOG_MAX_NAME_BYTES);
   }
-  size_t reserved_len = sizeof TOKEN_COUNTER_KEY - 1;
-  if (name_len >= reserved_len && memcmp(name, TOKEN_COUNTER_KEY, reserved_len) == 0) {
+  size_t reserved_len = sizeof NAME_TOKEN_COUNTER - 1;
+  if (name_len >= reserved_len && memcmp(name, NAME_TOKEN_COUNTER, reserved_len) == 0) {
     return fail(LEASEDOG_INVALID,
-                "the lock name \"%s\" is reserved: names that start with " TOKEN_COUNTER_KEY
+                "the lock name \"%s\" is reserved: names that start with " NAME_TOKEN_COUNTER
                 " hold the fencing token counters",
                 PRINTABLE(name, name_len));
   }
@@ -82,13 +82,13 @@ static bool is_tagged_form(bytes_view prefix, bytes_view name) {
 leasedog_outcome order_check_name(const leasedog_engine *engine, bytes_view name, unsigned kind) {
   leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
   if (outcome != LEASEDOG_OK) return outcome;
-  if (!lock_kinds[kind]->needs_own_helper_keys || !is_tagged_form(engine->prefix, name))
+  if (!lock_kinds[kind].needs_own_helper_keys || !is_tagged_form(engine->prefix, name))
     return LEASEDOG_OK;
   return fail(
       LEASEDOG_INVALID,
       "a %s lock named \"%s\" would share its helper keys with the same name without braces; "
       "drop the braces, which keeps its cluster slot, or add something after them",
-      lock_kinds[kind]->name, PRINTABLE(name.bytes, name.len));
+      lock_kinds[kind].name, PRINTABLE(name.bytes, name.len));
 }
 
 leasedog_outcome order_check_kind(leasedog_kind kind) {
@@ -118,7 +118,7 @@ leasedog_outcome order_from(const leasedog_engine *engine, bytes_view name, unsi
   order->release_after_ms = options->release_after_ms;
   order->owner = options->owner;
   order->label = options->label;
-  order->parameter = options->permits;
+  order->permits = options->permits;
   return check_terms(options);
 }
 
@@ -165,13 +165,13 @@ leasedog_outcome leasedog_acquire(leasedog_engine *engine, const char *name, siz
 }
 
 static leasedog_outcome start_watch(leasedog_engine *engine, bytes_view name, unsigned kind,
-                                    uint64_t parameter, const leasedog_options *options,
+                                    uint64_t known_token, const leasedog_options *options,
                                     leasedog_lock **watch) {
   *watch = NULL;
   options = options_or_default(options);
   hold_order order = {0};
   leasedog_outcome outcome = order_from(engine, name, kind, options, &order);
-  order.parameter = parameter;
+  order.known_token = known_token;
   return outcome != LEASEDOG_OK ? outcome : order_place(engine, &order, options, watch);
 }
 

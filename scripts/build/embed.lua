@@ -40,19 +40,40 @@ local function sha1(text, scratch_path)
   return digest
 end
 
+---@type table<string, string>
+local NAMES = dofile("scripts/redis/lib/names.lua")
+
+---Writing a name into a script costs Redis nothing, whereas a table would be made anew at each call.
+---@param text string
+---@return string
+local function spell_names(text)
+  text = text:gsub('\nlocal names = require%("lib%.names"%)', "")
+  return (
+    text:gsub("%f[%w_]names%.([%u_]+)", function(name)
+      return ("%q"):format(assert(NAMES[name], "lib/names.lua has no " .. name))
+    end)
+  )
+end
+
 ---Redis has no `require`, so each `local x = require "lib.x"` becomes that file, once, in a block.
 ---@param path string
 ---@param seen table<string, boolean>
+---@param commands string[] gains those that the files declare, in lines that start "-- Commands:"
 ---@return string libraries
 ---@return string body
-local function link_script(path, seen)
-  local libraries = {}
-  local text = ("\n" .. read(path)):gsub("\n%s*%-%-[^\n]*", "")
+local function link_script(path, seen, commands)
+  local libraries, source = {}, "\n" .. read(path)
+  for declared in source:gmatch("\n%-%- Commands:([^\n]*)") do
+    for command in declared:gmatch("%S+") do
+      commands[#commands + 1] = c_string(command) .. ", "
+    end
+  end
+  local text = spell_names((source:gsub("\n%s*%-%-[^\n]*", "")))
   local body = text:gsub('\nlocal ([%w_]+) = require[ (]"lib%.([%w_]+)"%)?', function(name, file)
     assert(name == file, path .. ": name the local after lib." .. file)
     if not seen[name] then
       seen[name] = true
-      local nested, library = link_script("scripts/redis/lib/" .. name .. ".lua", seen)
+      local nested, library = link_script("scripts/redis/lib/" .. name .. ".lua", seen, commands)
       library = library:gsub("\nreturn ([%w_]+)%s*$", "\nlib_" .. name .. " = %1")
       libraries[#libraries + 1] = ("%slocal lib_%s do%s\nend\n"):format(nested, name, library)
     end
@@ -99,24 +120,32 @@ end
 function modes.scripts(out, paths)
   local header = {
     "#pragma once",
-    '#include "lock/store.h"',
+    '#include "base/embedded.h"',
     ("enum { REDIS_SCRIPT_COUNT = %d };"):format(#paths),
     "extern const redis_script *const redis_scripts[REDIS_SCRIPT_COUNT];",
   }
+  local defines = {}
+  for name, spelling in pairs(NAMES) do
+    defines[#defines + 1] = ("#define NAME_%s %s"):format(name, c_string(spelling))
+  end
+  table.sort(defines)
+  header[#header + 1] = table.concat(defines, "\n")
   local source, addresses = { '#include "redis_scripts.h"' }, {}
   for index, path in ipairs(paths) do
-    local name, seen = path:match("([^/]+)%.lua$"), {}
-    local libraries, body = link_script(path, seen)
+    local name, seen, commands = path:match("([^/]+)%.lua$"), {}, {}
+    local libraries, body = link_script(path, seen, commands)
     local code = presize_libraries(libraries .. body)
     local text = ("-- leasedog %s\n%s"):format(name, code)
     header[#header + 1] = ("extern const redis_script script_%s;"):format(name)
-    source[#source + 1] = ('const redis_script script_%s = {"%s", %s, "%s", %d, %s};'):format(
+    local form = 'const redis_script script_%s = {"%s", %s, "%s", %d, %s, (const char *[]){%sNULL}};'
+    source[#source + 1] = form:format(
       name,
       name,
       c_string(text .. "\n"),
       sha1(text, out .. ".tmp"),
       index - 1,
-      tostring(seen.tokens == true)
+      tostring(seen.tokens == true),
+      table.concat(commands)
     )
     addresses[index] = "&script_" .. name
   end

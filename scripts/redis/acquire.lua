@@ -1,4 +1,5 @@
 -- Takes exclusive locks. Keys: the lock. Arguments: field, lease, label, spare tokens wanted.
+-- Commands: COPY PTTL
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")

@@ -1,5 +1,7 @@
 -- Takes fair locks, or keeps a place in their queues. Arguments: field, lease, label, and how long
 -- the place lasts (0 does not queue).
+-- Commands: DEL EXISTS LINDEX LLEN LPOP LRANGE LREM PTTL RPUSH ZADD ZCARD ZRANGE ZREM
+-- Commands: ZREMRANGEBYSCORE ZSCORE
 local acl_refusal = require("lib.acl_refusal")
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")

@@ -1,4 +1,5 @@
 -- Takes permits. Arguments: id, lease, and the semaphore's total (0: whatever it is).
+-- Commands: GET INCRBY PTTL SET STRLEN ZADD ZCARD ZRANGE ZREM ZREMRANGEBYSCORE ZSCORE
 local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local clock = require("lib.clock")

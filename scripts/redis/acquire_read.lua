@@ -1,5 +1,6 @@
 -- Takes read locks. Arguments: field, lease, label, how long its place among the waiters lasts (0
 -- takes none), and the field of the same owner's write hold, or "".
+-- Commands: DEL EXISTS GET HEXISTS HGET HLEN HRANDFIELD HSCAN PEXPIRE SET ZADD ZRANGE ZREM ZSCORE
 local acl_refusal = require("lib.acl_refusal")
 local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")

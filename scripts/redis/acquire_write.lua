@@ -1,5 +1,6 @@
 -- Takes write locks. Arguments: field, lease, label, and how long its place among the waiters lasts
 -- (0 takes none).
+-- Commands: DEL EXISTS HGET HLEN HRANDFIELD HSCAN RENAME ZADD ZRANGE ZREM ZREMRANGEBYSCORE
 local acl_refusal = require("lib.acl_refusal")
 local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")

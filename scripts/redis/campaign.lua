@@ -1,5 +1,6 @@
 -- Takes exclusive locks, and tells observers. Keys: the lock. Arguments: field, lease, label, and
 -- the two ends of the channel's name.
+-- Commands: PTTL
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")

@@ -4,6 +4,7 @@
 -- Answer: the server's time in microseconds, or 0 if that is denied; the token counter; and three
 -- lines of commands: those denied that locks need, those denied that they can do without, and those
 -- that the ACL could not be asked about.
+-- Commands: GET
 
 local batch = require("lib.batch")
 local clock = require("lib.clock")

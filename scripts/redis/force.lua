@@ -4,12 +4,14 @@
 -- that token; and 1 if an earlier try may have run. Answer: OK; GONE if that holder is no longer
 -- there; BUSY if it cannot be told from one that came after the earlier try. If nobody heard the
 -- notice, OK has the text "<engine>:<serial>".
+-- Commands: GET HDEL HEXISTS HGET HLEN HMGET HSET INCRBY LINDEX PUBLISH ZREM
 local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local departures = require("lib.departures")
 local hash_lock = require("lib.hash_lock")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
+local names = require("lib.names")
 local permits = require("lib.permits")
 local tagged = require("lib.tagged")
 local wake = require("lib.wake")
@@ -23,7 +25,7 @@ local longest_departed_ms = {}
 ---@param holder? StoredHolder
 local function tell(key, holder)
   if holder and holder.engine then
-    local channel = "leasedog:engine:" .. holder.engine
+    local channel = names.ENGINE_CHANNEL .. holder.engine
     local listener_count = redis.pcall("PUBLISH", channel, holder.serial .. ":" .. key)
     unheard = listener_count == 0 and holder.engine .. ":" .. holder.serial
   end
@@ -55,7 +57,7 @@ local function remove_exclusive(keys, field, token, is_token_named)
     return false
   end
   tell(keys.lock, holder)
-  local channel = "redisson_lock__channel:" .. tagged(keys.lock)
+  local channel = names.LOCK_CHANNEL .. tagged(keys.lock)
   wake(channel, "0")
   local head = keys.queue and redis.pcall("LINDEX", keys.queue, 0)
   if type(head) == "string" then
@@ -65,7 +67,7 @@ local function remove_exclusive(keys, field, token, is_token_named)
 end
 
 local function remove_read_write(keys, field)
-  local owner, write_count = field:gsub(":write$", "")
+  local owner, write_count = field:gsub(names.WRITER_SUFFIX .. "$", "")
   local value = hash_lock.call("HGET", keys.lock, field)
   if type(value) ~= "string" then
     return false
@@ -84,7 +86,7 @@ local function remove_read_write(keys, field)
     redis.call("HSET", keys.lock, "mode", "read")
   end
   if is_free or write_count > 0 then
-    wake("redisson_rwlock:" .. tagged(keys.lock), write_count > 0 and "1" or "0")
+    wake(names.READ_WRITE_CHANNEL .. tagged(keys.lock), write_count > 0 and "1" or "0")
   end
   return true
 end
@@ -105,7 +107,7 @@ local removers = { read = remove_read_write, write = remove_read_write, permit =
 
 ---Java threads and cooldowns use one field again and again; our holds and all permits never do.
 local function may_be_new_hold(keys, kind, id)
-  local holder = holders.of_owner((id:gsub(":write$", "")))
+  local holder = holders.of_owner((id:gsub(names.WRITER_SUFFIX .. "$", "")))
   local is_reused = kind ~= "permit" and not (holder and holder.client == "leasedog")
   return is_reused and redis.pcall("HEXISTS", keys.lock, id) == 1
 end

@@ -4,11 +4,13 @@
 -- Answer: lease left, next cursor, and NUL-ended strings: state, kind, waiting, count, then for
 -- each holder client, id, host, label, pid, token, age, lease left. A cooldown is a holder whose
 -- client is "cooldown". BUSY means "ask again".
+-- Commands: GET HGET HKEYS HLEN HRANDFIELD HSCAN HSTRLEN LLEN PTTL PUBSUB STRLEN TYPE ZCOUNT ZSCAN
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local counter = require("lib.counter")
 local holders = require("lib.holders")
 local inspection = require("lib.inspection")
+local names = require("lib.names")
 local read_hold_key = require("lib.read_hold_key")
 local tagged = require("lib.tagged")
 
@@ -17,9 +19,9 @@ local PAGE_HOLDERS, CALL_HOLDERS, MAX_VALUE_BYTES = 100, 500, 1100
 local LONGEST_EXACT_QUEUE = 1024
 local NEVER_SCORE = 922337203685477
 local CHANNELS = {
-  read = "redisson_rwlock:",
-  write = "redisson_rwlock:",
-  permit = "redisson_sc:",
+  read = names.READ_WRITE_CHANNEL,
+  write = names.READ_WRITE_CHANNEL,
+  permit = names.PERMIT_CHANNEL,
 }
 
 local now_us = clock.now_us()
@@ -50,7 +52,7 @@ end
 ---@param owner string
 ---@return StoredHolder?
 local function holder_of(owner)
-  return owner == "ld:cooldown" and { client = "cooldown", id = owner } or holders.of_owner(owner)
+  return owner == names.COOLDOWN_OWNER and { client = "cooldown", id = owner } or holders.of_owner(owner)
 end
 
 ---Whether `value` is what this holder would have stored. If so, reads the token and label.
@@ -99,7 +101,7 @@ local function reader(key, owner, count)
 end
 
 local function writer(field, value, left_ms)
-  local holder = holder_of((field:gsub(":write$", "")))
+  local holder = holder_of((field:gsub(names.WRITER_SUFFIX .. "$", "")))
   if holder and read_value(holder, value) then
     holder.id, holder.left_ms = field, left_ms
     return holder
@@ -113,7 +115,7 @@ local function describe_read_write(key, left_ms, cursor)
   end
   -- One field first, so that a foreign hash of big values is not read by the page.
   for _, field in ipairs(redis.call("HRANDFIELD", key, 2)) do
-    if field ~= "mode" and not holder_of((field:gsub(":write$", ""))) then
+    if field ~= "mode" and not holder_of((field:gsub(names.WRITER_SUFFIX .. "$", ""))) then
       return nil
     end
   end
@@ -122,7 +124,7 @@ local function describe_read_write(key, left_ms, cursor)
   for at = 1, #page[2], 2 do
     local field, value = page[2][at], page[2][at + 1]
     if field ~= "mode" then
-      local holder = field:find(":write$") and writer(field, value, left_ms)
+      local holder = field:find(names.WRITER_SUFFIX .. "$") and writer(field, value, left_ms)
         or reader(key, field, value)
       if not holder then
         return nil
@@ -164,7 +166,7 @@ local function describe_counter(keys, cursor)
   if form == "permits" then
     return { state = "free", kind = "permit", count = count }
   end
-  local waiting = listeners("redisson_countdownlatch__channel__{" .. keys.lock .. "}")
+  local waiting = listeners(names.LATCH_CHANNEL .. "{" .. keys.lock .. "}")
   local is_latch = form == "latch" or waiting > 0
   return is_latch and { state = "data", kind = "latch", count = count, waiting = waiting } or nil
 end
@@ -184,13 +186,13 @@ local function count_waiters(found, keys)
   local queued = keys.queue and try("LLEN", keys.queue) or 0
   if queued > 0 and (found.kind == "exclusive" or not found.kind) then
     -- A queue this long keeps the entries of those who left for a while, but they are overdue.
-    local timeouts = "redisson_lock_timeout:" .. tagged(keys.lock)
+    local timeouts = names.FAIR_TIMEOUTS .. tagged(keys.lock)
     found.kind = "fair"
     found.waiting = queued <= LONGEST_EXACT_QUEUE and queued
       or try("ZCOUNT", timeouts, ("(%.0f"):format(now_us / 1000), "+inf")
       or -1
   end
-  local prefix = CHANNELS[found.kind or ""] or "redisson_lock__channel:"
+  local prefix = CHANNELS[found.kind or ""] or names.LOCK_CHANNEL
   found.waiting = found.waiting or listeners(prefix .. tagged(keys.lock))
 end
 

@@ -2,10 +2,12 @@
 -- the request's id, and the time after which the request is void. Answer: the count, and the time.
 --
 -- A change is remembered until it is void, so it happens at most once, however late a copy arrives.
+-- Commands: DEL EXISTS INCRBY PEXPIRE PTTL SET STRLEN ZADD ZSCORE
 local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local counter = require("lib.counter")
+local names = require("lib.names")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 local wake = require("lib.wake")
@@ -13,7 +15,7 @@ local wake = require("lib.wake")
 local OPENED, CLOSED = "0", "1"
 
 local function announce(key, message)
-  wake("redisson_countdownlatch__channel__{" .. key .. "}", message)
+  wake(names.LATCH_CHANNEL .. "{" .. key .. "}", message)
 end
 
 local function mark(keys, count)

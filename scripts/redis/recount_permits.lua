@@ -1,5 +1,6 @@
 -- Makes a semaphore's free and used permits add up to its total again. Arguments: the total.
 -- Answer: OK, with how many are free and how many in use; or GONE if there is no such semaphore.
+-- Commands: SET
 local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local permits = require("lib.permits")

@@ -1,9 +1,11 @@
 -- Frees exclusive locks. Keys: the lock. Arguments: field, cooldown, and the two ends of the
 -- channel's name.
+-- Commands: HDEL
 local answer_missing = require("lib.answer_missing")
 local audience = require("lib.audience")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
+local names = require("lib.names")
 local wake = require("lib.wake")
 
 local KEYS, try = KEYS, redis.pcall
@@ -18,7 +20,7 @@ return batch.each_run(4, function(first_row, last_row, at)
       answer_missing(row, key)
     else
       if cooldown_ms ~= "0" then
-        hash_lock.grant(key, "ld:cooldown", "t0", cooldown_ms)
+        hash_lock.grant(key, names.COOLDOWN_OWNER, "t0", cooldown_ms)
       end
       local channel = may_be_heard and channel_start .. key .. channel_end
       local listener_count = channel and (not audience or audience[channel]) and wake(channel, "0")

@@ -1,7 +1,9 @@
 -- Frees fair locks, or leaves their queues. Arguments: field, cooldown.
+-- Commands: HDEL PTTL
 local answer_missing = require("lib.answer_missing")
 local fair_queue = require("lib.fair_queue")
 local hash_lock = require("lib.hash_lock")
+local names = require("lib.names")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
 
@@ -27,7 +29,7 @@ return rows.each(fair_queue.KEY_NAMES, 2, function(row, keys, field, cooldown_ms
     return stop_waiting(keys, field)
   end
   if cooldown_ms ~= "0" then
-    hash_lock.grant(keys.lock, "ld:cooldown", "t0", cooldown_ms)
+    hash_lock.grant(keys.lock, names.COOLDOWN_OWNER, "t0", cooldown_ms)
   end
   pcall(wake_head, keys) -- the lock is released, whatever has become of the queue's keys
   fair_queue.wake(keys) -- for those who watch the name

@@ -1,4 +1,5 @@
 -- Returns permits. Arguments: id, cooldown.
+-- Commands: ZREM ZSCORE
 local batch = require("lib.batch")
 local permits = require("lib.permits")
 local rows = require("lib.rows")

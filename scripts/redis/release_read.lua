@@ -1,4 +1,5 @@
 -- Frees read locks, or ends the wait for them. Arguments: field, cooldown.
+-- Commands: DEL HDEL PTTL ZREM
 local answer_missing = require("lib.answer_missing")
 local departures = require("lib.departures")
 local hash_lock = require("lib.hash_lock")

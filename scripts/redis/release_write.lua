@@ -1,9 +1,11 @@
 -- Frees write locks, or ends the wait for them. If the writer's owner also reads, the lock becomes
 -- a read lock. Arguments: field, cooldown.
+-- Commands: HDEL HSET ZREM
 local answer_missing = require("lib.answer_missing")
 local batch = require("lib.batch")
 local departures = require("lib.departures")
 local hash_lock = require("lib.hash_lock")
+local names = require("lib.names")
 local read_write = require("lib.read_write")
 local rows = require("lib.rows")
 local waiters = require("lib.waiters")
@@ -25,7 +27,7 @@ return rows.each(read_write.WRITER_KEY_NAMES, 2, function(row, keys, field, cool
       departures.cool_down_as_reader(keys.lock, cooldown_ms)
     end
   elseif cooldown_ms ~= "0" then
-    read_write.grant_write(keys.lock, "ld:cooldown:write", "t0", cooldown_ms)
+    read_write.grant_write(keys.lock, names.COOLDOWN_OWNER .. names.WRITER_SUFFIX, "t0", cooldown_ms)
   end
   batch.answer(row, batch.OK, read_write.wake(keys.lock, read_write.WAKE_ALL))
 end)

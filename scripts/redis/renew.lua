@@ -1,4 +1,5 @@
 -- Prolongs exclusive locks. Keys: the lock. Arguments: field, lease (0 only checks).
+-- Commands: HEXISTS
 local answer_missing = require("lib.answer_missing")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")

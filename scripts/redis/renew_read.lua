@@ -1,5 +1,6 @@
 -- Prolongs read locks: each reader's own hold key, and nobody else's. Arguments: field, lease (0
 -- only checks).
+-- Commands: HEXISTS PEXPIRE PTTL
 local answer_missing = require("lib.answer_missing")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")

@@ -1,5 +1,6 @@
 -- Shows the token of a holder that took over a field by hand-over. A late copy never lowers it.
 -- Keys: the lock. Arguments: field, token.
+-- Commands: HMGET HSET
 local answer_missing = require("lib.answer_missing")
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")

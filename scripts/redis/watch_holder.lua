@@ -1,5 +1,6 @@
 -- OK, with the holder's token or 0, if that is not the known one. Keys: the lock. Arguments: the
 -- known token.
+-- Commands: HLEN HVALS PTTL
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local refuse_data = require("lib.refuse_data")

@@ -1,4 +1,5 @@
 -- OK if nobody holds the lock. Keys: the lock. BUSY hints at the channel to listen on.
+-- Commands: HEXISTS PTTL
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local refuse_data = require("lib.refuse_data")

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/row.h"
+#include "base/view.h"
 
 #define HOLDS(property) ((property) ? (void)0 : (fputs("not so: " #property "\n", stderr), abort()))
 

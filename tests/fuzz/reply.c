@@ -9,10 +9,12 @@
 enum { ROW_COUNT = 3 };
 
 static void decode_call(const redisReply *reply) {
-  store_result results[ROW_COUNT];
+  row_answer results[ROW_COUNT];
   if (!call_decode(reply, results, ROW_COUNT)) return;
-  for (const store_result *result = results; result < results + ROW_COUNT; result++) {
+  for (const row_answer *result = results; result < results + ROW_COUNT; result++) {
     HOLDS(result->code <= STORE_CONFLICT && result->text[result->text_len] == '\0');
+    for (store_operation operation = 0; operation < OP_TELL_FORCED; operation++)
+      HOLDS(row_read(operation, LEASEDOG_KIND_PERMIT, result).code == result->code);
   }
 }
 

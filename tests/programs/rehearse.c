@@ -16,7 +16,7 @@
 
 #include "base/clock.h"
 #include "lock/group.h"
-#include "lock/kind.h"
+#include "lock/kinds.h"
 
 enum { MAX_WORDS = 12, MAX_CALLS = 256, MAX_CHANNELS = 8, MAX_GROUP = 4, TEXT_BYTES = 256 };
 #define START_US (1000 * US_PER_S)
@@ -115,48 +115,54 @@ static bool withdraw(void *self, store_request *request) {
   return request->sent_us == 0;
 }
 
+/* A channel is called after its key, and a fair waiter has one to itself. */
+static void name_channel(void *self, const store_topic *topic, buffer *name) {
+  (void)self;
+  buffer_append(name, topic->key.bytes, topic->key.len);
+  if (topic->kind == LEASEDOG_KIND_FAIR) buffer_printf(name, ":%" PRIu64, topic->serial);
+}
+
 static void subscribe(void *self, const store_channel *channel) {
   (void)self;
   size_t index = 0;
   while (channels[index].name[0] != '\0') index++;
-  snprintf(channels[index].name, TEXT_BYTES, "%.*s", (int)channel->name_len, channel->name);
-  snprintf(channels[index].key, TEXT_BYTES, "%.*s", (int)channel->key_len,
-           channel->key != NULL ? channel->key : "");
-  if (channel->key != NULL) show("subscribe %s", channels[index].key);
+  snprintf(channels[index].name, TEXT_BYTES, "%.*s", (int)channel->name.len, channel->name.bytes);
+  snprintf(channels[index].key, TEXT_BYTES, "%.*s", (int)channel->key.len, channel->key.bytes);
+  show("subscribe %s", channels[index].key);
 }
 
 static void unsubscribe(void *self, const store_channel *channel) {
   (void)self;
   size_t index = 0;
-  while (!views_are_equal(view_of_string(channels[index].name),
-                          (bytes_view){channel->name, channel->name_len}))
-    index++;
+  while (!views_are_equal(view_of_string(channels[index].name), channel->name)) index++;
   show("unsubscribe %s", channels[index].key);
   memset(&channels[index], 0, sizeof channels[index]);
 }
 
+static void hear_forced_releases(void *self) { (void)self; }
+
 static bytes_view channel_of(const char *key) {
   for (size_t i = 0; i < MAX_CHANNELS; i++) {
-    if (channels[i].name[0] != '\0' && strcmp(channels[i].key, key) == 0)
-      return view_of_string(channels[i].name);
+    if (strcmp(channels[i].key, key) == 0) return view_of_string(channels[i].name);
   }
   refuse("nobody is subscribed to that");
 }
 
-static void send(store_request *base) {
-  static const char *const steps[] = {"acquire", "renew", "release", "store token of"};
-  const lock_request *request = CONTAINER_OF(base, lock_request, base);
-  char terms[TEXT_BYTES] = "";
-  if (request->lease_ms != 0) snprintf(terms, sizeof terms, ", lease %u", request->lease_ms);
-  if (request->step == STEP_RELEASE && request->hold->cooldown_ms != 0)
-    snprintf(terms, sizeof terms, ", cooldown %u", request->hold->cooldown_ms);
-  if (request->step == STEP_STORE_TOKEN)
-    snprintf(terms, sizeof terms, ", token %" PRIu64, (uint64_t)request->hold->token);
+static void send(store_request *request) {
+  static const char *const operations[] = {"acquire", "renew", "release", "store token of"};
+  store_terms terms;
+  request->describe(request, &terms);
+  char detail[TEXT_BYTES] = "";
+  if (terms.lease_ms != 0) snprintf(detail, sizeof detail, ", lease %u", terms.lease_ms);
+  if (request->operation == OP_RELEASE && terms.release.cooldown_ms != 0)
+    snprintf(detail, sizeof detail, ", cooldown %u", terms.release.cooldown_ms);
+  if (request->operation == OP_STORE_TOKEN)
+    snprintf(detail, sizeof detail, ", token %" PRIu64, terms.store_token.token);
   if (++call_count == MAX_CALLS) refuse("too many calls");
-  calls[call_count] = base;
-  base->sent_us = now_us;
-  show("call %d: %s %s, field %" PRIu64 "%s", call_count, steps[request->step], base->key,
-       request->serial, terms);
+  calls[call_count] = request;
+  request->sent_us = now_us;
+  show("call %d: %s %s, field %" PRIu64 "%s", call_count, operations[request->operation],
+       request->key, terms.serial, detail);
 }
 
 static void take_turn(void) {
@@ -185,7 +191,7 @@ static void acquire(void) {
                       .release_after_ms = number_or("release_after", 0),
                       .owner = option("owner"),
                       .label = option("label"),
-                      .parameter = (uint64_t)number_or("permits", 0)};
+                      .permits = (uint32_t)number_or("permits", 0)};
   leasedog_name names[MAX_GROUP];
   size_t count = 0;
   for (const char *name = words[2]; *name != '\0' && count < MAX_GROUP; name += *name == ',') {
@@ -210,9 +216,16 @@ static void answer(void) {
   static const char *const codes[] = {"ok",       "busy",        "gone",        "taken",
                                       "conflict", "unavailable", "unconfirmed", "unsupported",
                                       "denied",   "invalid",     NULL};
-  store_result result = {.number = number_or("token", number_or("left", number_or("woke", 0))),
-                         .extra = number_or("spare", number_or("free", 0)),
-                         .text = words[1]};
+  store_result result = {.text = words[1]};
+  if (option("left") != NULL) {
+    result.refusal.left_ms = number_or("left", 0);
+  } else if (option("woke") != NULL) {
+    result.release.woken_count = number_or("woke", 0);
+  } else {
+    result.grant.token = (uint64_t)number_or("token", 0);
+    result.grant.spare_token_count = (uint8_t)number_or("spare", 0);
+    result.grant.free_count = (uint16_t)number_or("free", 0);
+  }
   while (codes[result.code] != NULL && strcmp(codes[result.code], words[1]) != 0) result.code++;
   if (codes[result.code] == NULL) refuse("unknown code");
   result.may_have_run = result.code == STORE_UNAVAILABLE || result.code == STORE_UNCONFIRMED;
@@ -249,11 +262,7 @@ static void change_link(void) {
   }
 }
 
-static void force(const hold *held) {
-  char notice[TEXT_BYTES];
-  snprintf(notice, sizeof notice, "%" PRIx64 ":%s", held->serial, held->key);
-  locks_on_message(&all, channel_of(""), view_of_string(notice));
-}
+static void force(const hold *lock) { locks_on_forced(&all, hold_key(lock), lock->serial); }
 
 static bool is(const char *command) { return strcmp(words[0], command) == 0; }
 static int64_t word_ms(size_t index) { return strtoll(words[index], NULL, 10); }
@@ -282,7 +291,7 @@ static void obey(void) {
   else if (is("subscribed"))
     locks_on_subscribed(&all, channel_of(words[1]));
   else if (is("message"))
-    locks_on_message(&all, channel_of(words[1]), VIEW_OF("0"));
+    locks_on_message(&all, channel_of(words[1]));
   else if (is("force"))
     force(named_hold());
   else if (is("close"))
@@ -318,11 +327,12 @@ static void clear_stage(void) {
 }
 
 int main(void) {
-  locks_setup setup = {.host = {NULL, read_clock, read_progress, on_event, on_retired},
-                       .store = {NULL, submit, withdraw, subscribe, unsubscribe},
-                       .advisor = {NULL, decide},
-                       .seed = 12345,
-                       .host_name = "stage"};
+  locks_setup setup = {
+      .host = {NULL, read_clock, read_progress, on_event, .on_retired = on_retired},
+      .store = {NULL, submit, withdraw, name_channel, subscribe, unsubscribe,
+                .hear_forced_releases = hear_forced_releases},
+      .advisor = {NULL, decide},
+      .seed = 12345};
   if (!locks_init(&all, &setup)) return 1;
   static char line[TEXT_BYTES];
   while (fgets(line, sizeof line, stdin) != NULL) {

@@ -55,13 +55,13 @@ static hold_order choose_order(const wish *wanted) {
                       .lease_ms = LEASEDOG_WATCHDOG};
   if (one_in(4) || order.kind == KIND_WATCH_HOLDER)
     order.wait_ms = 1 + chance_duration_us(3 * scale_us()) / US_PER_MS;
-  if (order.kind == KIND_WATCH_HOLDER && one_in(2)) order.parameter = wanted->name->issued_token;
+  if (order.kind == KIND_WATCH_HOLDER && one_in(2)) order.known_token = wanted->name->issued_token;
   if (order.kind >= LEASEDOG_KIND_COUNT) return order;
   if (one_in(8)) order.lease_ms = chance_between(LEASEDOG_MIN_LEASE_MS, 3 * world.lease_ms);
   if (one_in(world.requests_per_owner)) order.owner = owners[chance_below(COUNT_OF(owners))];
   if (one_in(16)) order.label = "note";
   if (one_in(16)) order.release_after_ms = chance_between(1, 2 * world.lease_ms);
-  if (order.kind == LEASEDOG_KIND_PERMIT) order.parameter = world.permits;
+  if (order.kind == LEASEDOG_KIND_PERMIT) order.permits = world.permits;
   return order;
 }
 

@@ -36,9 +36,9 @@ int64_t claims_end_us(const sim_name *name) {
 int64_t claims_end_for_reader_us(const sim_name *name) { return room_us(name, 1, true); }
 
 static const sim_row *find_row(const sim_call *call, const sim_name *name, const field_id *field,
-                               lock_step step) {
+                               store_operation operation) {
   for (const sim_row *found = call->rows; found < call->rows + call->row_count; found++) {
-    if (found->name == name && found->step == step &&
+    if (found->name == name && found->operation == operation &&
         (field == NULL || same_field(found->field, *field))) {
       return found;
     }
@@ -52,20 +52,20 @@ static const sim_row *find_row(const sim_call *call, const sim_name *name, const
 static void check_kept(const sim_call *call, const sim_name *name, const claim *old,
                        const claim *now) {
   if (old->ends_us <= true_now_us || (now != NULL && now->ends_us >= old->ends_us)) return;
-  bool is_own = find_row(call, name, &old->field, STEP_RELEASE) != NULL;
+  bool is_own = find_row(call, name, &old->field, OP_RELEASE) != NULL;
   EXPECT(is_own, now != NULL ? "G5" : "G8", "call %u %s " CLAIM_FORMAT, call->number,
          now != NULL ? "shortened" : "removed", CLAIM_WORDS(old, name));
 }
 
 static void check_written(const sim_call *call, sim_name *name, const claim *old, const claim *now,
                           size_t fresh_count) {
-  bool is_cooldown = now->field.engine_id == 0 && find_row(call, name, NULL, STEP_RELEASE) != NULL;
+  bool is_cooldown = now->field.engine_id == 0 && find_row(call, name, NULL, OP_RELEASE) != NULL;
   /* A writer lasts as long as the hash, which its owner's read holds prolong too. */
   bool has_own_reader = name->family == FAMILY_READ_WRITE && old != NULL && !now->is_reader &&
                         name->live.count + fresh_count > 2;
   if (is_cooldown || has_own_reader) return;
-  const sim_row *writer = find_row(call, name, &now->field, STEP_ACQUIRE);
-  if (writer == NULL && old != NULL) writer = find_row(call, name, &now->field, STEP_RENEW);
+  const sim_row *writer = find_row(call, name, &now->field, OP_ACQUIRE);
+  if (writer == NULL && old != NULL) writer = find_row(call, name, &now->field, OP_RENEW);
   EXPECT(writer != NULL, "G3", "call %u %s " CLAIM_FORMAT ", which it may not", call->number,
          old != NULL ? "prolonged" : "created", CLAIM_WORDS(now, name));
   EXPECT(now->ends_us != NEVER_US, "G7", CLAIM_FORMAT " has no TTL", CLAIM_WORDS(now, name));
@@ -124,7 +124,7 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
     if (old == NULL) check_issued(name, now);
     now->was_granted = old != NULL && old->was_granted;
     /* Only the answer to an acquire tells an engine that it has something to undo. */
-    bool is_renewal = old != NULL && find_row(call, name, &now->field, STEP_ACQUIRE) == NULL;
+    bool is_renewal = old != NULL && find_row(call, name, &now->field, OP_ACQUIRE) == NULL;
     now->writer = is_renewal ? old->writer : call;
     now->wanted_us = is_renewal ? old->wanted_us : true_now_us;
     note_written(name, now);

@@ -43,7 +43,7 @@ unsigned coverage_print(const coverage *total) {
   for (unsigned i = 0; i < FAULT_COUNT; i++) {
     missing += print_count(total->faults[i], "fault: ", faults[i]);
   }
-  for (unsigned i = 0; i < KIND_COUNT; i++) {
+  for (unsigned i = 0; i < KIND_QUESTION; i++) {
     missing += print_count(total->grants[i], "granted: ", kind_label(i));
   }
   missing += print_outcomes(total->refusals, "refused: ",

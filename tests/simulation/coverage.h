@@ -1,7 +1,7 @@
 /* Counts of what happened, which show that the checks had something to check. */
 #pragma once
 
-#include "lock/kind.h"
+#include "lock/kinds.h"
 
 /* What a seed may turn on. The first few strike single calls; the rest strike at a moment. */
 #define FAULTS(X)                                                                                  \

@@ -99,7 +99,7 @@ static void on_acquired(sim_request *request) {
   request->deadline_us = held->deadline_us;
   FOR_EACH_PART(part, request) {
     part->field =
-        (field_id){request->process->locks.engine_id, hold_of_part(request, part)->serial};
+        (field_id){request->process->sender.engine_id, hold_of_part(request, part)->serial};
     part->token =
         request->is_group ? group_token_of(held, view_of_string(part->name->key)) : held->token;
   }

@@ -6,7 +6,6 @@
 #include "claims.h"
 #include "fake_redis/keyspace.h"
 #include "fake_redis/scripting.h"
-#include "lock/wire.h"
 
 static int64_t long_while_us(void) { return chance_duration_us(2 * world.lease_ms * US_PER_MS); }
 
@@ -100,7 +99,7 @@ static void force_release(void *subject) {
   for (const claim *holder = holders.claims; holder < holders.claims + holders.count; holder++) {
     char channel[TEXT_BYTES];
     char message[TEXT_BYTES];
-    snprintf(channel, sizeof channel, WIRE_ENGINE_CHANNEL "%016" PRIx64, holder->field.engine_id);
+    snprintf(channel, sizeof channel, NAME_ENGINE_CHANNEL "%016" PRIx64, holder->field.engine_id);
     snprintf(message, sizeof message, "%" PRIx64 ":%s", holder->field.serial, name->key);
     pubsub_publish(view_of_string(channel), view_of_string(message));
   }

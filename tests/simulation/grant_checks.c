@@ -49,7 +49,7 @@ static bool waits_in_line(const sim_request *request) {
 }
 
 static bool overtakes_locally(const sim_request *request, const sim_request *other) {
-  const lock_kind *kind = lock_kinds[request->order.kind];
+  const lock_kind *kind = &lock_kinds[request->order.kind];
   return kind->is_exclusive && kind->admits != NULL && other->order.kind == request->order.kind &&
          other->process == request->process && other < request;
 }
@@ -79,7 +79,7 @@ static void check_turn(const sim_request *request) {
 static void check_watch(const sim_request *request) {
   const sim_name *name = request->parts[0].name;
   bool was_free = claims_end_us(name) <= true_now_us || name->free_us >= request->started_us;
-  bool has_changed = request->parts[0].token != request->order.parameter;
+  bool has_changed = request->parts[0].token != request->order.known_token;
   EXPECT(request->order.kind == KIND_WATCH_HOLDER ? has_changed : was_free, "a watch",
          "%s ended before what it watched for", request->label);
 }

@@ -30,19 +30,36 @@ static store_request *unqueue(list *queue, list_node *node) {
   return request;
 }
 
+static void name_channel(void *process, const store_topic *topic, buffer *name) {
+  channel_write_name(&((sim_process *)process)->sender, topic, name);
+}
+
+static void hear_forced_releases(void *self) {
+  const sim_process *process = self;
+  char space[ENGINE_CHANNEL_BYTES];
+  pubsub_subscribe(self,
+                   &(store_channel){.name = engine_channel(space, process->sender.engine_id)});
+}
+
 store network_open(sim_process *process) {
   process->link = run_allocate(sizeof *process->link);
   process->link->has_pubsub = !one_in(8);
   if (!process->link->has_pubsub) process->deaf_until_us = NEVER_US / 2;
   connect_after(process, latency_us());
-  return (store){process, submit, withdraw, pubsub_subscribe, pubsub_unsubscribe};
+  return (store){process,
+                 submit,
+                 withdraw,
+                 name_channel,
+                 pubsub_subscribe,
+                 pubsub_unsubscribe,
+                 .hear_forced_releases = hear_forced_releases};
 }
 
 /* ---- Ending calls ---- */
 
 static void fail_request(store_request *request, const char *cause, bool may_have_run) {
   request->done(request,
-                &(store_result){STORE_UNAVAILABLE, 0, 0, cause, strlen(cause), may_have_run});
+                &(store_result){STORE_UNAVAILABLE, may_have_run, cause, .text_len = strlen(cause)});
 }
 
 static bool fail_queued(sim_link *link, const char *cause) {
@@ -218,7 +235,7 @@ static void send_call(sim_process *process, store_request **requests, size_t cou
   call->overdue_us = NEVER_US;
   for (size_t i = 0; i < count; i++) {
     requests[i]->sent_us = process_clock_us(process);
-    int64_t overdue_us = process_true_us(process, requests[i]->sent_us + requests[i]->patience_us);
+    int64_t overdue_us = process_true_us(process, requests[i]->sent_us + requests[i]->timeout_us);
     call->overdue_us = min_i64(call->overdue_us, overdue_us);
     call->all_overdue_us = max_i64(call->all_overdue_us, overdue_us);
   }
@@ -238,11 +255,11 @@ static void send_call(sim_process *process, store_request **requests, size_t cou
 static void send_batch(sim_process *process, list *queue) {
   store_request *requests[CALL_MAX_ROWS];
   requests[0] = unqueue(queue, queue->first);
-  const redis_script *script = requests[0]->script;
+  const redis_script *script = row_script(requests[0]);
   size_t count = 1;
   for (list_node *node = queue->first, *next; node != NULL && count < CALL_MAX_ROWS; node = next) {
     next = list_next(queue, node);
-    if (CONTAINER_OF(node, store_request, link)->script != script) continue;
+    if (row_script(CONTAINER_OF(node, store_request, link)) != script) continue;
     requests[count++] = unqueue(queue, node);
   }
   send_call(process, requests, count);

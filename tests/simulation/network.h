@@ -25,8 +25,9 @@ typedef struct sim_row {
   sim_request *caller;    /* NULL for a member that its group has dropped */
   sim_name *name;
   field_id field;
-  lock_step step;
+  store_operation operation;
   uint32_t lease_ms;
+  unsigned kind;
   bool needs_replica;
 } sim_row;
 
@@ -68,7 +69,7 @@ sim_call *server_prepare_call(const sim_process *process, store_request *const *
                               size_t count);
 
 /* Runs one row at once, on nobody's behalf. */
-store_result server_run_row(store_request *request);
+row_answer server_run_row(store_request *request);
 
 /* Runs the script, checks what it did, and fills in the results. */
 void server_run(sim_call *call);

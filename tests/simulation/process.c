@@ -106,15 +106,13 @@ void process_launch(unsigned slot) {
   process->clock_rate_ppm = MILLION + ONE_OF(0, -9990, -9990, 10000, 300);
   TRACE(process->label, "starts, with its clock %+" PRId64 " ppm off",
         process->clock_rate_ppm - MILLION);
+  process->sender = identity_of(number, "sim", number);
   choose_policy(process);
-  locks_setup setup = {
-      .host = {process, read_clock, last_progress_us, callers_on_event, callers_on_retired},
-      .store = network_open(process),
-      .advisor = {process, decide},
-      .engine_id = number,
-      .seed = (uint64_t)chance_below(INT64_MAX),
-      .host_name = "sim",
-      .pid = number};
+  locks_setup setup = {.host = {process, read_clock, last_progress_us, callers_on_event,
+                                .on_retired = callers_on_retired},
+                       .store = network_open(process),
+                       .advisor = {process, decide},
+                       .seed = (uint64_t)chance_below(INT64_MAX)};
   locks_init(&process->locks, &setup);
 }
 

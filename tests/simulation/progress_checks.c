@@ -104,7 +104,7 @@ static int64_t member_ready_us(const sim_request *request, const hold *member) {
 }
 
 static void check_woken_in_time(const sim_request *request) {
-  if (request->order.kind == KIND_WATCH_HOLDER && request->order.parameter == 0) return;
+  if (request->order.kind == KIND_WATCH_HOLDER && request->order.known_token == 0) return;
   int64_t known_us = 0;
   FOR_EACH_PART(part, request) {
     const hold *held = hold_of_part(request, part);
@@ -123,7 +123,7 @@ static void note_use(const sim_request *request, const sim_part *part) {
   if (request->stage == STAGE_OVER && !(request->was_lost && request->is_group)) return;
   sim_name *name = part->name;
   claim *wanted =
-      claim_find(&name->live, (field_id){request->process->locks.engine_id, held->serial});
+      claim_find(&name->live, (field_id){request->process->sender.engine_id, held->serial});
   if (wanted != NULL) wanted->wanted_us = true_now_us;
   if (!kind_of(held)->is_exclusive) return;
   name->written_us = true_now_us; /* a waiting writer keeps readers out too */

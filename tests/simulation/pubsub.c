@@ -43,7 +43,7 @@ static void send_subscribe(subscription *wanted) {
 }
 
 void pubsub_subscribe(void *process, const store_channel *channel) {
-  bytes_view name = {channel->name, channel->name_len};
+  bytes_view name = channel->name;
   EXPECT(find(process, name) == NULL, "the store's contract", "subscribed twice to one channel");
   subscription *added = run_allocate(sizeof *added);
   *added = (subscription){.process = process, .is_wanted = true};
@@ -53,7 +53,7 @@ void pubsub_subscribe(void *process, const store_channel *channel) {
 }
 
 void pubsub_unsubscribe(void *process, const store_channel *channel) {
-  subscription *removed = find(process, (bytes_view){channel->name, channel->name_len});
+  subscription *removed = find(process, channel->name);
   EXPECT(removed != NULL, "the store's contract", "unsubscribed from an unknown channel");
   removed->is_wanted = false;
   list_remove(&removed->process->link->subscriptions, &removed->link);
@@ -64,8 +64,15 @@ static void on_delivery(void *subject) {
   sim_process *process = arrived->to->process;
   TRACE(process->label, "hears \"%s\" on %s", arrived->message.bytes, arrived->to->channel.bytes);
   seen.happenings[SEEN_MESSAGE]++;
-  locks_on_message(&process->locks, view_of_text(&arrived->to->channel),
-                   view_of_text(&arrived->message));
+  bytes_view channel = view_of_text(&arrived->to->channel);
+  bytes_view key;
+  uint64_t serial = 0;
+  if (forced_notice_read(&process->sender, channel, view_of_text(&arrived->message), &key,
+                         &serial)) {
+    locks_on_forced(&process->locks, key, serial);
+  } else {
+    locks_on_message(&process->locks, channel);
+  }
   check_forced_notice(process, arrived->message.bytes);
 }
 

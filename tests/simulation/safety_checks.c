@@ -4,7 +4,7 @@
 #include "checks.h"
 #include "claims.h"
 
-#define LEAST_PATIENCE_US (2 * US_PER_MS)
+#define LEAST_TIMEOUT_US (2 * US_PER_MS)
 
 /* What leasedog_is_held() would say, without its side effect. */
 static int64_t live_deadline_us(const sim_request *request) {
@@ -91,11 +91,11 @@ static void check_gauge(const sim_process *process, const char *name, uint64_t s
 static uint64_t count_pending_renewals(const sim_link *link) {
   uint64_t count = 0;
   LIST_FOR_EACH(node, &link->queues[STORE_PRIORITY_RENEW]) {
-    count += CONTAINER_OF(node, lock_request, base.link)->step == STEP_RENEW;
+    count += CONTAINER_OF(node, lock_request, base.link)->base.operation == OP_RENEW;
   }
   LIST_FOR_EACH(node, &link->calls) {
     const sim_call *call = CONTAINER_OF(node, sim_call, link);
-    for (size_t i = 0; i < call->row_count; i++) count += call->rows[i].step == STEP_RENEW;
+    for (size_t i = 0; i < call->row_count; i++) count += call->rows[i].operation == OP_RENEW;
   }
   return count;
 }
@@ -157,17 +157,18 @@ static void check_field_is_fresh(sim_process *process, const lock_request *submi
   const sim_name *name = name_of_key(submitted->base.key);
   if (submitted->serial >= TRACKED_SERIALS) return;
   bool *is_spent = &process->spent_serials[name - world.names][submitted->serial];
-  EXPECT(!*is_spent || submitted->step == STEP_RELEASE ||
+  EXPECT(!*is_spent || submitted->base.operation == OP_RELEASE ||
              kind_of(submitted->hold)->form == FORM_NONE,
          "G7", "%s uses the field %" PRIx64 " on %s again, after releasing it", process->label,
          submitted->serial, name->key);
-  *is_spent |= submitted->step == STEP_RELEASE;
+  *is_spent |= submitted->base.operation == OP_RELEASE;
 }
 
 void check_submission(sim_process *process, const lock_request *submitted) {
   check_field_is_fresh(process, submitted);
   const sim_request *request = request_of(submitted->hold);
-  if (submitted->step == STEP_RELEASE || submitted->step == STEP_STORE_TOKEN) return;
+  if (submitted->base.operation == OP_RELEASE || submitted->base.operation == OP_STORE_TOKEN)
+    return;
   /* A hold that leaves a shared field prolongs it by its cooldown. */
   const hold *held = submitted->hold;
   if (held->is_given_back && held->cooldown_ms > 0 && submitted->lease_ms == held->cooldown_ms)
@@ -175,8 +176,8 @@ void check_submission(sim_process *process, const lock_request *submitted) {
   EXPECT(request != NULL, "G7", "a member that its group has dropped is renewed or asked for");
   if (request->is_group && request->stage == STAGE_WAITING) return;
   if (request->is_group && request->was_lost && submitted->lease_ms == 0) return;
-  if (submitted->step == STEP_ACQUIRE || request->stage != STAGE_HOLDING) {
-    bool may_ask = submitted->step == STEP_ACQUIRE || request->order.owner != NULL;
+  if (submitted->base.operation == OP_ACQUIRE || request->stage != STAGE_HOLDING) {
+    bool may_ask = submitted->base.operation == OP_ACQUIRE || request->order.owner != NULL;
     EXPECT(request->stage == STAGE_WAITING && may_ask, "G7",
            "%s, which is not held, is renewed or asked for again", request->label);
     return;
@@ -184,7 +185,7 @@ void check_submission(sim_process *process, const lock_request *submitted) {
   int64_t left_us = submitted->hold->deadline_us - process_clock_us(process);
   EXPECT(has_watchdog(request) || submitted->lease_ms == 0, "G2",
          "the fixed lease of %s is renewed", request->label);
-  EXPECT(submitted->base.patience_us <= max_i64(left_us / 4, LEAST_PATIENCE_US), "G3",
+  EXPECT(submitted->base.timeout_us <= max_i64(left_us / 4, LEAST_TIMEOUT_US), "G3",
          "%s waits for a renewal for over a quarter of the lease left", request->label);
   double held_ms = (double)(true_now_us - request->granted_us) / US_PER_MS;
   EXPECT(!has_watchdog(request) || held_ms * 0.98 < process->policy.max_hold_ms, "G2",

@@ -9,21 +9,23 @@ static const void *keep(const void *bytes, size_t len) {
   return memcpy(run_allocate(len + 1), bytes, len);
 }
 
-static sim_row describe_row(store_request *base) {
+static sim_row describe_row(const sim_process *process, store_request *base) {
   const lock_request *request = CONTAINER_OF(base, lock_request, base);
   return (sim_row){.request = base,
                    .caller = request_of(request->hold),
                    .name = name_of_key(base->key),
-                   .field = {request->locks->engine_id, request->serial},
-                   .step = request->step,
+                   .field = {process->sender.engine_id, request->serial},
+                   .operation = base->operation,
+                   .kind = base->kind,
                    .lease_ms = request->lease_ms,
                    .needs_replica = base->needs_replica};
 }
 
-static const char *encode(store_request *const *requests, size_t count) {
+static const char *encode(const identity *sender, store_request *const *requests, size_t count) {
   static call_encoder encoder;
   static buffer command;
   buffer_clear(&command);
+  encoder.sender = *sender;
   call_header header = {.counter_key = VIEW_OF(COUNTER_KEY),
                         .wall_clock_us = EPOCH_US + true_now_us};
   call_encode(&encoder, &header, requests, count, &command);
@@ -38,13 +40,13 @@ sim_call *server_prepare_call(const sim_process *process, store_request *const *
                               size_t count) {
   sim_call *call = run_allocate(sizeof *call + count * sizeof(sim_row));
   call->number = ++world.call_count;
-  call->script = requests[0]->script;
-  call->command = encode(requests, count);
+  call->script = row_script(requests[0]);
+  call->command = encode(&process->sender, requests, count);
   call->results = run_allocate(count * sizeof(store_result));
   call->row_count = count;
   for (size_t i = 0; i < count; i++) {
     const sim_row *added = &call->rows[i];
-    call->rows[i] = describe_row(requests[i]);
+    call->rows[i] = describe_row(process, requests[i]);
     TRACE(process->label, "sends call %u: %s %s for %s, field %" PRIx64 ", lease %u", call->number,
           call->script->name, added->name->key, label_of(added), added->field.serial,
           added->lease_ms);
@@ -54,7 +56,7 @@ sim_call *server_prepare_call(const sim_process *process, store_request *const *
   return call;
 }
 
-static void evaluate(sim_call *call) {
+static void evaluate(const sim_call *call, row_answer *answers) {
   static buffer bytes;
   static redisReader *reader;
   if (reader == NULL) reader = redisReaderCreate();
@@ -63,34 +65,36 @@ static void evaluate(sim_call *call) {
   redisReply *reply = NULL;
   redisReaderFeed(reader, bytes.bytes, bytes.len);
   redisReaderGetReply(reader, (void **)&reply);
-  EXPECT(call_decode(reply, call->results, call->row_count), "the call format", "%s answered %.*s",
+  EXPECT(call_decode(reply, answers, call->row_count), "the call format", "%s answered %.*s",
          call->script->name, (int)bytes.len, bytes.bytes);
-  for (store_result *result = call->results; result < call->results + call->row_count; result++) {
+  for (row_answer *result = answers; result < answers + call->row_count; result++) {
     result->text = result->text_len > 0 ? keep(result->text, result->text_len) : "";
   }
   freeReplyObject(reply);
 }
 
-store_result server_run_row(store_request *request) {
-  store_result result = {0};
-  evaluate(&(sim_call){.script = request->script,
-                       .command = encode(&request, 1),
-                       .results = &result,
-                       .row_count = 1});
-  return result;
+row_answer server_run_row(store_request *request) {
+  row_answer answer = {0};
+  evaluate(&(sim_call){.script = row_script(request),
+                       .command = encode(&(identity){0}, &request, 1),
+                       .row_count = 1},
+           &answer);
+  return answer;
 }
 
-static void spoil(sim_call *call, size_t index, store_code code, const char *cause) {
+static void spoil(sim_call *call, row_answer *answers, size_t index, store_code code,
+                  const char *cause) {
   call->results[index] =
-      (store_result){code, 0, 0, cause, strlen(cause), code == STORE_UNCONFIRMED};
+      (store_result){code, code == STORE_UNCONFIRMED, cause, .text_len = strlen(cause)};
+  answers[index] = (row_answer){code, .text = cause};
   process_trouble(call->connection->process, call->reply_us);
 }
 
-static void trace_results(const sim_call *call) {
+static void trace_results(const sim_call *call, const row_answer *answers) {
   static const char *const codes[] = {"ok",       "busy",        "gone",       "taken",
                                       "conflict", "unavailable", "unconfirmed"};
   for (size_t i = 0; i < call->row_count; i++) {
-    const store_result *result = &call->results[i];
+    const row_answer *result = &answers[i];
     trace_line("redis", "runs call %u for %s: %s %" PRId64 " %" PRId64 " %s", call->number,
                label_of(&call->rows[i]), codes[result->code], result->number, result->extra,
                result->text);
@@ -98,21 +102,23 @@ static void trace_results(const sim_call *call) {
 }
 
 void server_run(sim_call *call) {
+  row_answer answers[CALL_MAX_ROWS];
   if (fault_strikes(FAULT_REFUSAL)) {
-    for (size_t i = 0; i < call->row_count; i++) spoil(call, i, STORE_UNAVAILABLE, "BUSY");
-    if (is_tracing) trace_results(call);
+    for (size_t i = 0; i < call->row_count; i++) spoil(call, answers, i, STORE_UNAVAILABLE, "BUSY");
+    if (is_tracing) trace_results(call, answers);
     return;
   }
-  evaluate(call);
+  evaluate(call, answers);
   bool is_unconfirmed = fault_strikes(FAULT_UNCONFIRMED);
   for (size_t i = 0; i < call->row_count; i++) {
     sim_row *current = &call->rows[i];
+    call->results[i] = row_read(current->operation, current->kind, &answers[i]);
     if (call->results[i].code == STORE_BUSY && current->caller != NULL &&
         current->caller->joined_us == 0)
       current->caller->joined_us = true_now_us;
     if (is_unconfirmed && current->needs_replica && call->results[i].code == STORE_OK)
-      spoil(call, i, STORE_UNCONFIRMED, "no replica confirmed it");
+      spoil(call, answers, i, STORE_UNCONFIRMED, "no replica confirmed it");
   }
-  if (is_tracing) trace_results(call);
+  if (is_tracing) trace_results(call, answers);
   claims_after_call(call);
 }

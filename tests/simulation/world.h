@@ -3,6 +3,7 @@
 
 #include "agenda.h"
 #include "coverage.h"
+#include "redis/wire/rows.h"
 
 enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 96, LABEL_BYTES = 8 };
 
@@ -76,6 +77,7 @@ typedef struct sim_policy {
 struct sim_process {
   char label[LABEL_BYTES];
   locks locks;
+  identity sender;
   sim_link *link;
   unsigned slot;
   int64_t clock_offset_us, clock_rate_ppm;

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/reactor.h"
-#include "base/row.h"
+#include "base/view.h"
 #include "cli/bench/histogram.h"
 #include "cli/cli.h"
 

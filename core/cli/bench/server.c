@@ -47,7 +47,7 @@ leasedog_outcome probe_open(server_probe *probe, const shared_options *shared) {
   *probe = (server_probe){0};
   leasedog_outcome outcome = reactor_init(&probe->events, NULL, NULL);
   if (outcome != LEASEDOG_OK) return outcome;
-  outcome = redis_client_open(&config, &probe->events, &listener, &probe->redis);
+  outcome = redis_client_open(&config, 0, &probe->events, &listener, &probe->redis);
   if (outcome != LEASEDOG_OK) reactor_destroy(&probe->events);
   return outcome;
 }

@@ -101,7 +101,8 @@ static bool withdraw(void *self, store_request *request) {
   return request->sent_us == 0;
 }
 
-static void ignore_channel(void *self, const store_channel *channel) { (void)self, (void)channel; }
+/* No lock is ever found taken, so nothing is listened for. */
+static void hear_nothing(void *self) { (void)self; }
 
 static bool would_be_answered(const scenario *plan, int64_t sent_us) {
   for (const outage *gap = plan->outages; gap < plan->outages + plan->outage_count; gap++) {
@@ -127,8 +128,8 @@ static void send_queued(model *world) {
     const lock_request *request = details_of(request_of(node));
     request_of(node)->sent_us = read_fake_clock(world);
     list_append(is_answered ? &world->in_flight : &world->unanswered, node);
-    renewal_count += request->step == STEP_RENEW;
-    if (!is_traced(world, request->hold) || request->step == STEP_RELEASE) continue;
+    renewal_count += request->base.operation == OP_RENEW;
+    if (!is_traced(world, request->hold) || request->base.operation == OP_RELEASE) continue;
     record(world, is_answered ? MOMENT_SENT : MOMENT_UNANSWERED, LEASEDOG_REASON_NONE);
     if (is_answered) write_key(world, request->lease_ms);
   }
@@ -146,9 +147,9 @@ static void answer_due(model *world) {
   while (next_answer_us(world) <= world->now_us) {
     store_request *request = request_of(list_shift(&world->in_flight));
     const hold *held = details_of(request)->hold;
-    bool is_renewal = details_of(request)->step == STEP_RENEW && is_traced(world, held);
+    bool is_renewal = details_of(request)->base.operation == OP_RENEW && is_traced(world, held);
     request->done(request,
-                  &(store_result){STORE_OK, .number = 1, .text = "", .may_have_run = true});
+                  &(store_result){STORE_OK, .grant.token = 1, .text = "", .may_have_run = true});
     if (is_renewal && held->deadline_us != 0) record(world, MOMENT_RENEWED, LEASEDOG_REASON_NONE);
   }
 }
@@ -229,11 +230,10 @@ static leasedog_outcome load_policy(model *world) {
 
 static leasedog_outcome simulate(model *world) {
   const locks_setup setup = {
-      .host = {world, read_fake_clock, no_progress_yet, on_event, on_retired},
-      .store = {world, submit, withdraw, ignore_channel, ignore_channel},
+      .host = {world, read_fake_clock, no_progress_yet, on_event, .on_retired = on_retired},
+      .store = {world, submit, withdraw, .hear_forced_releases = hear_nothing},
       .advisor = {world, decide_for_name},
-      .seed = world->plan->seed,
-      .host_name = "simulation"};
+      .seed = world->plan->seed};
   world->holds = calloc(1 + world->plan->other_lock_count, sizeof(hold *));
   if (world->holds == NULL || !locks_init(&world->all, &setup)) return fail_out_of_memory();
   run_turns(world);

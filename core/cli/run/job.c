@@ -14,7 +14,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/row.h"
+#include "base/view.h"
 #include "cli/cli.h"
 
 #define GUARDIAN_NAME "lease-guardian"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "base/row.h"
+#include "base/view.h"
 
 typedef struct outline_entry {
   bytes_view key;

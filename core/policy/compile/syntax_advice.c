@@ -1,6 +1,6 @@
 #include "policy/compile/syntax_advice.h"
 
-#include "base/row.h"
+#include "base/view.h"
 
 /* Lua takes any byte above ASCII for a letter, so its own message about these is baffling. */
 static const struct {

@@ -4,7 +4,7 @@
 
 #include <hiredis/hiredis.h>
 
-#include "base/row.h"
+#include "base/view.h"
 #include "leasedog.h"
 #include "redis/net/dialer.h"
 #include "redis/net/stream.h"

@@ -17,7 +17,9 @@ typedef struct redis_listener {
   /* An attempt to reach Redis failed with UNAVAILABLE or DENIED. */
   void (*on_connect_failed)(void *self, leasedog_outcome outcome, const char *cause);
   void (*on_subscribed)(void *self, bytes_view channel);
-  void (*on_message)(void *self, bytes_view channel, bytes_view payload);
+  void (*on_message)(void *self, bytes_view channel);
+  /* The hold of this engine that has this key and serial was released by force. */
+  void (*on_forced)(void *self, bytes_view key, uint64_t serial);
   void (*on_notice)(void *self, leasedog_notice_type type, const char *message);
   /* The policy's backoff before connect attempt `attempt` + 1, and its command_timeout. */
   int64_t (*backoff_us)(void *self, unsigned attempt);

@@ -22,8 +22,8 @@ static list *enter(backlog *waiting, store_request *request, unsigned lane_index
   request->queue = chosen;
   request->sent_us = 0;
   waiting->least_timeout_us = waiting->count++ == 0
-                                  ? request->patience_us
-                                  : min_i64(waiting->least_timeout_us, request->patience_us);
+                                  ? request->timeout_us
+                                  : min_i64(waiting->least_timeout_us, request->timeout_us);
   return &chosen->requests;
 }
 
@@ -92,7 +92,7 @@ void backlog_drain(backlog *waiting, void (*visit)(store_request *request, void 
                    void *data) {
   backlog before = {0};
   for (store_request *request; (request = take_any(waiting)) != NULL;) {
-    backlog_add(&before, request, request->script->index);
+    backlog_add(&before, request, row_script(request)->index);
   }
   for (store_request *request; (request = take_any(&before)) != NULL;) visit(request, data);
 }

@@ -1,8 +1,7 @@
 /* The requests that wait to go to one server, by priority and by what can share a call. */
 #pragma once
 
-#include "lock/store.h"
-#include "redis_scripts.h"
+#include "redis/wire/rows.h"
 
 /* Lanes for requests that go one to a call. The lane of any other is its script's index. */
 enum { LANE_ALONE = REDIS_SCRIPT_COUNT, LANE_ASKING, LANE_COUNT };

@@ -32,11 +32,14 @@ void batch_fail(const batch *sent, store_code code, const char *cause, bool may_
 }
 
 static void answer(batch *sent, connection *conn, const redisReply *reply) {
+  row_answer answers[CALL_MAX_ROWS];
   store_result results[CALL_MAX_ROWS];
-  if (!call_decode(reply, results, sent->count)) {
+  if (!call_decode(reply, answers, sent->count)) {
     connection_close(conn, STORE_UNAVAILABLE, "its reply is not one that the script gives");
     return batch_fail(sent, STORE_UNAVAILABLE, conn->cause, true);
   }
+  for (size_t i = 0; i < sent->count; i++)
+    results[i] = row_read(sent->requests[i]->operation, sent->requests[i]->kind, &answers[i]);
   sent->server->role.is_cut_off = false;
   replicas_answer(sent, conn, results);
 }
@@ -114,12 +117,12 @@ static int64_t wall_clock_us(void) {
 }
 
 static bool encode(router *routes, batch *call, const store_request *first, connection *conn) {
-  uint64_t script_bit = UINT64_C(1) << first->script->index;
+  uint64_t script_bit = UINT64_C(1) << row_script(first)->index;
   /* A call that is refused loads nothing, so the calls of a second try each bring the source. */
   call_header header = {.send_source = !(traffic_of(conn)->loaded_scripts & script_bit) ||
                                        first->redirects > 0 || conn->facts.forbids_evalsha,
                         .family = routes->family};
-  if (first->script->uses_tokens) {
+  if (row_script(first)->uses_tokens) {
     header.counter_key = routes->has_slots ? counter_name(&routes->counters, first->slot)
                                            : view_of_string(routes->counters.base);
     if (header.counter_key.len == 0) return false;
@@ -164,13 +167,13 @@ static void fill(batch *call, const node *server, const connection *conn,
   for (size_t i = 0; i < call->count; i++) {
     store_request *request = call->requests[i] = requests[i];
     request->sent_us = call->call.sent_us;
-    request->patience_us =
-        max_i64(request->patience_us, min_i64(least_timeout_us, request->lease_us / 2));
+    request->timeout_us =
+        max_i64(request->timeout_us, min_i64(least_timeout_us, request->lease_us / 2));
     call->flight.weight += store_row_weight(request->key_len);
     call->flight.lease_us = min_i64(call->flight.lease_us, request->lease_us);
     call->call.suspect_after_us =
-        min_i64(call->call.suspect_after_us, max_i64(request->patience_us, 1));
-    call->call.close_after_us = max_i64(call->call.close_after_us, request->patience_us);
+        min_i64(call->call.suspect_after_us, max_i64(request->timeout_us, 1));
+    call->call.close_after_us = max_i64(call->call.close_after_us, request->timeout_us);
     call->needs_replica |= request->needs_replica;
   }
   if (store_takes_lock(requests[0]) && requests[0]->upkeep != NULL) {
@@ -183,7 +186,7 @@ static void fill(batch *call, const node *server, const connection *conn,
 /* Or the user would take a lock, and only then find that it cannot be renewed or released. */
 static bool lacks_rights(const connection *conn, const store_request *request) {
   return conn->facts.missing_rights[0] != '\0' && store_takes_lock(request) &&
-         strstr(request->script->source, "\"HSET\"") != NULL;
+         script_needs(row_script(request), VIEW_OF("HSET"));
 }
 
 /* False if memory ran out. */
@@ -337,8 +340,7 @@ static void refuse_kept_back(node *server, const connection *conn, int64_t now_u
     following = list_next(lanes, entry);
     for (store_request *first;
          count < MOST_REFUSALS_PER_FLUSH && (first = lane_first(LANE_OF(entry)));) {
-      if (!store_takes_lock(first) || first->due_us > now_us ||
-          first->patience_us / 2 > overload_us)
+      if (!store_takes_lock(first) || first->due_us > now_us || first->timeout_us / 2 > overload_us)
         break;
       backlog_remove(first);
       refused[count++] = first;

@@ -43,7 +43,7 @@ static void send_again(const refused *call, node *target, unsigned lane_index) {
 }
 
 static void send_again_together(const refused *call) {
-  send_again(call, NULL, call->sent->requests[0]->script->index);
+  send_again(call, NULL, row_script(call->sent->requests[0])->index);
 }
 
 static void follow_redirect(const refused *call) {
@@ -73,12 +73,12 @@ static void split_by_slot(const refused *call) {
 static void on_missing_rights(const redisReply *reply, const store_result *failure, void *data) {
   (void)failure;
   batch *denied = data;
-  const char *source = denied->requests[0]->script->source;
+  const redis_script *script = row_script(denied->requests[0]);
   char used[128] = "";
   for (bytes_view missing = reply_text(reply); missing.len > 0 && !reply_is_error(reply);) {
     bytes_view word = view_split(&missing, ' ');
     const char *command = PRINTABLE(word.bytes, word.len);
-    if (strstr(source, CAUSE("\"%s\"", command)) == NULL) continue;
+    if (!script_needs(script, word)) continue;
     snprintf(used + strlen(used), sizeof used - strlen(used), " %s", command);
   }
   batch_fail(denied, STORE_DENIED,
@@ -108,7 +108,7 @@ static void fail_as_denied(const refused *call) {
   const store_request *first = call->sent->requests[0];
   const char *counter = call->sent->server->routes->counters.base;
   bool may_be_counter =
-      first->script->uses_tokens && view_contains(reply_text(call->error), " key");
+      row_script(first)->uses_tokens && view_contains(reply_text(call->error), " key");
   fail_with(call, STORE_DENIED,
             may_be_counter ? CAUSE("the ACL must allow the lock's keys and the token counter, ~%s*",
                                    PRINTABLE(counter, strlen(counter)))

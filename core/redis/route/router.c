@@ -2,29 +2,14 @@
 
 static void enqueue(store_request *request, void *routes) {
   node *server = router_route(routes, request);
-  backlog_add(&server->requests, request, request->script->index);
+  backlog_add(&server->requests, request, row_script(request)->index);
   node_mark_busy(server);
 }
 
-static void submit(void *self, store_request *request) {
+void router_submit(router *routes, store_request *request) {
   request->redirects = 0;
-  if (request->is_try && node_turn_away(router_route(self, request), request)) return;
-  enqueue(request, self);
-}
-
-static bool withdraw(void *self, store_request *request) {
-  (void)self;
-  return backlog_remove(request);
-}
-
-static void subscribe(void *self, const store_channel *channel) { channels_add(self, channel); }
-
-static void unsubscribe(void *self, const store_channel *channel) {
-  channels_remove(self, channel);
-}
-
-store router_store(router *routes) {
-  return (store){routes, submit, withdraw, subscribe, unsubscribe};
+  if (request->is_try && node_turn_away(router_route(routes, request), request)) return;
+  enqueue(request, routes);
 }
 
 void router_place_all(router *routes) {

@@ -82,7 +82,8 @@ void router_place_all(router *routes);
 /* Has the topology, if there is one, look again soon. */
 void router_doubt(router *routes);
 
-store router_store(router *routes);
+/* Takes a request that is a row of a script call. backlog_remove() withdraws it. */
+void router_submit(router *routes, store_request *request);
 
 /* Whether the router is settled and some node is up. */
 bool router_is_connected(const router *routes);

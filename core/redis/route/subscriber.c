@@ -146,7 +146,12 @@ static void on_push(server_link *link, const redisReply *reply) {
   subscriber *messages = subscriber_of(link);
   if (view_contains(type, "unsubscribe") && messages->leaving_count > 0) messages->leaving_count--;
   if (view_equals(type, "message") || view_equals(type, "smessage")) {
-    listener->on_message(listener->self, name, reply_text(reply_at(reply, 2)));
+    bytes_view key;
+    uint64_t serial = 0;
+    if (forced_notice_read(&messages->routes->encoder.sender, name, reply_text(reply_at(reply, 2)),
+                           &key, &serial))
+      return listener->on_forced(listener->self, key, serial);
+    listener->on_message(listener->self, name);
   } else if (view_equals(type, "subscribe") || view_equals(type, "ssubscribe") ||
              view_equals(type, "sunsubscribe")) {
     on_state_reply(messages, type, name);
@@ -178,16 +183,16 @@ static void place(router *routes, channel *placed) {
 }
 
 void channels_add(router *routes, const store_channel *wanted) {
-  if (find(&routes->channels, (bytes_view){wanted->name, wanted->name_len}) != NULL) return;
-  channel *added = malloc(sizeof *added + wanted->name_len);
+  if (find(&routes->channels, wanted->name) != NULL) return;
+  channel *added = malloc(sizeof *added + wanted->name.len);
   if (added == NULL) return;
-  bytes_view name = {added->name, wanted->name_len};
+  bytes_view name = {added->name, wanted->name.len};
   *added = (channel){.classic.name = name,
                      .sharded = {.name = name, .is_sharded = true},
-                     .slot = slot_of(wanted->name, wanted->name_len),
-                     .has_key = wanted->key != NULL};
-  added->key_slot = added->has_key ? slot_of(wanted->key, wanted->key_len) : added->slot;
-  memcpy(added->name, wanted->name, name.len);
+                     .slot = slot_of(wanted->name.bytes, wanted->name.len),
+                     .has_key = wanted->key.bytes != NULL};
+  added->key_slot = added->has_key ? slot_of(wanted->key.bytes, wanted->key.len) : added->slot;
+  memcpy(added->name, wanted->name.bytes, name.len);
   table_insert(&routes->channels, &added->entry,
                table_hash(&routes->channels, name.bytes, name.len));
   place(routes, added);
@@ -201,7 +206,7 @@ static void forget(table *channels, channel *unwanted) {
 }
 
 void channels_remove(router *routes, const store_channel *unwanted) {
-  channel *found = find(&routes->channels, (bytes_view){unwanted->name, unwanted->name_len});
+  channel *found = find(&routes->channels, unwanted->name);
   if (found != NULL) forget(&routes->channels, found);
 }
 

@@ -35,7 +35,7 @@ static size_t write_rows(call_encoder *encoder, store_request *const *requests, 
   for (size_t i = 0; i < count; i++) {
     buffer_clear(&current->arguments);
     current->argument_count = 0;
-    requests[i]->write_row(requests[i], current);
+    row_write(&encoder->sender, requests[i], current);
     if (current->arguments.failed) return 0;
     if (i > 0 &&
         views_are_equal(view_of_buffer(&current->arguments), view_of_buffer(&encoder->shared))) {
@@ -59,7 +59,7 @@ static void append_string(buffer *out, const char *text) {
 
 bool call_encode(call_encoder *encoder, const call_header *header, store_request *const *requests,
                  size_t count, buffer *out) {
-  const redis_script *script = requests[0]->script;
+  const redis_script *script = row_script(requests[0]);
   size_t argument_count = write_rows(encoder, requests, count);
   if (argument_count == 0) return false;
   size_t key_count = encoder->current.key_count + (script->uses_tokens ? 1 : 0);
@@ -89,7 +89,7 @@ static bool starts_with_integers(const redisReply *reply, size_t count) {
   return true;
 }
 
-static bool decode_exception(const redisReply *exception, store_result *results, size_t count) {
+static bool decode_exception(const redisReply *exception, row_answer *answers, size_t count) {
   if (!starts_with_integers(exception, EXCEPTION_NUMBER_COUNT)) return false;
   if (exception->elements != EXCEPTION_NUMBER_COUNT + 1) return false;
   long long row_number = exception->element[0]->integer;
@@ -97,26 +97,24 @@ static bool decode_exception(const redisReply *exception, store_result *results,
   const redisReply *text = exception->element[EXCEPTION_NUMBER_COUNT];
   if (row_number < 1 || (size_t)row_number > count) return false;
   if (code < STORE_OK || code > STORE_CONFLICT || text->type != REDIS_REPLY_STRING) return false;
-  results[row_number - 1] = (store_result){.code = (store_code)code,
-                                           .number = exception->element[2]->integer,
-                                           .extra = exception->element[3]->integer,
-                                           .text = text->str,
-                                           .text_len = (size_t)text->len,
-                                           .may_have_run = true};
+  answers[row_number - 1] = (row_answer){.code = (store_code)code,
+                                         .number = exception->element[2]->integer,
+                                         .extra = exception->element[3]->integer,
+                                         .text = text->str,
+                                         .text_len = (size_t)text->len};
   return true;
 }
 
-bool call_decode(const redisReply *reply, store_result *results, size_t count) {
+bool call_decode(const redisReply *reply, row_answer *answers, size_t count) {
   if (!starts_with_integers(reply, REPLY_SHARED_COUNT)) return false;
   for (size_t i = 0; i < count; i++) {
-    results[i] = (store_result){.code = STORE_OK,
-                                .number = reply->element[0]->integer,
-                                .extra = reply->element[1]->integer,
-                                .text = "",
-                                .may_have_run = true};
+    answers[i] = (row_answer){.code = STORE_OK,
+                              .number = reply->element[0]->integer,
+                              .extra = reply->element[1]->integer,
+                              .text = ""};
   }
   for (size_t i = REPLY_SHARED_COUNT; i < reply->elements; i++) {
-    if (!decode_exception(reply->element[i], results, count)) return false;
+    if (!decode_exception(reply->element[i], answers, count)) return false;
   }
   return true;
 }

@@ -1,5 +1,6 @@
 /* The form of a script call. One call serves many locks, and each lock's part of it is a row.
  * scripts/redis/lib/batch.lua is the other side, and the simulation uses this one too.
+ * rows.h says what each script takes, and what its numbers mean.
  *
  * KEYS has the keys of each row in turn, and then the token counter if the script uses one. A
  * lock's own key is the first of its row, because proxies route a call by its first key.
@@ -21,7 +22,7 @@
 
 #include <hiredis/hiredis.h>
 
-#include "lock/store.h"
+#include "redis/wire/rows.h"
 
 enum { CALL_MAX_ROWS = 128 };
 
@@ -34,8 +35,9 @@ typedef struct call_header {
   int64_t wall_clock_us; /* serves if the server denies TIME */
 } call_header;
 
-/* Scratch space that is kept between calls. All zeroes is a fresh one. */
+/* All zeroes but for `sender` is a fresh one. The rest is scratch space. */
 typedef struct call_encoder {
+  identity sender;
   row current;
   buffer shared, runs;
 } call_encoder;
@@ -47,8 +49,8 @@ void call_encoder_destroy(call_encoder *encoder);
 bool call_encode(call_encoder *encoder, const call_header *header, store_request *const *requests,
                  size_t count, buffer *out);
 
-/* Fills `results`, whose texts point into `reply`. False if it is not a reply of our scripts. */
-bool call_decode(const redisReply *reply, store_result *results, size_t count);
+/* Fills `answers`, whose texts point into `reply`. False if it is not a reply of our scripts. */
+bool call_decode(const redisReply *reply, row_answer *answers, size_t count);
 
 /* Appends any other command. */
 void append_command(buffer *out, const bytes_view *arguments, size_t count);

@@ -38,7 +38,11 @@ void copy_run_id(char out[RUN_ID_BYTES], bytes_view id) {
 }
 
 bytes_view info_field(const redisReply *info, const char *name) {
-  for (bytes_view rest = reply_text(info); rest.len > 0;) {
+  return info_text_field(reply_text(info), name);
+}
+
+bytes_view info_text_field(bytes_view rest, const char *name) {
+  while (rest.len > 0) {
     bytes_view line = view_split(&rest, '\n');
     if (view_equals(view_split(&line, ':'), name)) return view_split(&line, '\r');
   }

@@ -3,7 +3,7 @@
 
 #include <hiredis/hiredis.h>
 
-#include "base/row.h"
+#include "base/view.h"
 #include "lock/store.h"
 #include "redis/wire/url.h"
 
@@ -24,6 +24,7 @@ const redisReply *reply_field(const redisReply *reply, const char *name);
 
 /* The value of a "name:value" line of INFO. */
 bytes_view info_field(const redisReply *info, const char *name);
+bytes_view info_text_field(bytes_view rest, const char *name);
 
 /* An error reply as printable text that lives to the end of the enclosing block. */
 #define REPLY_ERROR_TEXT(reply)                                                                    \

@@ -1,14 +1,12 @@
 /* Cluster hash slots, and a token counter for each. */
 #pragma once
 
-#include "base/row.h"
+#include "base/view.h"
+#include "redis_scripts.h"
 
 enum { SLOT_COUNT = 16384 };
 
 uint16_t slot_of(const char *key, size_t len);
-
-/* After the key prefix. On a cluster, ":{tag}" follows, with a tag that hashes to the slot. */
-#define TOKEN_COUNTER_KEY "leasedog:tokens"
 
 /* All zeroes but for `base` is a fresh one. */
 typedef struct counter_names {

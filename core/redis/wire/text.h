@@ -1,7 +1,7 @@
 /* Taking apart text that came from a user or a server. */
 #pragma once
 
-#include "base/row.h"
+#include "base/view.h"
 
 /* One argument of a command. */
 #define WORD(text) view_of_string(text)

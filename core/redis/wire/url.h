@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "base/row.h"
+#include "base/view.h"
 #include "leasedog.h"
 
 enum { HOST_MAX_BYTES = 255 };

@@ -1,4 +1,5 @@
 -- Telling a lock that is gone from one that somebody else has.
+-- Commands: EXISTS
 local batch = require("lib.batch")
 
 ---Answers a renewal or a release that did not find its field.

@@ -1,4 +1,5 @@
 -- Telling a holder from a resent acquire, and from another kind of lock.
+-- Commands: HMGET
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")

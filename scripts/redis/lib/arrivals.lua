@@ -1,7 +1,9 @@
 -- What readers and writers do on their way into a read-write lock.
+-- Commands: HEXISTS HGET HRANDFIELD PTTL
 local batch = require("lib.batch")
 local hash_lock = require("lib.hash_lock")
 local holders = require("lib.holders")
+local names = require("lib.names")
 local read_write = require("lib.read_write")
 local refuse_data = require("lib.refuse_data")
 local rows = require("lib.rows")
@@ -11,7 +13,7 @@ local arrivals = {}
 ---Somebody's data may have a field called `mode` too.
 local function has_owners(key)
   for _, field in ipairs(redis.call("HRANDFIELD", key, 2)) do
-    local owner = string.gsub(field, ":write$", "")
+    local owner = string.gsub(field, names.WRITER_SUFFIX .. "$", "")
     if owner == read_write.COOLDOWN or holders.of_owner(owner) then
       return true
     end

@@ -1,6 +1,8 @@
 -- Who would hear a wake-up: a set of channels, or nil if that is not known. A publish costs as much
 -- as a release, even to nobody, so a large call asks once. It can only know on a lone server:
 -- listeners on other nodes are invisible from here.
+-- Commands: INFO PUBSUB
+local names = require("lib.names")
 
 local LEAST_KEY_COUNT = 32
 
@@ -18,7 +20,7 @@ if #KEYS >= LEAST_KEY_COUNT and ARGV[1] == "classic" then
   -- Listing them must be cheaper than publishing.
   local channels = channel_count
     and channel_count + 0 <= 2 * #KEYS
-    and redis.pcall("PUBSUB", "CHANNELS", "redisson_*")
+    and redis.pcall("PUBSUB", "CHANNELS", names.ANY_CHANNEL)
   if channels and not channels.err then
     audience = {}
     for _, channel in ipairs(channels) do

@@ -1,4 +1,5 @@
 -- The time that everything stored is measured by: the server's, or the client's if TIME is denied.
+-- Commands: TIME
 
 local clock = {}
 

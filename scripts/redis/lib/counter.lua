@@ -2,6 +2,7 @@
 --
 -- A semaphore or a latch looks like anybody's counter, so ours have a mark in a key beside them:
 -- "permits", or "latch:<count>" with the count that the latch was set to.
+-- Commands: GET STRLEN TYPE
 
 local counter = { MAX = 2 ^ 53 - 1 }
 

@@ -1,4 +1,6 @@
 -- What readers and writers do on their way out of a read-write lock.
+-- Commands: DEL HDEL HGET HLEN HSCAN PEXPIRE PTTL SET
+local names = require("lib.names")
 local read_hold_key = require("lib.read_hold_key")
 local read_write = require("lib.read_write")
 
@@ -41,7 +43,7 @@ local function reader_left_ms(key, field, count)
     local hold_ms = redis.call("PTTL", read_hold_key(key, field, number))
     left_ms = math.max(left_ms, hold_ms == -1 and math.huge or hold_ms)
   end
-  if left_ms < 0 and string.sub(field, 1, 3) == "ld:" then
+  if left_ms < 0 and string.sub(field, 1, 3) == names.OWNER then
     redis.call("HDEL", key, field)
   end
   return left_ms

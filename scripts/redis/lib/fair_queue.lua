@@ -1,6 +1,8 @@
 -- The queue of Redisson's fair lock: a list of owners, and a sorted set of their deadlines. Java
 -- waiters move each other's deadlines about, so for ours a set of heartbeats decides.
+-- Commands: DEL LINDEX LLEN LPOP LRANGE LREM RPUSH ZADD ZCARD ZRANGE ZREM ZSCORE
 local clock = require("lib.clock")
+local names = require("lib.names")
 local tagged = require("lib.tagged")
 local waiters = require("lib.waiters")
 local wake = require("lib.wake")
@@ -11,7 +13,7 @@ local JAVA_ALLOWANCE_MS = 300000 -- the default fairLockWaitTimeout
 local MAX_SEARCHED_LENGTH, FRONT_LENGTH = 1024, 64
 
 local function is_ours(owner)
-  return string.sub(owner, 1, 3) == "ld:"
+  return string.sub(owner, 1, 3) == names.OWNER
 end
 
 ---Writes the queue anew, without those of ours that have left or died. It also puts the list and
@@ -98,7 +100,7 @@ end
 ---@param owner? string whose own channel to use, in place of the shared one
 function fair_queue.wake(keys, owner)
   wake(
-    "redisson_lock__channel:" .. tagged(keys.lock) .. (owner and ":" .. owner or ""),
+    names.LOCK_CHANNEL .. tagged(keys.lock) .. (owner and ":" .. owner or ""),
     "0"
   )
 end

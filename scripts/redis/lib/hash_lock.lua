@@ -1,4 +1,5 @@
 -- The form of Redisson's RLock: a hash whose one field is the owner, and whose TTL is the lease.
+-- Commands: HDEL HSET PEXPIRE
 
 local hash_lock = {}
 

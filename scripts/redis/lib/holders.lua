@@ -1,12 +1,13 @@
 -- Who holds a lock, read from the forms that leasedog and Redisson store. Each reader returns nil
 -- for anything else, which is what keeps other people's data from being listed or forced.
+local names = require("lib.names")
 
 local holders = {}
 
 local JAVA_OWNER = "^%x%x%x%x%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-%x%x%x%x%-"
   .. ("%x"):rep(12)
   .. ":%-?%d+$"
-local OUR_OWNER = "^ld:(" .. ("%x"):rep(16) .. "):(%x+):(%d+):(%Z*)$"
+local OUR_OWNER = "^" .. names.OWNER .. "(" .. ("%x"):rep(16) .. "):(%x+):(%d+):(%Z*)$"
 local PERMIT_ID_BYTES = 16
 
 ---@class StoredHolder

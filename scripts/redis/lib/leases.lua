@@ -1,4 +1,5 @@
 -- Prolonging a key's lease.
+-- Commands: PEXPIRE PTTL
 
 local leases = {}
 

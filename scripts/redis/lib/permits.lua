@@ -1,7 +1,9 @@
 -- The form of Redisson's RPermitExpirableSemaphore: a counter of free permits, and a sorted set of
 -- the 16-byte ids of those in use, scored with the time at which each lapses.
+-- Commands: INCRBY ZADD ZREMRANGEBYSCORE ZSCORE
 local clock = require("lib.clock")
 local counter = require("lib.counter")
+local names = require("lib.names")
 local tagged = require("lib.tagged")
 local wake = require("lib.wake")
 
@@ -38,7 +40,7 @@ end
 ---@return integer listeners
 function permits.wake(keys, free_count)
   local message = string.format("%.0f", math.max(1, math.min(free_count, MAX_MESSAGE)))
-  return wake("redisson_sc:" .. tagged(keys.lock), message)
+  return wake(names.PERMIT_CHANNEL .. tagged(keys.lock), message)
 end
 
 ---Counts back in a permit that has left the set. If the counter was deleted, the next acquire

@@ -3,14 +3,16 @@
 --
 -- Beside it, three sets of our own waiters make the two sides take turns. Waiting `writers` keep
 -- new `readers` out; those are `invited` once a writer holds, and then keep the next writer out.
+-- Commands: HSET PEXPIRE
 local hash_lock = require("lib.hash_lock")
+local names = require("lib.names")
 local tagged = require("lib.tagged")
 local wake = require("lib.wake")
 
 local read_write = {
   WRITER_KEY_NAMES = { "lock", "writers", "readers", "invited" },
   READER_KEY_NAMES = { "lock", "writers", "readers", "invited", "hold" },
-  COOLDOWN = "ld:cooldown",
+  COOLDOWN = names.COOLDOWN_OWNER,
   WAKE_ONE = "0",
   WAKE_ALL = "1",
 }
@@ -19,7 +21,7 @@ local read_write = {
 ---@param message string
 ---@return integer listeners
 function read_write.wake(key, message)
-  return wake("redisson_rwlock:" .. tagged(key), message)
+  return wake(names.READ_WRITE_CHANNEL .. tagged(key), message)
 end
 
 ---Adds a reader to a hash that exists.

@@ -1,4 +1,5 @@
 -- Telling a semaphore from other data, before anything is written.
+-- Commands: PTTL SET ZCARD ZRANGE
 local counter = require("lib.counter")
 
 local semaphore = { KEY_NAMES = { "lock", "in_use", "mark" } }

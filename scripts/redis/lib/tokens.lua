@@ -1,5 +1,6 @@
 -- Fencing tokens, from the counter at the last key. It never falls behind the clock in
 -- microseconds, so tokens keep rising even if Redis loses it.
+-- Commands: GET SET
 local clock = require("lib.clock")
 
 local tokens = {}

@@ -1,5 +1,6 @@
 -- A sorted set of waiters, each scored with the time by which it must ask again or count as dead.
 -- The times are independent, so any number of dead waiters are gone after one timeout.
+-- Commands: PEXPIRE ZADD ZRANGE ZREMRANGEBYSCORE
 local clock = require("lib.clock")
 
 -- A waiter with a place asks again within ASK_AGAIN_MS (see place_lease_ms in core/lock/kind.h),

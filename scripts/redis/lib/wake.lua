@@ -1,4 +1,5 @@
 -- Waking waiters. They also poll, so a refused publish is no error.
+-- Commands: PUBLISH SPUBLISH
 
 ---@param channel string
 ---@param message string

@@ -1,7 +1,7 @@
 /* The data of a fake Redis: a few small keys on a clock that the caller sets. */
 #pragma once
 
-#include "base/row.h"
+#include "base/view.h"
 
 enum { TEXT_BYTES = 126, MAX_ENTRIES = 128, MAX_KEYS = 256 };
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "commands.h"
-#include "redis_scripts.h"
+#include "redis/wire/rows.h"
 
 enum { MAX_WORDS = 512 };
 

@@ -1,7 +1,7 @@
 /* EVAL for the fake Redis: a command's bytes in, its reply's bytes out. */
 #pragma once
 
-#include "base/row.h"
+#include "base/view.h"
 
 typedef struct fake_redis_settings {
   int64_t (*publish)(bytes_view channel, bytes_view message); /* returns how many listen */

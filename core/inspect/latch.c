@@ -4,18 +4,11 @@
 
 #include "base/clock.h"
 #include "base/unwind.h"
-#include "lock/wire.h"
-#include "redis_scripts.h"
-#include "runtime/query.h"
+#include "inspect/queries.h"
+#include "runtime/engine.h"
 
 #define MAX_COUNT ((INT64_C(1) << 53) - 1)
 #define VOID_MARGIN_MS 10000
-
-static const char *const action_names[] = {[LEASEDOG_LATCH_READ] = "read",
-                                           [LEASEDOG_LATCH_SET] = "set",
-                                           [LEASEDOG_LATCH_COUNT_DOWN] = "count_down",
-                                           [LEASEDOG_LATCH_DELETE] = "delete",
-                                           [LEASEDOG_LATCH_ADOPT] = "adopt"};
 
 typedef struct latch_query {
   query base;
@@ -29,16 +22,13 @@ typedef struct latch_query {
 
 static latch_query *latch_of(query *base) { return CONTAINER_OF(base, latch_query, base); }
 
-static void ask(latch_query *self, const wire_latch_request *request, query_result_fn *on_result) {
-  bytes_view key = {self->key, self->key_len};
-  row content = {0};
-  wire_write_latch(&content, key, request);
-  query_run_script(&self->base, &script_latch, key, &content, on_result, NULL);
+static void ask(latch_query *self, const store_terms *terms, query_result_fn *on_result) {
+  query_ask(&self->base, OP_LATCH, (bytes_view){self->key, self->key_len}, terms, on_result, NULL);
 }
 
 static void conclude(query *base, const store_result *result, void *context) {
   (void)context;
-  latch_of(base)->count_left = result->number;
+  latch_of(base)->count_left = result->latch.count;
   if (result->code == STORE_OK) {
     query_succeed(base);
   } else if (result->code == STORE_BUSY) {
@@ -58,18 +48,14 @@ static void on_read(query *base, const store_result *result, void *context) {
     conclude(base, result, context);
     return;
   }
-  locks *all = &base->engine->locks;
-  wire_latch_request change = {.action = action_names[self->action],
-                               .count = self->wanted_count,
-                               .serial = ++all->serial,
-                               .engine_id = all->engine_id,
-                               .void_at_ms =
-                                   result->extra + base->patience_us / US_PER_MS + VOID_MARGIN_MS};
+  int64_t void_at_ms = result->latch.clock_ms + base->timeout_us / US_PER_MS + VOID_MARGIN_MS;
+  store_terms change = {.serial = ++base->locks->serial,
+                        .latch = {self->action, self->wanted_count, void_at_ms}};
   ask(self, &change, conclude);
 }
 
 static void start(query *base) {
-  ask(latch_of(base), &(wire_latch_request){.action = action_names[LEASEDOG_LATCH_READ]}, on_read);
+  ask(latch_of(base), &(store_terms){.latch.action = LEASEDOG_LATCH_READ}, on_read);
 }
 
 static void deliver(query *base) {
@@ -78,10 +64,24 @@ static void deliver(query *base) {
   if (self->done != NULL) self->done(base->outcome, base->detail, self->count_left, self->data);
 }
 
-static const query_type latch_type = {.start = start, .deliver = deliver};
+query *latch_query_create(bytes_view prefix, bytes_view name, leasedog_latch_action action,
+                          int64_t count, leasedog_count_fn *done, void *data) {
+  static const query_type type = {.start = start, .deliver = deliver};
+  latch_query *self = malloc(sizeof *self + prefix.len + name.len);
+  if (self == NULL) return NULL;
+  *self = (latch_query){.base.type = &type,
+                        .action = action,
+                        .wanted_count = action == LEASEDOG_LATCH_SET ? count : 0,
+                        .done = done,
+                        .data = data,
+                        .key_len = prefix.len + name.len};
+  if (prefix.len > 0) memcpy(self->key, prefix.bytes, prefix.len);
+  memcpy(self->key + prefix.len, name.bytes, name.len);
+  return &self->base;
+}
 
 static leasedog_outcome check_action(leasedog_latch_action action, int64_t count) {
-  if ((unsigned)action >= sizeof action_names / sizeof *action_names) {
+  if ((unsigned)action > LEASEDOG_LATCH_ADOPT) {
     return fail(LEASEDOG_INVALID, "the action is %d, which is not a leasedog_latch_action",
                 (int)action);
   }
@@ -98,17 +98,10 @@ leasedog_outcome leasedog_latch(leasedog_engine *engine, const char *name, size_
   leasedog_outcome outcome = engine_check_name(name, name_len);
   if (outcome == LEASEDOG_OK) outcome = check_action(action, count);
   if (outcome != LEASEDOG_OK) return outcome;
-  bytes_view prefix = engine->prefix;
-  latch_query *self = malloc(sizeof *self + prefix.len + name_len);
-  if (self == NULL) return fail_out_of_memory();
-  *self = (latch_query){.action = action,
-                        .wanted_count = action == LEASEDOG_LATCH_SET ? count : 0,
-                        .done = done,
-                        .data = data,
-                        .key_len = prefix.len + name_len};
-  if (prefix.len > 0) memcpy(self->key, prefix.bytes, prefix.len);
-  memcpy(self->key + prefix.len, name, name_len);
-  outcome = query_post(engine, &self->base, &latch_type);
-  if (outcome != LEASEDOG_OK) free(self);
+  query *created =
+      latch_query_create(engine->prefix, (bytes_view){name, name_len}, action, count, done, data);
+  if (created == NULL) return fail_out_of_memory();
+  outcome = engine_post_query(engine, created);
+  if (outcome != LEASEDOG_OK) free(latch_of(created));
   return outcome;
 }

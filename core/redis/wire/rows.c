@@ -1,0 +1,529 @@
+#include "redis/wire/rows.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+/* ---- RESP ---- */
+
+enum { HEADER_MAX_BYTES = 1 + DECIMAL_MAX_BYTES + 2 };
+
+static char *write_header(char *out, char type, size_t number) {
+  char space[DECIMAL_MAX_BYTES];
+  bytes_view digits = decimal(space, number);
+  *out++ = type;
+  for (size_t i = 0; i < digits.len; i++) *out++ = digits.bytes[i];
+  *out++ = '\r';
+  *out++ = '\n';
+  return out;
+}
+
+void resp_append_bulk(buffer *out, const bytes_view *parts, size_t part_count) {
+  size_t len = 0;
+  for (size_t i = 0; i < part_count; i++) len += parts[i].len;
+  if (!buffer_reserve(out, HEADER_MAX_BYTES + len + 2)) return;
+  char *end = write_header(out->bytes + out->len, '$', len);
+  for (size_t i = 0; i < part_count; i++) {
+    if (parts[i].len > 0) end = mempcpy(end, parts[i].bytes, parts[i].len);
+  }
+  *end++ = '\r';
+  *end++ = '\n';
+  out->len = (size_t)(end - out->bytes);
+}
+
+void resp_append_number(buffer *out, uint64_t number) {
+  char space[DECIMAL_MAX_BYTES];
+  bytes_view digits = decimal(space, number);
+  resp_append_bulk(out, &digits, 1);
+}
+
+void resp_append_array_header(buffer *out, size_t count) {
+  if (!buffer_reserve(out, HEADER_MAX_BYTES)) return;
+  out->len = (size_t)(write_header(out->bytes + out->len, '*', count) - out->bytes);
+}
+
+/* ---- Names ---- */
+
+enum { ID_DIGITS = 16, OWNER_BYTES = OWNER_HEAD_BYTES + ID_DIGITS + OWNER_TAIL_BYTES };
+
+identity identity_of(uint64_t engine_id, const char *host_name, int64_t pid) {
+  identity self = {.engine_id = engine_id};
+  snprintf(self.owner_head, sizeof self.owner_head, NAME_OWNER "%016" PRIx64 ":", engine_id);
+  snprintf(self.owner_tail, sizeof self.owner_tail, ":%" PRId64 ":%s", pid, host_name);
+  return self;
+}
+
+static bytes_view owner_of(char space[OWNER_BYTES], const identity *self, uint64_t serial) {
+  char *end = stpcpy(space, self->owner_head);
+  for (int shift = (63 - __builtin_clzll(serial | 1)) & ~3; shift >= 0; shift -= 4) {
+    *end++ = "0123456789abcdef"[(serial >> shift) & 15];
+  }
+  end = stpcpy(end, self->owner_tail);
+  return (bytes_view){space, (size_t)(end - space)};
+}
+
+/* The braces that go round a key in the names derived from it: none if it has one already. */
+typedef struct tag {
+  bytes_view open, close;
+} tag;
+
+static tag tag_for(bytes_view key) {
+  size_t len = memchr(key.bytes, '{', key.len) == NULL ? 1 : 0;
+  return (tag){{"{", len}, {"}", len}};
+}
+
+static void append_views(buffer *out, const bytes_view *parts, size_t count) {
+  for (size_t i = 0; i < count; i++) buffer_append(out, parts[i].bytes, parts[i].len);
+}
+
+static const char *release_channel(const store_topic *topic) {
+  if (topic->kind == LEASEDOG_KIND_PERMIT) return NAME_PERMIT_CHANNEL;
+  bool is_read_write = topic->kind == LEASEDOG_KIND_READ || topic->kind == LEASEDOG_KIND_WRITE ||
+                       topic->is_read_write;
+  return is_read_write ? NAME_READ_WRITE_CHANNEL : NAME_LOCK_CHANNEL;
+}
+
+bytes_view engine_channel(char space[ENGINE_CHANNEL_BYTES], uint64_t engine_id) {
+  snprintf(space, ENGINE_CHANNEL_BYTES, NAME_ENGINE_CHANNEL "%016" PRIx64, engine_id);
+  return view_of_string(space);
+}
+
+void channel_write_name(const identity *self, const store_topic *topic, buffer *out) {
+  char space[OWNER_BYTES];
+  if (topic->kind == KIND_WATCH_LATCH)
+    return append_views(out, VIEWS(VIEW_OF(NAME_LATCH_CHANNEL "{"), topic->key, VIEW_OF("}")));
+  tag braces = tag_for(topic->key);
+  append_views(
+      out, VIEWS(view_of_string(release_channel(topic)), braces.open, topic->key, braces.close));
+  /* A fair waiter has a channel to itself, and a probe's is formed in the same way. */
+  if (topic->kind == LEASEDOG_KIND_FAIR || topic->type == TOPIC_PROBE)
+    append_views(out, VIEWS(VIEW_OF(":"), owner_of(space, self, topic->serial)));
+}
+
+void forced_notice_write(uint64_t serial, bytes_view key, buffer *message) {
+  buffer_printf(message, "%" PRIx64 ":", serial);
+  buffer_append(message, key.bytes, key.len);
+}
+
+bool forced_notice_read(const identity *self, bytes_view channel, bytes_view message,
+                        bytes_view *key, uint64_t *serial) {
+  size_t start_len = strlen(NAME_ENGINE_CHANNEL);
+  if (channel.len != start_len + ID_DIGITS ||
+      memcmp(channel.bytes, NAME_ENGINE_CHANNEL, start_len) != 0 ||
+      memcmp(channel.bytes + start_len, self->owner_head + strlen(NAME_OWNER), ID_DIGITS) != 0) {
+    return false;
+  }
+  const char *colon = message.len > 0 ? memchr(message.bytes, ':', message.len) : NULL;
+  if (colon == NULL || colon - message.bytes > ID_DIGITS) return false;
+  *serial = strtoull(message.bytes, NULL, 16); /* stops at the colon */
+  *key = (bytes_view){colon + 1, message.len - (size_t)(colon + 1 - message.bytes)};
+  return true;
+}
+
+/* "{a}:timeout" may belong to "a" or to "{a}". */
+size_t semaphores_of(bytes_view permits_key, bytes_view keys[2]) {
+  if (permits_key.len < strlen(NAME_PERMITS_SUFFIX) + strlen("{}")) return 0;
+  bytes_view tagged = {permits_key.bytes, permits_key.len - strlen(NAME_PERMITS_SUFFIX)};
+  bytes_view inside = {tagged.bytes + 1, tagged.len - 2};
+  size_t count = 0;
+  if (tag_for(tagged).open.len == 0) keys[count++] = tagged;
+  bool is_wrapped = tagged.bytes[0] == '{' && tagged.bytes[tagged.len - 1] == '}';
+  if (is_wrapped && tag_for(inside).open.len > 0) keys[count++] = inside;
+  return count;
+}
+
+/* ---- The parts of a row. Its first key, the lock's own, has been written already. ---- */
+
+typedef struct writer {
+  const identity *self;
+  bytes_view key;
+  store_terms terms;
+  row *out;
+} writer;
+
+/* Each adds one string, joined from the views. */
+#define ADD_KEY(to, ...)                                                                           \
+  ((to)->out->key_count++, resp_append_bulk(&(to)->out->keys, VIEWS(__VA_ARGS__)))
+#define ADD_ARGUMENT(to, ...)                                                                      \
+  ((to)->out->argument_count++, resp_append_bulk(&(to)->out->arguments, VIEWS(__VA_ARGS__)))
+
+static void add_number(const writer *to, uint64_t number) {
+  to->out->argument_count++;
+  resp_append_number(&to->out->arguments, number);
+}
+
+/* A key that lives beside the lock's own. */
+static void add_helper_key(const writer *to, const char *before, const char *after) {
+  tag braces = tag_for(to->key);
+  ADD_KEY(to, view_of_string(before), braces.open, to->key, braces.close, view_of_string(after));
+}
+
+/* The colon keeps the mark of "{a}" apart from that of "a". */
+static void add_mark_key(const writer *to) {
+  add_helper_key(to, NAME_COUNT_MARK, tag_for(to->key).open.len == 0 ? ":" : "");
+}
+
+static void add_field(const writer *to) {
+  char space[OWNER_BYTES];
+  ADD_ARGUMENT(to, owner_of(space, to->self, to->terms.serial));
+}
+
+static void add_writer_field(const writer *to, uint64_t serial) {
+  char space[OWNER_BYTES];
+  ADD_ARGUMENT(to, owner_of(space, to->self, serial), VIEW_OF(NAME_WRITER_SUFFIX));
+}
+
+/* What follows "t<token>" in the field's value: nothing, or ":<label>". */
+static void add_label(const writer *to) {
+  bytes_view label = to->terms.acquire.label;
+  ADD_ARGUMENT(to, (bytes_view){":", label.len > 0 ? 1 : 0}, label);
+}
+
+/* What goes before and after the key in its channel's name. Unlike the whole name, these two are
+ * the same from row to row. */
+static void add_channel_ends(const writer *to) {
+  tag braces = tag_for(to->key);
+  ADD_ARGUMENT(to, VIEW_OF(NAME_LOCK_CHANNEL), braces.open);
+  ADD_ARGUMENT(to, braces.close);
+}
+
+/* ---- Exclusive, leader and fenced: Redisson's RLock and RFencedLock ---- */
+
+static void write_renew(const writer *to) {
+  add_field(to);
+  add_number(to, to->terms.lease_ms);
+}
+
+static void write_acquire(const writer *to) {
+  write_renew(to);
+  add_label(to);
+  add_number(to, to->terms.acquire.spare_token_count);
+}
+
+static void write_campaign(const writer *to) {
+  write_renew(to);
+  add_label(to);
+  add_channel_ends(to);
+}
+
+static void write_fenced_acquire(const writer *to) {
+  add_helper_key(to, NAME_FENCING_COUNTER, "");
+  write_renew(to);
+  add_label(to);
+}
+
+static void write_release(const writer *to) {
+  add_field(to);
+  add_number(to, to->terms.release.cooldown_ms);
+  add_channel_ends(to);
+}
+
+static void write_token(const writer *to) {
+  add_field(to);
+  add_number(to, to->terms.store_token.token);
+}
+
+/* ---- Redisson's fair lock ---- */
+
+static void add_queue_keys(const writer *to) {
+  add_helper_key(to, NAME_FAIR_QUEUE, "");
+  add_helper_key(to, NAME_FAIR_TIMEOUTS, "");
+  add_helper_key(to, NAME_FAIR_HEARTBEATS, "");
+}
+
+static void write_fair_acquire(const writer *to) {
+  add_queue_keys(to);
+  write_renew(to);
+  add_label(to);
+  add_number(to, to->terms.acquire.place_ms);
+}
+
+static void write_fair_release(const writer *to) {
+  add_queue_keys(to);
+  add_field(to);
+  add_number(to, to->terms.release.cooldown_ms);
+}
+
+/* ---- The two sides of Redisson's RReadWriteLock ---- */
+
+static void add_waiter_keys(const writer *to) {
+  add_helper_key(to, NAME_WAITING_WRITERS, "");
+  add_helper_key(to, NAME_WAITING_READERS, "");
+  add_helper_key(to, NAME_INVITED_READERS, "");
+}
+
+static void write_writer_renew(const writer *to) {
+  add_writer_field(to, to->terms.serial);
+  add_number(to, to->terms.lease_ms);
+}
+
+static void write_writer_acquire(const writer *to) {
+  add_waiter_keys(to);
+  write_writer_renew(to);
+  add_label(to);
+  add_number(to, to->terms.acquire.place_ms);
+}
+
+static void write_writer_release(const writer *to) {
+  add_waiter_keys(to);
+  add_writer_field(to, to->terms.serial);
+  add_number(to, to->terms.release.cooldown_ms);
+}
+
+static void add_read_hold_key(const writer *to) {
+  char space[OWNER_BYTES];
+  tag braces = tag_for(to->key);
+  ADD_KEY(to, braces.open, to->key, braces.close, VIEW_OF(":"),
+          owner_of(space, to->self, to->terms.serial), VIEW_OF(NAME_READ_HOLD_SUFFIX "1"));
+}
+
+static void write_reader_renew(const writer *to) {
+  add_read_hold_key(to);
+  write_renew(to);
+}
+
+static void write_reader_acquire(const writer *to) {
+  add_waiter_keys(to);
+  write_reader_renew(to);
+  add_label(to);
+  add_number(to, to->terms.acquire.place_ms);
+  if (to->terms.acquire.writer_serial != 0) {
+    add_writer_field(to, to->terms.acquire.writer_serial);
+  } else {
+    ADD_ARGUMENT(to, VIEW_OF(""));
+  }
+}
+
+static void write_reader_release(const writer *to) {
+  add_waiter_keys(to);
+  add_read_hold_key(to);
+  add_field(to);
+  add_number(to, to->terms.release.cooldown_ms);
+}
+
+/* ---- One permit of Redisson's RPermitExpirableSemaphore ---- */
+
+static void add_permit(const writer *to) {
+  uint64_t id[] = {htobe64(to->self->engine_id), htobe64(to->terms.serial)};
+  add_helper_key(to, "", NAME_PERMITS_SUFFIX);
+  ADD_ARGUMENT(to, (bytes_view){(const char *)id, sizeof id});
+}
+
+static void write_permit_renew(const writer *to) {
+  add_permit(to);
+  add_number(to, to->terms.lease_ms);
+}
+
+static void write_permit_acquire(const writer *to) {
+  write_permit_renew(to);
+  add_mark_key(to);
+  add_number(to, to->terms.acquire.permits);
+}
+
+static void write_permit_release(const writer *to) {
+  add_permit(to);
+  add_number(to, to->terms.release.cooldown_ms);
+}
+
+static void write_recount(const writer *to) {
+  add_helper_key(to, "", NAME_PERMITS_SUFFIX);
+  add_mark_key(to);
+  add_number(to, to->terms.recount.permits);
+}
+
+/* ---- Watches and latches ---- */
+
+static void write_nothing_more(const writer *to) { (void)to; }
+
+static void write_known_token(const writer *to) { add_number(to, to->terms.acquire.known_token); }
+
+static void add_latch(const writer *to, const char *action, int64_t count, uint64_t serial,
+                      int64_t void_at_ms) {
+  char id[2 * ID_DIGITS + 2];
+  snprintf(id, sizeof id, "%016" PRIx64 "%" PRIx64 ":", to->self->engine_id, serial);
+  add_helper_key(to, "", NAME_PERMITS_SUFFIX);
+  add_helper_key(to, NAME_LATCH_REQUESTS, "");
+  add_mark_key(to);
+  ADD_ARGUMENT(to, view_of_string(action));
+  add_number(to, (uint64_t)count);
+  ADD_ARGUMENT(to, view_of_string(id));
+  add_number(to, (uint64_t)void_at_ms);
+}
+
+static void write_latch_watch(const writer *to) { add_latch(to, "watch", 0, 0, 0); }
+
+static void write_latch(const writer *to) {
+  static const char *const actions[] = {[LEASEDOG_LATCH_READ] = "read",
+                                        [LEASEDOG_LATCH_SET] = "set",
+                                        [LEASEDOG_LATCH_COUNT_DOWN] = "count_down",
+                                        [LEASEDOG_LATCH_DELETE] = "delete",
+                                        [LEASEDOG_LATCH_ADOPT] = "adopt"};
+  add_latch(to, actions[to->terms.latch.action], to->terms.latch.count, to->terms.serial,
+            to->terms.latch.void_at_ms);
+}
+
+/* ---- Operators' questions ---- */
+
+/* The first argument says how many keys the row has. */
+static void add_inspected_keys(const writer *to, bool is_bare) {
+  if (is_bare) return add_number(to, 1);
+  add_helper_key(to, NAME_FAIR_QUEUE, "");
+  add_helper_key(to, NAME_FENCING_COUNTER, "");
+  add_helper_key(to, "", NAME_PERMITS_SUFFIX);
+  add_mark_key(to);
+  add_number(to, 5);
+}
+
+static void write_inspect(const writer *to) {
+  static const char *const types[] = {[FORM_NONE] = "",
+                                      [FORM_HASH] = "hash",
+                                      [FORM_READ_WRITE] = "hash",
+                                      [FORM_PERMITS] = "string"};
+  add_inspected_keys(to, to->terms.inspect.is_bare);
+  add_number(to, to->terms.inspect.cursor);
+  ADD_ARGUMENT(to, view_of_string(types[to->terms.inspect.only_form]));
+}
+
+static void write_force(const writer *to) {
+  static const char *const kinds[] = {[FORM_NONE] = "",
+                                      [FORM_HASH] = "exclusive",
+                                      [FORM_READ_WRITE] = "read",
+                                      [FORM_PERMITS] = "permit"};
+  add_inspected_keys(to, to->terms.force.is_bare);
+  ADD_ARGUMENT(to, view_of_string(kinds[to->terms.force.form]));
+  ADD_ARGUMENT(to, to->terms.force.holder_id);
+  add_number(to, to->terms.force.token);
+  add_number(to, to->terms.force.is_token_named);
+  add_number(to, to->terms.force.is_repeat);
+}
+
+static void write_probe(const writer *to) {
+  buffer channel = {0};
+  channel_write_name(
+      to->self, &(store_topic){TOPIC_PROBE, .key = to->key, .serial = to->terms.serial}, &channel);
+  to->out->arguments.failed |= channel.failed;
+  ADD_ARGUMENT(to, (bytes_view){channel.bytes, channel.len});
+  buffer_destroy(&channel);
+}
+
+/* ---- Which script serves what ---- */
+
+typedef struct row_form {
+  const redis_script *script;
+  void (*write)(const writer *to);
+} row_form;
+
+/* For OP_ACQUIRE, OP_RENEW, OP_RELEASE and so on, in that order. */
+// clang-format off
+static const row_form forms[KIND_COUNT][OP_TELL_FORCED] = {
+  [LEASEDOG_KIND_EXCLUSIVE] = {{&script_acquire, write_acquire},
+                               {&script_renew, write_renew},
+                               {&script_release, write_release},
+                               {&script_store_token, write_token}},
+  [LEASEDOG_KIND_LEADER] = {{&script_campaign, write_campaign},
+                            {&script_renew, write_renew},
+                            {&script_release, write_release}},
+  [LEASEDOG_KIND_FENCED] = {{&script_acquire_fenced, write_fenced_acquire},
+                            {&script_renew, write_renew},
+                            {&script_release, write_release}},
+  [LEASEDOG_KIND_FAIR] = {{&script_acquire_fair, write_fair_acquire},
+                          {&script_renew, write_renew},
+                          {&script_release_fair, write_fair_release}},
+  [LEASEDOG_KIND_READ] = {{&script_acquire_read, write_reader_acquire},
+                          {&script_renew_read, write_reader_renew},
+                          {&script_release_read, write_reader_release}},
+  [LEASEDOG_KIND_WRITE] = {{&script_acquire_write, write_writer_acquire},
+                           {&script_renew, write_writer_renew},
+                           {&script_release_write, write_writer_release}},
+  [LEASEDOG_KIND_PERMIT] = {{&script_acquire_permit, write_permit_acquire},
+                            {&script_renew_permit, write_permit_renew},
+                            {&script_release_permit, write_permit_release}},
+  [KIND_WATCH_RELEASE] = {{&script_watch_release, write_nothing_more}},
+  [KIND_WATCH_HOLDER] = {{&script_watch_holder, write_known_token}},
+  [KIND_WATCH_LATCH] = {{&script_latch, write_latch_watch}},
+  [KIND_QUESTION] = {[OP_LATCH] = {&script_latch, write_latch},
+                     [OP_INSPECT] = {&script_inspect, write_inspect},
+                     [OP_FORCE] = {&script_force, write_force},
+                     [OP_RECOUNT] = {&script_recount_permits, write_recount},
+                     [OP_PROBE] = {&script_diagnose, write_probe}},
+};
+// clang-format on
+
+bool script_needs(const redis_script *script, bytes_view command) {
+  const char *const *each = script->commands;
+  while (*each != NULL && !views_are_equal(view_of_string(*each), command)) each++;
+  return *each != NULL;
+}
+
+const redis_script *row_script(const store_request *request) {
+  return forms[request->kind][request->operation].script;
+}
+
+void row_write(const identity *self, const store_request *request, row *out) {
+  writer to = {self, {request->key, request->key_len}, .out = out};
+  request->describe(request, &to.terms);
+  ADD_KEY(&to, to.key);
+  forms[request->kind][request->operation].write(&to);
+}
+
+/* ---- Answers. scripts/redis/lib/batch.lua numbers its codes as store_code does. ---- */
+
+static void read_acquire(unsigned kind, const row_answer *answer, store_result *result) {
+  if (answer->code == STORE_BUSY) {
+    result->refusal.left_ms = answer->number;
+    result->refusal.is_read_write = kind == KIND_WATCH_RELEASE && answer->extra != 0;
+    return;
+  }
+  int64_t extra = max_i64(answer->extra, 0);
+  result->grant.token = (uint64_t)answer->number;
+  if (kind == LEASEDOG_KIND_EXCLUSIVE)
+    result->grant.spare_token_count = (uint8_t)min_i64(extra, UINT8_MAX);
+  if (kind == LEASEDOG_KIND_PERMIT) result->grant.free_count = (uint16_t)min_i64(extra, UINT16_MAX);
+}
+
+/* The text is "<engine id>:<serial>" if nobody heard the notice. */
+static void read_force(const row_answer *answer, store_result *result) {
+  char *end = NULL;
+  result->forced.engine_id = strtoull(answer->text, &end, 16);
+  result->forced.serial = *end == ':' ? strtoull(end + 1, NULL, 16) : 0;
+}
+
+store_result row_read(store_operation operation, unsigned kind, const row_answer *answer) {
+  store_result result = {.code = answer->code,
+                         .may_have_run = true,
+                         .text = answer->text,
+                         .text_len = answer->text_len};
+  switch (operation) {
+  case OP_ACQUIRE:
+    read_acquire(kind, answer, &result);
+    break;
+  case OP_RELEASE:
+    result.release.woken_count = answer->number;
+    break;
+  case OP_LATCH:
+    result.latch.count = answer->number;
+    result.latch.clock_ms = answer->extra;
+    break;
+  case OP_INSPECT:
+    result.page.lease_left_ms = answer->number;
+    result.page.cursor = (uint64_t)answer->extra;
+    break;
+  case OP_FORCE:
+    read_force(answer, &result);
+    break;
+  case OP_RECOUNT:
+    result.recount.free_count = answer->number;
+    result.recount.used_count = answer->extra;
+    break;
+  case OP_PROBE:
+    result.probe.clock_us = answer->number;
+    result.probe.token_counter = answer->extra;
+    break;
+  default:
+    break;
+  }
+  return result;
+}

@@ -1,0 +1,37 @@
+-- How keys, channels and owners are spelled in Redis. The build writes each of these into the
+-- scripts that name it, and gives it to C as NAME_<its name>. docs/redisson.md has the layout.
+local names = {
+  -- Channels. A tagged key follows each, but for the latch's, which always puts braces round it.
+  LOCK_CHANNEL = "redisson_lock__channel:",
+  READ_WRITE_CHANNEL = "redisson_rwlock:",
+  PERMIT_CHANNEL = "redisson_sc:",
+  LATCH_CHANNEL = "redisson_countdownlatch__channel__",
+  ANY_CHANNEL = "redisson_*",
+  -- An engine's id follows this one. A forced release publishes "<serial>:<key>" there.
+  ENGINE_CHANNEL = "leasedog:engine:",
+
+  -- Keys that live beside a lock's own, whose tagged key follows.
+  FENCING_COUNTER = "redisson_lock_token:",
+  FAIR_QUEUE = "redisson_lock_queue:",
+  FAIR_TIMEOUTS = "redisson_lock_timeout:",
+  FAIR_HEARTBEATS = "leasedog_fair_heartbeats:",
+  WAITING_WRITERS = "leasedog_rwlock_writers:",
+  WAITING_READERS = "leasedog_rwlock_readers:",
+  INVITED_READERS = "leasedog_rwlock_invited:",
+  LATCH_REQUESTS = "leasedog_latch_requests:",
+  COUNT_MARK = "leasedog_count:",
+
+  -- These follow the tagged key. A reader's owner stands before the second.
+  PERMITS_SUFFIX = ":timeout",
+  READ_HOLD_SUFFIX = ":rwlock_timeout:",
+
+  -- This follows the key prefix. On a cluster, ":{tag}" follows it, with a tag of the right slot.
+  TOKEN_COUNTER = "leasedog:tokens",
+
+  -- Fields. An owner of ours is "ld:<engine id>:<serial>:<pid>:<host>", with id and serial in hex.
+  OWNER = "ld:",
+  COOLDOWN_OWNER = "ld:cooldown",
+  WRITER_SUFFIX = ":write",
+}
+
+return names
