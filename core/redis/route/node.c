@@ -6,6 +6,9 @@
 #include "redis/route/batch.h"
 #include "redis/route/router.h"
 
+/* A stream of tries dials a server that keeps refusing no more often than this, in the end. */
+#define MOST_REDIAL_GAP_US (250 * US_PER_MS)
+
 static node *node_of(server_link *link) { return CONTAINER_OF(link, node, link); }
 
 void node_mark_busy(node *server) {
@@ -38,8 +41,10 @@ bool node_fail_waiting(node *server, store_code code, const char *cause) {
 bool node_turn_away(node *server, store_request *request) {
   if (server->link.is_up) return false;
   topology *finder = server->routes->topology;
-  if (finder != NULL && finder->hurry != NULL) finder->hurry(finder);
-  link_hurry(&server->link);
+  if (leasedog_now_us() >= server->down.redial_us) {
+    if (finder != NULL && finder->hurry != NULL) finder->hurry(finder);
+    link_hurry(&server->link);
+  }
   if (leasedog_now_us() >= server->down.stands_until_us) return false;
   backlog_add(&server->down.turned_away, request, LANE_ALONE);
   node_mark_busy(server);
@@ -51,7 +56,10 @@ void node_report_failure(node *server, store_code code, const char *cause,
   const redis_listener *listener = &server->routes->net.listener;
   /* A quick refusal is cheap to check again, while a timeout stands until the next attempt has
    * ended. A denial does not stand, since the next try may bring new credentials. */
-  int64_t stands_us = max_i64(2 * attempt_took_us, LEAST_ATTEMPT_GAP_US);
+  int64_t gap_us =
+      min_i64(max_i64(server->link.failure_count, 1) * LEAST_ATTEMPT_GAP_US, MOST_REDIAL_GAP_US);
+  int64_t stands_us = max_i64(2 * attempt_took_us, gap_us);
+  server->down.redial_us = code == STORE_DENIED ? 0 : leasedog_now_us() + gap_us;
   server->down.stands_until_us = code == STORE_DENIED ? 0 : leasedog_now_us() + stands_us;
   server->down.code = code;
   format_cause(server->down.cause, "%s", cause);
@@ -110,7 +118,7 @@ static void on_up(server_link *link) {
   link_hurry(&server->messages.link);
   notify(link->net, LEASEDOG_NOTICE_CONNECTED, CAUSE("connected to Redis at %s", link->peer.text));
   server->has_been_up = true;
-  server->down.stands_until_us = 0;
+  server->down.stands_until_us = server->down.redial_us = 0;
   const topology *finder = server->routes->topology;
   if (finder != NULL && finder->on_node_up != NULL) finder->on_node_up(server);
   if (server->routes->map != NULL && !server->routes->is_settled) return;
@@ -204,7 +212,7 @@ void node_rest(node *server, const char *reason) {
 }
 
 void node_move(node *server, const address *peer, const char *reason) {
-  server->down.stands_until_us = 0;
+  server->down.stands_until_us = server->down.redial_us = 0;
   link_move(&server->link, peer, reason);
   link_move(&server->messages.link, peer, reason);
 }

@@ -40,6 +40,7 @@ typedef struct sighting {
 /* The latest failure to reach a node. */
 typedef struct outage {
   int64_t stands_until_us; /* until then a try does not wait for another attempt */
+  int64_t redial_us;       /* until then a try does not even ask for one */
   store_code code;
   char cause[CAUSE_BYTES];
   backlog turned_away; /* tries that the next flush fails */
