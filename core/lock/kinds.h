@@ -7,12 +7,12 @@
 typedef struct lock_kind {
   const char *name;
   key_form form; /* FORM_NONE only waits: it takes nothing, and never queues */
-  /* Whether the first in the local queue may ask Redis now. NULL: all ask, and none queues here. */
-  bool (*admits)(const lock_name *name);
   bool is_exclusive;
   bool leaves_trace;          /* a refused waiter has a place in Redis, which a release removes */
   bool needs_own_helper_keys; /* so "{a}" will not do as a name: it has those of "a" */
   int64_t check_interval_us; /* a holder goes to Redis at least this often; 0 if there is no need */
+  /* Whether the first in the local queue may ask Redis now. NULL: all ask, and none queues here. */
+  bool (*admits)(const lock_name *name);
   /* A hold of this other kind, with the same owner, lets this one in. */
   const struct lock_kind *enters_via;
 } lock_kind;
