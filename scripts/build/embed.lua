@@ -43,7 +43,7 @@ end
 ---@type table<string, string>
 local NAMES = dofile("scripts/redis/lib/names.lua")
 
----Writing a name into a script costs Redis nothing, whereas a table would be made anew at each call.
+---Writing a name into a script costs Redis nothing, whereas a table is made anew at each call.
 ---@param text string
 ---@return string
 local function spell_names(text)
@@ -137,7 +137,8 @@ function modes.scripts(out, paths)
     local code = presize_libraries(libraries .. body)
     local text = ("-- leasedog %s\n%s"):format(name, code)
     header[#header + 1] = ("extern const redis_script script_%s;"):format(name)
-    local form = 'const redis_script script_%s = {"%s", %s, "%s", %d, %s, (const char *[]){%sNULL}};'
+    local form =
+      'const redis_script script_%s = {"%s", %s, "%s", %d, %s, (const char *[]){%sNULL}};'
     source[#source + 1] = form:format(
       name,
       name,

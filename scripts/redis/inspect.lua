@@ -52,7 +52,8 @@ end
 ---@param owner string
 ---@return StoredHolder?
 local function holder_of(owner)
-  return owner == names.COOLDOWN_OWNER and { client = "cooldown", id = owner } or holders.of_owner(owner)
+  return owner == names.COOLDOWN_OWNER and { client = "cooldown", id = owner }
+    or holders.of_owner(owner)
 end
 
 ---Whether `value` is what this holder would have stored. If so, reads the token and label.

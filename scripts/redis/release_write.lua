@@ -27,7 +27,8 @@ return rows.each(read_write.WRITER_KEY_NAMES, 2, function(row, keys, field, cool
       departures.cool_down_as_reader(keys.lock, cooldown_ms)
     end
   elseif cooldown_ms ~= "0" then
-    read_write.grant_write(keys.lock, names.COOLDOWN_OWNER .. names.WRITER_SUFFIX, "t0", cooldown_ms)
+    local writer = names.COOLDOWN_OWNER .. names.WRITER_SUFFIX
+    read_write.grant_write(keys.lock, writer, "t0", cooldown_ms)
   end
   batch.answer(row, batch.OK, read_write.wake(keys.lock, read_write.WAKE_ALL))
 end)

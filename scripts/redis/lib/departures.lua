@@ -7,7 +7,7 @@ local read_write = require("lib.read_write")
 local departures = {}
 
 local SCAN_COUNT, CROWD_COUNT, CROWD_SLACK_MS = 16, 128, 100
-local MAX_SCANNED_COUNT = 1024 -- about 3 ms; acquire_write.lua mends a TTL that this leaves too long
+local MAX_SCANNED_COUNT = 1024 -- about 3 ms; acquire_write.lua mends a TTL that is left too long
 local MAX_REENTRIES = 65535 -- each has a hold key; a count above this is not believed
 
 ---A reader that nobody renews or releases.

@@ -75,7 +75,8 @@ describe("re-entry by owner", function()
   for _, kind in ipairs { "exclusive", "fair", "write", "read", "permit" } do
     it("applies the longest cooldown of an owner's " .. kind .. " holds", function()
       local options = { owner = "job", kind = kind, permits = kind == "permit" and 1 or nil }
-      local outer, inner = assert(engine:acquire("door", options)), assert(engine:acquire("door", options))
+      local outer = assert(engine:acquire("door", options))
+      local inner = assert(engine:acquire("door", options))
       assert(inner:release { cooldown = "1m", wait = true })
       assert(outer:release { cooldown = 1, wait = true })
       options.kind = kind == "read" and "write" or kind
@@ -99,7 +100,8 @@ describe("re-entry by owner", function()
   it("refuses a write that was asked for together with its owner's read", function()
     local lock = assert(rival:acquire("door", { kind = "write" }))
     local read = engines.start_waiting(engine, "door", { kind = "read", owner = "job" })
-    local write = engines.start_waiting(engine, "door", { kind = "write", owner = "job", wait = 5000 })
+    local write =
+      engines.start_waiting(engine, "door", { kind = "write", owner = "job", wait = 5000 })
     support.wait_until(function()
       return #redis:call("KEYS", "leasedog_rwlock_*") == 2
     end, "both to wait")
