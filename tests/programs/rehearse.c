@@ -50,6 +50,11 @@ static _Noreturn void refuse(const char *why) {
   exit(2);
 }
 
+static const char *argument(size_t index) {
+  if (words[index] == NULL) refuse("an argument is missing");
+  return words[index];
+}
+
 static const char *option(const char *name) {
   for (char **word = words; *word != NULL; word++) {
     if (strncmp(*word, name, strlen(name)) == 0 && (*word)[strlen(name)] == '=')
@@ -174,7 +179,7 @@ static void take_turn(void) {
 /* ---- Commands ---- */
 
 static hold *named_hold(void) {
-  hold *held = holds[(int)words[1][0]];
+  hold *held = holds[(int)argument(1)[0]];
   if (held == NULL) refuse("there is no such request");
   return held;
 }
@@ -183,7 +188,7 @@ static void acquire(void) {
   leasedog_kind kind = LEASEDOG_KIND_EXCLUSIVE;
   if (option("kind") != NULL && leasedog_parse_kind(option("kind"), &kind) != LEASEDOG_OK)
     refuse("unknown kind");
-  hold_order order = {.name = view_of_string(words[2]),
+  hold_order order = {.name = view_of_string(argument(2)),
                       .kind = kind,
                       .now_us = now_us,
                       .wait_ms = number_or("wait", LEASEDOG_FOREVER),
@@ -194,14 +199,14 @@ static void acquire(void) {
                       .permits = (uint32_t)number_or("permits", 0)};
   leasedog_name names[MAX_GROUP];
   size_t count = 0;
-  for (const char *name = words[2]; *name != '\0' && count < MAX_GROUP; name += *name == ',') {
+  for (const char *name = argument(2); *name != '\0' && count < MAX_GROUP; name += *name == ',') {
     names[count] = (leasedog_name){name, strcspn(name, ",")};
     name += names[count++].len;
   }
   hold *held = count > 1 ? group_create(&order, names, count, sizeof(uint64_t))
                          : hold_create(&order, sizeof(uint64_t));
-  *(char *)((uint64_t *)held - 1) = words[1][0];
-  holds[(int)words[1][0]] = held;
+  *(char *)((uint64_t *)held - 1) = argument(1)[0];
+  holds[(int)argument(1)[0]] = held;
   locks_acquire(&all, held);
 }
 
@@ -216,7 +221,7 @@ static void answer(void) {
   static const char *const codes[] = {"ok",       "busy",        "gone",        "taken",
                                       "conflict", "unavailable", "unconfirmed", "unsupported",
                                       "denied",   "invalid",     NULL};
-  store_result result = {.text = words[1]};
+  store_result result = {.text = argument(1)};
   if (option("left") != NULL) {
     result.refusal.left_ms = number_or("left", 0);
   } else if (option("woke") != NULL) {
@@ -226,7 +231,7 @@ static void answer(void) {
     result.grant.spare_token_count = (uint8_t)number_or("spare", 0);
     result.grant.free_count = (uint16_t)number_or("free", 0);
   }
-  while (codes[result.code] != NULL && strcmp(codes[result.code], words[1]) != 0) result.code++;
+  while (codes[result.code] != NULL && strcmp(codes[result.code], argument(1)) != 0) result.code++;
   if (codes[result.code] == NULL) refuse("unknown code");
   result.may_have_run = result.code == STORE_UNAVAILABLE || result.code == STORE_UNCONFIRMED;
   int oldest = 1;
@@ -254,7 +259,7 @@ static void change_policy(void) {
 }
 
 static void change_link(void) {
-  is_link_up = strcmp(words[1], "up") == 0;
+  is_link_up = strcmp(argument(1), "up") == 0;
   if (is_link_up) {
     locks_on_link_up(&all, (key_filter){0});
   } else {
@@ -265,7 +270,7 @@ static void change_link(void) {
 static void force(const hold *lock) { locks_on_forced(&all, hold_key(lock), lock->serial); }
 
 static bool is(const char *command) { return strcmp(words[0], command) == 0; }
-static int64_t word_ms(size_t index) { return strtoll(words[index], NULL, 10); }
+static int64_t word_ms(size_t index) { return strtoll(argument(index), NULL, 10); }
 
 static void obey(void) {
   if (is("acquire"))
@@ -289,9 +294,9 @@ static void obey(void) {
   else if (is("link"))
     change_link();
   else if (is("subscribed"))
-    locks_on_subscribed(&all, channel_of(words[1]));
+    locks_on_subscribed(&all, channel_of(argument(1)));
   else if (is("message"))
-    locks_on_message(&all, channel_of(words[1]));
+    locks_on_message(&all, channel_of(argument(1)));
   else if (is("force"))
     force(named_hold());
   else if (is("close"))
@@ -337,11 +342,11 @@ int main(void) {
   static char line[TEXT_BYTES];
   while (fgets(line, sizeof line, stdin) != NULL) {
     fputs(line, stdout);
+    memset(words, 0, sizeof words);
     size_t count = 0;
     for (char *word = strtok(line, " \n"); word != NULL && count < MAX_WORDS;
          word = strtok(NULL, " \n"))
       words[count++] = word;
-    words[count] = NULL;
     if (count == 0 || words[0][0] == '#') continue;
     obey();
     if (!is("stall")) take_turn();
