@@ -18,6 +18,18 @@ bool are_relatives(const sim_request *a, const sim_request *b);
 /* Whether they may not hold one name at once. Permits are counted instead. */
 bool requests_conflict(const sim_request *a, const sim_request *b);
 
+/* ---- queries.c: what becomes of a query and its questions ---- */
+
+sim_query *queries_note_sent(sim_process *process, const sim_name *name, store_operation operation);
+void queries_note_answer(sim_query *asked);
+
+/* Redis has run a question. The first comes before its keys are read again, the second after. */
+void queries_note_run(const sim_row *ran, store_code code);
+void queries_note_sighting(sim_query *asked);
+
+void check_forced_claim(sim_query *asked, const claim *removed);
+void check_queries_in_time(const sim_process *process);
+
 /* ---- safety_checks.c: what must never happen ---- */
 
 void check_after_step(void);

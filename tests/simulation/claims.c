@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "checks.h"
+
 claim *claim_find(claim_set *set, field_id field) {
   for (claim *found = set->claims; found < set->claims + set->count; found++) {
     if (same_field(found->field, field)) return found;
@@ -49,10 +51,20 @@ static const sim_row *find_row(const sim_call *call, const sim_name *name, const
 #define CLAIM_FORMAT "the field %" PRIx64 " of P%" PRIu64 " on %s"
 #define CLAIM_WORDS(shown, name) (shown)->field.serial, (shown)->field.engine_id, (name)->key
 
-static void check_kept(const sim_call *call, const sim_name *name, const claim *old,
-                       const claim *now) {
+static void rob(sim_name *name, const claim *old) {
+  if (claim_find(&name->robbed, old->field) == NULL) claim_add(&name->robbed, *old);
+}
+
+static void check_kept(const sim_call *call, sim_name *name, const claim *old, const claim *now) {
   if (old->ends_us <= true_now_us || (now != NULL && now->ends_us >= old->ends_us)) return;
-  bool is_own = find_row(call, name, &old->field, OP_RELEASE) != NULL;
+  const sim_row *force = find_row(call, name, NULL, OP_FORCE);
+  if (force != NULL && now == NULL) {
+    check_forced_claim(force->asker, old);
+    name->forced_us = true_now_us;
+    return rob(name, old);
+  }
+  bool is_own =
+      find_row(call, name, &old->field, OP_RELEASE) != NULL || name->family == FAMILY_LATCH;
   EXPECT(is_own, now != NULL ? "G5" : "G8", "call %u %s " CLAIM_FORMAT, call->number,
          now != NULL ? "shortened" : "removed", CLAIM_WORDS(old, name));
 }
@@ -60,10 +72,12 @@ static void check_kept(const sim_call *call, const sim_name *name, const claim *
 static void check_written(const sim_call *call, sim_name *name, const claim *old, const claim *now,
                           size_t fresh_count) {
   bool is_cooldown = now->field.engine_id == 0 && find_row(call, name, NULL, OP_RELEASE) != NULL;
+  bool is_latch = name->family == FAMILY_LATCH; /* forms_read() checks its count */
   /* A writer lasts as long as the hash, which its owner's read holds prolong too. */
   bool has_own_reader = name->family == FAMILY_READ_WRITE && old != NULL && !now->is_reader &&
                         name->live.count + fresh_count > 2;
-  if (is_cooldown || has_own_reader) return;
+  name->had_cooldown |= is_cooldown;
+  if (is_cooldown || is_latch || has_own_reader) return;
   const sim_row *writer = find_row(call, name, &now->field, OP_ACQUIRE);
   if (writer == NULL && old != NULL) writer = find_row(call, name, &now->field, OP_RENEW);
   EXPECT(writer != NULL, "G3", "call %u %s " CLAIM_FORMAT ", which it may not", call->number,
@@ -121,7 +135,13 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
       continue;
     }
     check_written(call, name, old, now, fresh.count);
-    if (old == NULL) check_issued(name, now);
+    if (old == NULL) {
+      check_issued(name, now);
+      past_field *added = run_allocate(sizeof *added);
+      *added = (past_field){name->past, now->field};
+      name->past = added;
+    }
+    now->made_us = old != NULL ? old->made_us : true_now_us;
     now->was_granted = old != NULL && old->was_granted;
     /* Only the answer to an acquire tells an engine that it has something to undo. */
     bool is_renewal = old != NULL && find_row(call, name, &now->field, OP_ACQUIRE) == NULL;
@@ -144,8 +164,8 @@ void claims_after_fault(sim_name *name) {
     if (old->ends_us <= true_now_us) continue;
     if (now != NULL) {
       *now = *old;
-    } else if (claim_find(&name->robbed, old->field) == NULL) {
-      claim_add(&name->robbed, *old);
+    } else {
+      rob(name, old);
     }
   }
   replace_claims(name, &fresh);

@@ -30,4 +30,7 @@ static inline bool is_robbed(const sim_request *request) {
 
 /* ---- forms.c ---- */
 
+/* From an owner's field, or from a permit's id in hex. */
+field_id field_of(const char *id);
+
 void forms_read(const sim_name *name, claim_set *set);

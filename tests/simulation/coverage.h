@@ -34,6 +34,10 @@
   X(RENEWAL, "renewals confirmed")                                                                 \
   X(HAND_OVER, "hand-overs")                                                                       \
   X(GROUP, "groups granted")                                                                       \
+  X(STATUS, "statuses with holders")                                                               \
+  X(FAILED_QUERY, "queries that failed")                                                           \
+  X(FORCED_HOLDER, "holders forced out")                                                           \
+  X(FORCE_COPY, "repeated forces")                                                                 \
   X(LATCH_COPY, "repeated latch requests")                                                         \
   X(SHARED_GRANT, "grants beside another owner's")                                                 \
   X(REENTRY, "re-entries")                                                                         \

@@ -40,7 +40,8 @@ static bool is_explained_by_name(const sim_request *request, leasedog_outcome ou
 /* A group that only tries does not ask again for a member that it lost meanwhile. */
 static bool may_have_lost_member(const sim_request *request) {
   FOR_EACH_PART(part, request) {
-    if (request->is_group && part->name->silent_change_us >= request->started_us) return true;
+    int64_t robbed_us = max_i64(part->name->silent_change_us, part->name->forced_us);
+    if (request->is_group && robbed_us >= request->started_us) return true;
   }
   return false;
 }

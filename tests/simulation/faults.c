@@ -91,20 +91,6 @@ static void set_foreign_key(void *subject) {
   claims_after_fault(name);
 }
 
-static void force_release(void *subject) {
-  sim_name *name = subject;
-  claim_set holders = name->live;
-  if (claims_end_us(name) <= true_now_us || is_counter(name)) return;
-  delete_key(name);
-  for (const claim *holder = holders.claims; holder < holders.claims + holders.count; holder++) {
-    char channel[TEXT_BYTES];
-    char message[TEXT_BYTES];
-    snprintf(channel, sizeof channel, NAME_ENGINE_CHANNEL "%016" PRIx64, holder->field.engine_id);
-    snprintf(message, sizeof message, "%" PRIx64 ":%s", holder->field.serial, name->key);
-    pubsub_publish(view_of_string(channel), view_of_string(message));
-  }
-}
-
 static void restart(void *subject) {
   (void)subject;
   int64_t until_us = max_i64(true_now_us + US_PER_MS + long_while_us(), world.redis_down_until_us);
@@ -137,7 +123,7 @@ static void (*const strikes[FAULT_COUNT])(void *) = {[FAULT_CUT] = cut,
                                                      [FAULT_FOREIGN_KEY] = set_foreign_key,
                                                      [FAULT_RESTART] = restart,
                                                      [FAULT_DELETE] = delete_key,
-                                                     [FAULT_FORCE] = force_release};
+                                                     [FAULT_FORCE] = queries_force};
 
 static void on_strike(void *subject) {
   fault kind = (fault)((void (*const *)(void *))subject - strikes);
@@ -159,6 +145,13 @@ void faults_follow_call(void) {
   if (strikes[kind] == NULL || !(world.faults & (1U << kind))) return;
   if (true_now_us >= world.faults_end_us || !one_in(max_i64(world.calls_per_fault / 4, 2))) return;
   plan_strike(kind, true_now_us + chance_below(2 * MAX_LATENCY_US));
+}
+
+void faults_follow_question(sim_process *process) {
+  bool may_cut = world.faults & (1U << FAULT_CUT | 1U << FAULT_FORCE);
+  if (!may_cut || true_now_us >= world.faults_end_us || !one_in(3)) return;
+  seen.faults[FAULT_CUT]++;
+  agenda_add(true_now_us + chance_below(2 * MAX_LATENCY_US), process, cut, process);
 }
 
 void faults_choose(void) {

@@ -18,12 +18,17 @@ static const stored_key *helper_key(const sim_name *name, const char *middle, co
   return key_lookup((bytes_view){text, (size_t)(stpcpy(stpcpy(at, middle), end) - text)});
 }
 
-static field_id field_of(const short_text *owner) {
+field_id field_of(const char *id) {
   field_id field = {0};
   char *rest = NULL;
-  if (strncmp(owner->bytes, "ld:0", 4) != 0) return field;
-  field.engine_id = strtoull(owner->bytes + 3, &rest, 16);
-  field.serial = strtoull(rest + 1, NULL, 16);
+  if (strncmp(id, "ld:0", 4) == 0) {
+    field.engine_id = strtoull(id + 3, &rest, 16);
+    field.serial = strtoull(rest + 1, NULL, 16);
+  } else if (id[0] == '0') {
+    char engine[17] = {0};
+    field.engine_id = strtoull(memcpy(engine, id, 16), NULL, 16);
+    field.serial = strtoull(id + 16, NULL, 16);
+  }
   return field;
 }
 
@@ -36,7 +41,7 @@ static void read_reader(const sim_name *name, const stored_key *key, const entry
                         claim_set *set) {
   const stored_key *hold_key = helper_key(name, field->name.bytes, ":rwlock_timeout:1");
   if (hold_key == NULL) return;
-  claim_add(set, (claim){.field = field_of(&field->name),
+  claim_add(set, (claim){.field = field_of(field->name.bytes),
                          .token = token_in(&hold_key->entries[0].name),
                          .ends_us = min_i64(end_of(key), end_of(hold_key)),
                          .is_reader = true});
@@ -52,8 +57,8 @@ static void read_hash(const sim_name *name, stored_key *key, claim_set *set) {
       continue;
     }
     writer_count++;
-    claim_add(set,
-              (claim){field_of(&field->name), token_in(&field->value), .ends_us = end_of(key)});
+    claim_add(
+        set, (claim){field_of(field->name.bytes), token_in(&field->value), .ends_us = end_of(key)});
   }
   bool is_read = mode != NULL && strcmp(mode->value.bytes, "read") == 0;
   EXPECT(writer_count == (is_read ? 0 : 1), "G13", "%s has %zu writers in mode %s", name->key,

@@ -41,6 +41,13 @@ static void hear_forced_releases(void *self) {
                    &(store_channel){.name = engine_channel(space, process->sender.engine_id)});
 }
 
+static size_t primary_count(void *self) { return ((sim_process *)self)->link->has_tried; }
+
+static const char *address(void *self) {
+  (void)self;
+  return "the simulation";
+}
+
 store network_open(sim_process *process) {
   process->link = run_allocate(sizeof *process->link);
   process->link->has_pubsub = !one_in(8);
@@ -52,7 +59,9 @@ store network_open(sim_process *process) {
                  name_channel,
                  pubsub_subscribe,
                  pubsub_unsubscribe,
-                 .hear_forced_releases = hear_forced_releases};
+                 hear_forced_releases,
+                 primary_count,
+                 address};
 }
 
 /* ---- Ending calls ---- */
@@ -182,6 +191,8 @@ static void on_reply(void *subject) {
   list_remove(&process->link->calls, &call->link);
   call->answered_us = true_now_us;
   for (size_t i = 0; i < call->row_count; i++) {
+    if (call->rows[i].asker != NULL && call->results[i].code != STORE_UNAVAILABLE)
+      queries_note_answer(call->rows[i].asker);
     call->rows[i].request->done(call->rows[i].request, &call->results[i]);
   }
 }
@@ -250,16 +261,17 @@ static void send_call(sim_process *process, store_request **requests, size_t cou
   if (call->reply_us > true_now_us + 2 * MAX_LATENCY_US) hold_up(call, call->reply_us);
   agenda_add(arrival_us, NULL, on_arrival, call);
   faults_follow_call();
+  if (call->rows[0].asker != NULL) faults_follow_question(process);
 }
 
 static void send_batch(sim_process *process, list *queue) {
   store_request *requests[CALL_MAX_ROWS];
   requests[0] = unqueue(queue, queue->first);
-  const redis_script *script = row_script(requests[0]);
+  const redis_script *script = server_script(requests[0]);
   size_t count = 1;
   for (list_node *node = queue->first, *next; node != NULL && count < CALL_MAX_ROWS; node = next) {
     next = list_next(queue, node);
-    if (row_script(CONTAINER_OF(node, store_request, link)) != script) continue;
+    if (server_script(CONTAINER_OF(node, store_request, link)) != script) continue;
     requests[count++] = unqueue(queue, node);
   }
   send_call(process, requests, count);

@@ -22,7 +22,9 @@ struct sim_link {
 
 typedef struct sim_row {
   store_request *request; /* until it is answered */
-  sim_request *caller;    /* NULL for a member that its group has dropped */
+  sim_request *caller;    /* NULL for a member that its group has dropped, and for a question */
+  sim_query *asker;
+  store_terms terms; /* a question's, as they were sent */
   sim_name *name;
   field_id field;
   store_operation operation;
@@ -65,11 +67,10 @@ void network_close(sim_process *process);
 
 /* ---- server.c ---- */
 
-sim_call *server_prepare_call(const sim_process *process, store_request *const *requests,
-                              size_t count);
+sim_call *server_prepare_call(sim_process *process, store_request *const *requests, size_t count);
 
-/* Runs one row at once, on nobody's behalf. */
-row_answer server_run_row(store_request *request);
+/* NULL for the one request that needs no script: the second notice of a forced release. */
+const redis_script *server_script(const store_request *request);
 
 /* Runs the script, checks what it did, and fills in the results. */
 void server_run(sim_call *call);

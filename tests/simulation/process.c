@@ -109,7 +109,7 @@ void process_launch(unsigned slot) {
   process->sender = identity_of(number, "sim", number);
   choose_policy(process);
   locks_setup setup = {.host = {process, read_clock, last_progress_us, callers_on_event,
-                                .on_retired = callers_on_retired},
+                                callers_on_retired, queries_on_done},
                        .store = network_open(process),
                        .advisor = {process, decide},
                        .seed = (uint64_t)chance_below(INT64_MAX)};

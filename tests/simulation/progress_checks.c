@@ -143,6 +143,7 @@ static void check_cleared_in_time(const sim_name *name, const claim *left) {
 }
 
 void check_before_step(void) {
+  for (unsigned i = 0; i < world.process_count; i++) check_queries_in_time(world.processes[i]);
   FOR_EACH_REQUEST(request) {
     if (request->hold == NULL) continue;
     check_released_in_time(request);

@@ -165,6 +165,7 @@ static void check_field_is_fresh(sim_process *process, const lock_request *submi
 }
 
 void check_submission(sim_process *process, const lock_request *submitted) {
+  if (submitted->base.kind == KIND_QUESTION) return;
   check_field_is_fresh(process, submitted);
   const sim_request *request = request_of(submitted->hold);
   if (submitted->base.operation == OP_RELEASE || submitted->base.operation == OP_STORE_TOKEN)
@@ -216,6 +217,7 @@ void check_at_rest(const sim_process *process) {
     EXPECT(request->process != process || request->hold == NULL, "G7", "%s never finished",
            request->label);
   }
+  check_queries_in_time(process);
   const locks *all = &process->locks;
   EXPECT(locks_is_idle(all) &&
              all->lone_holds.count + all->names.count + all->owners.count + all->channels.count ==

@@ -9,16 +9,26 @@ static const void *keep(const void *bytes, size_t len) {
   return memcpy(run_allocate(len + 1), bytes, len);
 }
 
-static sim_row describe_row(const sim_process *process, store_request *base) {
+const redis_script *server_script(const store_request *request) {
+  return request->operation != OP_TELL_FORCED ? row_script(request) : NULL;
+}
+
+static sim_row describe_row(sim_process *process, store_request *base) {
   const lock_request *request = CONTAINER_OF(base, lock_request, base);
-  return (sim_row){.request = base,
-                   .caller = request_of(request->hold),
-                   .name = name_of_key(base->key),
-                   .field = {process->sender.engine_id, request->serial},
-                   .operation = base->operation,
-                   .kind = base->kind,
-                   .lease_ms = request->lease_ms,
-                   .needs_replica = base->needs_replica};
+  sim_row described = {.request = base,
+                       .name = name_of_key(base->key),
+                       .operation = base->operation,
+                       .kind = base->kind,
+                       .lease_ms = request->lease_ms,
+                       .needs_replica = base->needs_replica};
+  if (base->kind == KIND_QUESTION) {
+    described.asker = queries_note_sent(process, described.name, base->operation);
+    base->describe(base, &described.terms);
+  } else {
+    described.caller = request_of(request->hold);
+    described.field = (field_id){process->sender.engine_id, request->serial};
+  }
+  return described;
 }
 
 static const char *encode(const identity *sender, store_request *const *requests, size_t count) {
@@ -33,23 +43,23 @@ static const char *encode(const identity *sender, store_request *const *requests
 }
 
 static const char *label_of(const sim_row *shown) {
+  if (shown->asker != NULL) return query_label(shown->asker);
   return shown->caller != NULL ? shown->caller->label : "a dropped member";
 }
 
-sim_call *server_prepare_call(const sim_process *process, store_request *const *requests,
-                              size_t count) {
+sim_call *server_prepare_call(sim_process *process, store_request *const *requests, size_t count) {
   sim_call *call = run_allocate(sizeof *call + count * sizeof(sim_row));
   call->number = ++world.call_count;
-  call->script = row_script(requests[0]);
-  call->command = encode(&process->sender, requests, count);
+  call->script = server_script(requests[0]);
+  if (call->script != NULL) call->command = encode(&process->sender, requests, count);
   call->results = run_allocate(count * sizeof(store_result));
   call->row_count = count;
   for (size_t i = 0; i < count; i++) {
     const sim_row *added = &call->rows[i];
     call->rows[i] = describe_row(process, requests[i]);
     TRACE(process->label, "sends call %u: %s %s for %s, field %" PRIx64 ", lease %u", call->number,
-          call->script->name, added->name->key, label_of(added), added->field.serial,
-          added->lease_ms);
+          call->script != NULL ? call->script->name : "notice", added->name->key, label_of(added),
+          added->field.serial, added->lease_ms);
   }
   seen.happenings[SEEN_CALL]++;
   seen.happenings[SEEN_BATCH] += count > 1;
@@ -73,13 +83,17 @@ static void evaluate(const sim_call *call, row_answer *answers) {
   freeReplyObject(reply);
 }
 
-row_answer server_run_row(store_request *request) {
-  row_answer answer = {0};
-  evaluate(&(sim_call){.script = row_script(request),
-                       .command = encode(&(identity){0}, &request, 1),
-                       .row_count = 1},
-           &answer);
-  return answer;
+static void tell_forced(const sim_call *call, row_answer *answers) {
+  for (size_t i = 0; i < call->row_count; i++) {
+    const sim_row *told = &call->rows[i];
+    static buffer message;
+    char space[ENGINE_CHANNEL_BYTES];
+    buffer_clear(&message);
+    forced_notice_write(told->terms.serial, view_of_string(told->name->key), &message);
+    pubsub_publish(engine_channel(space, told->terms.tell_forced.engine_id),
+                   (bytes_view){message.bytes, message.len});
+    answers[i] = (row_answer){STORE_OK, .text = ""};
+  }
 }
 
 static void spoil(sim_call *call, row_answer *answers, size_t index, store_code code,
@@ -108,11 +122,12 @@ void server_run(sim_call *call) {
     if (is_tracing) trace_results(call, answers);
     return;
   }
-  evaluate(call, answers);
+  (call->script != NULL ? evaluate : tell_forced)(call, answers);
   bool is_unconfirmed = fault_strikes(FAULT_UNCONFIRMED);
   for (size_t i = 0; i < call->row_count; i++) {
     sim_row *current = &call->rows[i];
     call->results[i] = row_read(current->operation, current->kind, &answers[i]);
+    if (current->asker != NULL) queries_note_run(current, answers[i].code);
     if (call->results[i].code == STORE_BUSY && current->caller != NULL &&
         current->caller->joined_us == 0)
       current->caller->joined_us = true_now_us;
@@ -121,4 +136,7 @@ void server_run(sim_call *call) {
   }
   if (is_tracing) trace_results(call, answers);
   claims_after_call(call);
+  for (size_t i = 0; i < call->row_count; i++) {
+    if (call->rows[i].asker != NULL) queries_note_sighting(call->rows[i].asker);
+  }
 }

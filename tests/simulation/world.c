@@ -47,9 +47,7 @@ static void set_scene(uint64_t seed) {
   for (unsigned slot = 0; slot < world.process_count; slot++) process_launch(slot);
   callers_plan();
   faults_plan();
-  FOR_EACH_NAME(name) {
-    if (name->family == FAMILY_LATCH) latch_plan(name);
-  }
+  queries_plan();
 }
 
 static int64_t next_turn_us(const sim_process *process) {

@@ -17,6 +17,7 @@ enum { TRACKED_SERIALS = 256 };
 
 typedef struct sim_call sim_call;
 typedef struct sim_link sim_link;
+typedef struct sim_query sim_query;
 
 /* A field in Redis belongs to one engine and serial. Both are 0 for what is not ours. */
 typedef struct field_id {
@@ -31,7 +32,7 @@ static inline bool same_field(field_id a, field_id b) {
 typedef struct claim {
   field_id field;
   uint64_t token;
-  int64_t ends_us;
+  int64_t made_us, ends_us;
   const sim_call *writer; /* the call that made it, or the latest acquire that prolonged it */
   int64_t wanted_us;      /* when a request last stood behind it */
   bool was_granted, is_reader;
@@ -41,6 +42,15 @@ typedef struct claim_set {
   size_t count;
   claim claims[MAX_CLAIMS];
 } claim_set;
+
+#define FOR_EACH_CLAIM(held, set)                                                                  \
+  for (__auto_type(held) = (set)->claims; (held) < (set)->claims + (set)->count; (held)++)
+
+/* Every field that a name has had, the latest first. */
+typedef struct past_field {
+  const struct past_field *earlier;
+  field_id field;
+} past_field;
 
 typedef enum name_family {
   FAMILY_EXCLUSIVE,
@@ -56,6 +66,8 @@ typedef struct sim_name {
   char key[LABEL_BYTES];
   name_family family;
   bool is_mixed; /* now and then it is asked for as an exclusive lock */
+  bool had_cooldown;
+  const past_field *past;
   claim_set live;
   claim_set robbed;      /* taken away by a fault outside G1's conditions */
   uint64_t issued_token; /* the highest that Redis has stored */
@@ -65,6 +77,7 @@ typedef struct sim_name {
   int64_t written_us;       /* the same, for a reader */
   int64_t free_us;          /* Redis had it free */
   int64_t silent_change_us; /* a key went away without a message */
+  int64_t forced_us;        /* a holder was forced out */
   int64_t data_us;          /* its key was somebody's data */
   int64_t foreign_us;       /* it got a key that is not ours */
 } sim_name;
@@ -83,6 +96,7 @@ struct sim_process {
   int64_t clock_offset_us, clock_rate_ppm;
   int64_t turn_us, paused_until_us, stalled_since_us, stalled_until_us;
   bool is_closing, is_dead;
+  sim_query *queries[MAX_NAMES]; /* the open one on each name */
   bool spent_serials[MAX_NAMES][TRACKED_SERIALS];
 
   sim_policy policy;
@@ -119,7 +133,7 @@ typedef struct sim_request {
 
 typedef struct sim_world {
   sim_process *processes[MAX_PROCESSES];
-  unsigned process_count, launch_count, call_count;
+  unsigned process_count, launch_count, call_count, query_count;
   sim_name names[MAX_NAMES];
   unsigned name_count;
   sim_request requests[MAX_REQUESTS];
@@ -218,9 +232,12 @@ void callers_on_event(void *self, hold *held, const hold_event *event);
 void callers_on_retired(void *self, hold *held);
 void callers_give_all_back(const sim_process *process);
 
-/* ---- latch.c ---- */
+/* ---- queries.c ---- */
 
-void latch_plan(sim_name *name);
+void queries_plan(void);
+void queries_force(void *subject); /* a name */
+void queries_on_done(void *process, struct query *done);
+const char *query_label(const sim_query *asked);
 
 /* ---- faults.c ---- */
 
@@ -229,6 +246,9 @@ void faults_plan(void);
 
 /* A fault does the most harm while a call is on its way, so now and then one comes with a call. */
 void faults_follow_call(void);
+
+/* Questions are few, and only a cut link makes an engine repeat one that has run. */
+void faults_follow_question(sim_process *process);
 
 /* Whether a fault of single calls strikes this one. */
 bool fault_strikes(fault kind);

@@ -76,6 +76,19 @@ static const char *push_entries(const command_call *call, int64_t first, int64_t
   return NULL;
 }
 
+static const char *hstrlen(command_call *call) {
+  const entry *field = entry_find(call->key, call->words[1]);
+  return push_number(call, field != NULL ? field->value.len : 0);
+}
+
+static const char *hkeys(command_call *call) {
+  return push_entries(call, 0, entry_count(call) - 1, NAMES);
+}
+
+static const char *hgetall(command_call *call) {
+  return push_entries(call, 0, entry_count(call) - 1, NAMES | VALUES);
+}
+
 static const char *hvals(command_call *call) {
   return push_entries(call, 0, entry_count(call) - 1, VALUES);
 }
@@ -149,6 +162,9 @@ const command collection_commands[] = {
     {"HDEL", command_remove_entries, TYPE_HASH, 2},
     {"HLEN", command_count_entries, TYPE_HASH, 1},
     {"HSCAN", hscan, TYPE_HASH, 2},
+    {"HSTRLEN", hstrlen, TYPE_HASH, 2},
+    {"HKEYS", hkeys, TYPE_HASH, 1},
+    {"HGETALL", hgetall, TYPE_HASH, 1},
     {"HVALS", hvals, TYPE_HASH, 1},
     {"HRANDFIELD", hrandfield, TYPE_HASH, 2},
     {"RPUSH", rpush, TYPE_LIST, 2},

@@ -193,6 +193,7 @@ const command key_commands[] = {
     {"INCRBY", incrby, TYPE_STRING, 2},
     {"TIME", server_time, NO_KEY, 0},
     {"PUBLISH", publish, NO_KEY, 2},
+    {"PUBSUB", deny, NO_KEY, 1},
     {"INFO", deny, NO_KEY, 0},
     {NULL, NULL, 0, 0},
 };

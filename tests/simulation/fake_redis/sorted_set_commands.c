@@ -68,6 +68,22 @@ static const char *zrange(command_call *call) {
   return NULL;
 }
 
+/* A small set comes in one page. */
+static const char *zscan(command_call *call) {
+  lua_newtable(call->lua);
+  lua_pushliteral(call->lua, "0");
+  append_to_reply(call);
+  lua_newtable(call->lua);
+  for (size_t i = 0; call->key != NULL && i < call->key->count; i++) {
+    push_text(call, &call->key->entries[i].name);
+    append_to_reply(call);
+    push_score(call, call->key->entries[i].score);
+    append_to_reply(call);
+  }
+  append_to_reply(call);
+  return NULL;
+}
+
 static const char *zremrangebyscore(command_call *call) {
   double lowest = 0;
   double highest = 0;
@@ -89,6 +105,7 @@ const command sorted_set_commands[] = {
     {"ZSCORE", zscore, TYPE_ZSET, 2},
     {"ZREM", command_remove_entries, TYPE_ZSET, 2},
     {"ZCARD", command_count_entries, TYPE_ZSET, 1},
+    {"ZSCAN", zscan, TYPE_ZSET, 2},
     {"ZRANGE", zrange, TYPE_ZSET, 3},
     {"ZREMRANGEBYSCORE", zremrangebyscore, TYPE_ZSET, 3},
     {NULL, NULL, 0, 0},

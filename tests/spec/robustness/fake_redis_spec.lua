@@ -49,11 +49,14 @@ local FORMS = {
   { "HDEL", key, member },
   { "HEXISTS", key, member },
   { "HGET", key, member },
+  { "HGETALL", key },
+  { "HKEYS", key },
   { "HLEN", key },
   { "HMGET", key, member, member },
   { "HRANDFIELD", key, "#2" },
   { "HSCAN", key, "0", "COUNT", "#16" },
   { "HSET", key, member, value },
+  { "HSTRLEN", key, member },
   { "HVALS", key },
   { "INCRBY", key, one_of("#1", "#-1") },
   { "LINDEX", key, rank },
@@ -80,6 +83,7 @@ local FORMS = {
   { "ZRANGE", key, rank, rank, "WITHSCORES" },
   { "ZREM", key, member },
   { "ZREMRANGEBYSCORE", key, "-inf", score },
+  { "ZSCAN", key, "0", "COUNT", "#100" },
   { "ZSCORE", key, member },
 }
 
