@@ -128,7 +128,8 @@ describe("the documented ACL", function()
         engine:close()
         if outcome ~= "ok" then
           assert.equal("denied", outcome, command)
-          assert.matches(command:upper(), detail)
+          -- Newer servers name the command themselves, in quotes.
+          assert.matches(command:upper(), (detail:gsub("'%a+'", string.upper)))
           assert.equal(0, redis:call "DBSIZE", command)
         end
       end
