@@ -5,9 +5,12 @@
 
 #include "redis/net/network.h"
 
+enum { TLS_SCRATCH_COUNT = 4 };
+
 typedef struct stream {
   int fd; /* -1 until connected */
   struct ssl_st *tls;
+  void *tls_scratch[TLS_SCRATCH_COUNT]; /* see tls_write() */
   buffer output;
   size_t written_len; /* of `output`; kept apart so that a partial write moves no bytes */
   bool wants_writable;

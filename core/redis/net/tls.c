@@ -220,6 +220,18 @@ void tls_context_close(tls_context *context) {
 
 /* ---- One connection ---- */
 
+static void take_scratch(stream *self) {
+  enum { PACKET_FRAME_BYTES = 5 * sizeof(size_t) }; /* OpenSSL's WPACKET_SUB */
+  for (size_t i = 0; i < TLS_SCRATCH_COUNT; i++) self->tls_scratch[i] = malloc(PACKET_FRAME_BYTES);
+}
+
+static void free_scratch(stream *self) {
+  for (size_t i = 0; i < TLS_SCRATCH_COUNT; i++) {
+    free(self->tls_scratch[i]);
+    self->tls_scratch[i] = NULL;
+  }
+}
+
 static bool expect_name(SSL *session, const char *name) {
   if (is_ip_address(name))
     return openssl.X509_VERIFY_PARAM_set1_ip_asc(openssl.SSL_get0_param(session), name);
@@ -247,6 +259,7 @@ bool tls_begin(stream *self, tls_context *context, const address *peer) {
 }
 
 void tls_end(stream *self) {
+  free_scratch(self);
   if (self->failure == STORE_OK && openssl.SSL_is_init_finished(self->tls))
     openssl.SSL_shutdown(self->tls);
   openssl.ERR_clear_error();
@@ -290,8 +303,14 @@ ssize_t tls_read(stream *self, char *bytes, size_t capacity) {
   return end_call(self, openssl.SSL_read(self->tls, bytes, (int)capacity));
 }
 
+/* OpenSSL allocates a few small blocks for each record, and ends the session if it cannot. Blocks
+ * of that size are kept between writes, and once freed they go to this thread before any other. */
 ssize_t tls_write(stream *self, const char *bytes, size_t len) {
+  free_scratch(self);
   openssl.ERR_clear_error();
   errno = 0;
-  return end_call(self, openssl.SSL_write(self->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
+  ssize_t count =
+      end_call(self, openssl.SSL_write(self->tls, bytes, (int)min_i64((int64_t)len, INT32_MAX)));
+  take_scratch(self);
+  return count;
 }

@@ -1,3 +1,4 @@
+local certificates = require "support.certificates"
 local deployments = require "support.deployments"
 local support = require "support"
 
@@ -63,4 +64,15 @@ describe("running out of memory", function()
       end
     end)
   end
+
+  it("altogether stops no renewal or release over an open TLS connection", function()
+    local authority = certificates.new_authority()
+    local args, port = authority:server_args(authority:issue "IP:127.0.0.1")
+    local redis = support.start_redis { args = args }
+    local url = ("rediss://127.0.0.1:%d?tls_ca=%s"):format(port, authority.cert)
+    local policy = support.temp_file("policy.lua", 'return { lease = "20s", renew_ratio = 0.02 }')
+    local argv = { support.paths.program "allocations", "full", url, policy }
+    support.spawn(argv):succeed(60000)
+    assert.same({}, redis:lock_keys())
+  end)
 end)
