@@ -35,6 +35,8 @@ static const char *const notice_names[] = {
     [LEASEDOG_NOTICE_POLICY_REJECTED] = "policy_rejected",
     [LEASEDOG_NOTICE_POLICY_FAULT] = "policy_fault",
     [LEASEDOG_NOTICE_POLICY_PRINT] = "policy_print",
+    [LEASEDOG_NOTICE_GATE_SHUT] = "gate_shut",
+    [LEASEDOG_NOTICE_GATE_OPEN] = "gate_open",
 };
 
 const char *leasedog_version(void) { return LEASEDOG_VERSION; }

@@ -64,7 +64,7 @@ typedef enum leasedog_outcome {
 #undef LEASEDOG_OUTCOME_CONSTANT
 } leasedog_outcome;
 
-/* Why a lock is at risk or was lost. Constant, name, text. */
+/* Why a lock is at risk or was lost; or, for the last, how it recovered. Constant, name, text. */
 #define LEASEDOG_REASONS(X)                                                                        \
   X(NONE, "none", "")                                                                              \
   X(UNREACHABLE, "unreachable", "Redis did not confirm the lease in time")                         \
@@ -74,7 +74,8 @@ typedef enum leasedog_outcome {
   X(FORCED, "forced", "the lock was released by force")                                            \
   X(MAX_HOLD, "max_hold", "it was held for as long as max_hold or release_after allows")           \
   X(STALLED, "stalled", "renewal stopped: no progress within the policy's stall_limit")            \
-  X(CLOSED, "closed", "the engine was closed")
+  X(CLOSED, "closed", "the engine was closed")                                                     \
+  X(RESTORED, "restored", "Redis had forgotten the lock, and it has been put back")
 
 typedef enum leasedog_reason {
 #define LEASEDOG_REASON_CONSTANT(constant, name, text) LEASEDOG_REASON_##constant,
@@ -135,6 +136,8 @@ typedef enum leasedog_notice_type {
   LEASEDOG_NOTICE_POLICY_REJECTED, /* the watched file is broken; the last good policy stays */
   LEASEDOG_NOTICE_POLICY_FAULT,    /* a policy function failed; its last good value serves */
   LEASEDOG_NOTICE_POLICY_PRINT,    /* the policy called print() */
+  LEASEDOG_NOTICE_GATE_SHUT,       /* Redis grants nothing while it recovers, or while it evicts */
+  LEASEDOG_NOTICE_GATE_OPEN,       /* it grants again */
 } leasedog_notice_type;
 
 /* "connected", "policy_rejected" and so on. A static string. */

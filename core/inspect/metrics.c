@@ -26,7 +26,7 @@ static void list_parts(snapshot *taken) {
     taken->refusals[taken->refusal_count++] = (metric_part){
         view_of_string(leasedog_outcome_name(outcome)), taken->stats.refusals[outcome]};
   }
-  for (leasedog_reason reason = LEASEDOG_REASON_NONE + 1; reason < LEASEDOG_REASON_COUNT;
+  for (leasedog_reason reason = LEASEDOG_REASON_NONE + 1; reason <= LEASEDOG_REASON_CLOSED;
        reason++) {
     taken->losses[taken->loss_count++] =
         (metric_part){view_of_string(leasedog_reason_name(reason)), taken->stats.losses[reason]};

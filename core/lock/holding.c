@@ -46,7 +46,14 @@ void holding_mark_at_risk(locks *all, hold *lock, leasedog_reason reason) {
              .type = LEASEDOG_EVENT_AT_RISK, .reason = reason, .detail = detail_for(all, reason)});
 }
 
+static void end_restoring(locks *all, hold *lock) {
+  if (lock->is_forgotten) gates_note_restored(all);
+  lock->needs_restore = lock->is_forgotten = false;
+}
+
 void holding_end(locks *all, hold *lock, leasedog_reason reason) {
+  end_restoring(all, lock);
+  gates_count_lease(all, lock->lease_ms, -1);
   all->stats.at_risk_count -= lock->reason != LEASEDOG_REASON_NONE;
   lock->reason = (uint8_t)reason; /* first, for a thread that sees no deadline and asks why */
   lock->deadline_us = 0;
@@ -149,6 +156,8 @@ void holding_start(locks *all, hold *lock, const grant *given) {
   atomic_store_explicit(&lock->token, given->token, memory_order_relaxed);
   atomic_store_explicit(&lock->lease_ms, given->lease_ms, memory_order_relaxed);
   all->upkeep += upkeep_of(lock);
+  gates_count_lease(all, given->lease_ms, +1);
+  if (given->token > all->gates.top_token) all->gates.top_token = given->token;
   atomic_store_explicit(&lock->deadline_us, given->deadline_us, memory_order_release);
   start_limit(all, lock);
   plan_renewal(all, lock, given->lease_start_us, given->deadline_us, given->is_outdated);
@@ -182,6 +191,9 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
   histogram_record(&all->stats.renewal_lag, all->now_us - request->submitted_us);
   if (is_renewed(lock) && request->lease_ms != lock->lease_ms) {
     all->upkeep -= upkeep_of(lock);
+    gates_count_lease(all, lock->lease_ms, -1);
+    gates_count_lease(all, request->lease_ms, +1);
+    all->gates.old_leases_end_us = max_i64(all->gates.old_leases_end_us, old_deadline_us);
     atomic_store_explicit(&lock->lease_ms, request->lease_ms, memory_order_relaxed);
     all->upkeep += upkeep_of(lock);
   }
@@ -217,16 +229,85 @@ static void after_storing_token(locks *all, const lock_request *request, bool is
   }
 }
 
+/* ---- Restoring ---- */
+
+void holding_note_forgotten(locks *all, hold *lock) {
+  all->gates.forgotten_count += !lock->is_forgotten;
+  lock->needs_restore = lock->is_forgotten = true;
+  lock->was_restored = false;
+  lock->spare_tokens = 0;
+  requests_abandon(all, lock);
+  enter(all, lock, HOLD_HELD);
+  if (lock->reason == LEASEDOG_REASON_NONE)
+    holding_mark_at_risk(all, lock, LEASEDOG_REASON_UNREACHABLE);
+}
+
+void holding_seek_field(locks *all, hold *lock) {
+  if (lock->needs_restore) return;
+  lock->needs_restore = true;
+  requests_abandon(all, lock);
+  enter(all, lock, HOLD_HELD);
+  set_holder_due(all, lock, all->now_us);
+}
+
+/* A restore does not move the deadline, so the next renewal is due when it was. */
+static void on_restored(locks *all, hold *lock, int64_t deadline_us) {
+  bool was_forgotten = lock->is_forgotten;
+  all->stats.restores += was_forgotten;
+  lock->was_restored |= was_forgotten;
+  end_restoring(all, lock);
+  requests_abandon(all, lock);
+  enter(all, lock, HOLD_HELD);
+  lock->attempt = 0;
+  lock->has_failed = false;
+  plan_renewal(all, lock, holding_grant_of(lock, deadline_us).lease_start_us, deadline_us,
+               lock->confirmed_us <= all->policy_changed_us);
+  if (lock->reason != LEASEDOG_REASON_UNREACHABLE) return;
+  set_reason(all, lock, LEASEDOG_REASON_NONE);
+  notify(all, lock,
+         (hold_event){.type = LEASEDOG_EVENT_RECOVERED,
+                      .reason = was_forgotten ? LEASEDOG_REASON_RESTORED : LEASEDOG_REASON_NONE});
+}
+
+static leasedog_reason reason_of_missing(const store_result *result) {
+  return result->code == STORE_GONE ? LEASEDOG_REASON_DELETED : LEASEDOG_REASON_TAKEN;
+}
+
+/* While a hold needs a restore, only the answer to one that belongs to this era counts. */
+static void on_result_while_restoring(locks *all, const lock_request *request,
+                                      const store_result *result, int64_t deadline_us) {
+  hold *lock = request->hold;
+  bool counts = request->base.operation == OP_RESTORE && !is_from_before_forgetting(all, request);
+  if (counts && result->code == STORE_OK) return on_restored(all, lock, deadline_us);
+  if (counts && is_answer(result)) return holding_lose(all, lock, reason_of_missing(result));
+  if (!request->was_current) return;
+  if (is_answer(result) || result->code == STORE_SHUT) {
+    int64_t pause_us = result->code == STORE_SHUT ? GATE_PAUSE_US : 0;
+    set_holder_due(all, lock, min_i64(all->now_us + pause_us, deadline_us));
+  } else if (lock->is_forgotten) {
+    on_failure(all, lock, deadline_us);
+  } else { /* its field is known to be missing, and nothing shows that the gate protects it */
+    holding_lose(all, lock, LEASEDOG_REASON_DELETED);
+  }
+}
+
+/* ---- Answers and requests ---- */
+
 static void on_result(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
-  if (!is_holding(lock)) return;
+  if (!is_holding(lock)) return releasing_undo_late_restore(all, request, result);
   if (request->was_current) enter(all, lock, HOLD_HELD);
   if (all->is_closing) return;
   int64_t deadline_us = holding_check_deadline(all, lock);
   if (deadline_us == 0) return;
-  if (result->code != STORE_OK && is_answer(result)) {
-    holding_lose(all, lock,
-                 result->code == STORE_GONE ? LEASEDOG_REASON_DELETED : LEASEDOG_REASON_TAKEN);
+  if (lock->needs_restore) {
+    on_result_while_restoring(all, request, result, deadline_us);
+  } else if (request->base.operation == OP_RESTORE) {
+    /* Another copy has done its work. */
+  } else if (result->code != STORE_OK && is_answer(result) && gates_may_restore(all)) {
+    holding_seek_field(all, lock);
+  } else if (result->code != STORE_OK && is_answer(result)) {
+    holding_lose(all, lock, reason_of_missing(result));
   } else if (request->base.operation == OP_STORE_TOKEN) {
     after_storing_token(all, request, result->code == STORE_OK, deadline_us);
   } else if (result->code == STORE_OK) {
@@ -280,8 +361,15 @@ static int64_t store_token(locks *all, hold *lock, int64_t cap_us) {
   return send(all, lock, OP_STORE_TOKEN, 0, timeout_us);
 }
 
+static int64_t restore(locks *all, hold *lock, int64_t cap_us) {
+  advice given;
+  consult(all, lock, POLICY_BIT(POLICY_COMMAND_TIMEOUT), &given);
+  int64_t timeout_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
+  return send(all, lock, OP_RESTORE, lease_left_ms(all, lock, lock->deadline_us), timeout_us);
+}
+
 void holding_restart_lease(locks *all, hold *lock, int64_t timeout_us) {
-  if (requests_is_current(lock, OP_RENEW)) return;
+  if (requests_is_current(lock, OP_RENEW) || lock->needs_restore) return;
   if (lock->state == HOLD_RENEWING) { /* a token can be stored after this renewal */
     requests_abandon(all, lock);
     enter(all, lock, HOLD_HELD);
@@ -315,7 +403,9 @@ void holding_renew(locks *all, hold *lock) {
   int64_t cap_us = retry_cap_us(all, lock->deadline_us);
   bool is_token_due = lock->token_state == TOKEN_DUE && lock->reason == LEASEDOG_REASON_NONE;
   set_due_by_deadline(all, lock,
-                      is_token_due ? store_token(all, lock, cap_us) : renew(all, lock, cap_us));
+                      lock->needs_restore ? restore(all, lock, cap_us)
+                      : is_token_due      ? store_token(all, lock, cap_us)
+                                          : renew(all, lock, cap_us));
 }
 
 void holding_check_answer(locks *all, hold *lock) {
@@ -328,6 +418,8 @@ void holding_check_answer(locks *all, hold *lock) {
     set_due_by_deadline(all, lock, all->now_us + pause_us);
   } else if (requests_overdue_us(all, lock) > all->now_us) {
     set_due_by_deadline(all, lock, requests_overdue_us(all, lock));
+  } else if (lock->needs_restore && !lock->is_forgotten) {
+    holding_lose(all, lock, LEASEDOG_REASON_DELETED);
   } else {
     requests_note_silence(all, lock);
     requests_abandon(all, lock);

@@ -161,6 +161,12 @@ void holding_restart_lease(locks *all, hold *lock, int64_t timeout_us);
 void holding_stop_renewing(locks *all, hold *lock);
 void holding_mark_at_risk(locks *all, hold *lock, leasedog_reason reason);
 
+/* A new era has begun, so its next request puts it back. Leaves the schedule alone. */
+void holding_note_forgotten(locks *all, hold *lock);
+
+/* Its field was found missing. Whether that is a loss is for a restore to tell. */
+void holding_seek_field(locks *all, hold *lock);
+
 /* The deadline; or 0 after it has reported the loss, if that has passed. */
 int64_t holding_check_deadline(locks *all, hold *lock);
 
@@ -175,6 +181,10 @@ void releasing_start(locks *all, hold *lock);
 
 /* Clears what an ended hold may have left in Redis, starting at `start_us`. */
 void releasing_clean_up(locks *all, hold *lock, int64_t start_us);
+
+/* A restore may have run after the release that was to end the hold. */
+void releasing_undo_late_restore(locks *all, const lock_request *request,
+                                 const store_result *result);
 void releasing_try_again(locks *all, hold *lock);
 void releasing_check_answer(locks *all, hold *lock);
 void releasing_on_wake(locks *all, hold *lock);
@@ -207,6 +217,42 @@ bool reentry_may_have_lapsed(const locks *all, const hold *lock);
 
 /* Another holder of the same field, or NULL. */
 hold *reentry_find_sibling(const locks *all, const hold *lock);
+
+/* ---- gate.c ---- */
+
+/* Whether a field that is missing might be one that Redis has forgotten. */
+bool gates_may_restore(const locks *all);
+
+/* A lease of this length has begun (+1) or ended (-1). */
+void gates_count_lease(locks *all, uint32_t lease_ms, int change);
+
+/* A forgotten lock is back, or is no longer held. */
+void gates_note_restored(locks *all);
+void gates_note_java(locks *all);
+void gates_run_due(locks *all);
+void gates_destroy(locks *all);
+
+/* How long a hold pauses when a gate keeps it back. A change of the gate ends the pause sooner. */
+#define GATE_PAUSE_US (250 * US_PER_MS)
+
+/* Starts a wait afresh from the end of a gate's settling, once. Says whether it did. */
+static inline bool sit_out_until(hold *lock, int64_t settles_us) {
+  if (lock->has_sat_out) return false;
+  lock->has_sat_out = true;
+  lock->wait_until_us += settles_us - lock->since_us;
+  return true;
+}
+
+/* Whether the answer may speak of an era that has since ended. */
+static inline bool is_from_before_forgetting(const locks *all, const lock_request *request) {
+  return request->base.sent_us < all->gates.forgot_us;
+}
+
+/* The lease that has the field outlast `deadline_us` by the usual margin. */
+static inline uint32_t lease_left_ms(const locks *all, const hold *lock, int64_t deadline_us) {
+  int64_t left_us = max_i64(deadline_us - all->now_us, 0) + drift_margin_us(lock->lease_ms);
+  return (uint32_t)(left_us / US_PER_MS + 1);
+}
 
 /* ---- channels.c ---- */
 

@@ -14,6 +14,7 @@ bool locks_init(locks *all, const locks_setup *setup) {
                  .random_state = setup->seed,
                  .prefix_len = setup->prefix_len,
                  .serial = 1,
+                 .gates.due_us = NEVER_US,
                  .policy_changed_us = INT64_MIN,
                  .stats.smallest_margin_us = NEVER_US};
   if (table_init(&all->lone_holds, setup->seed) && table_init(&all->names, setup->seed) &&
@@ -25,6 +26,7 @@ bool locks_init(locks *all, const locks_setup *setup) {
 }
 
 void locks_destroy(locks *all) {
+  gates_destroy(all);
   schedule_destroy(&all->schedule);
   table_destroy(&all->lone_holds);
   table_destroy(&all->names);
@@ -86,7 +88,7 @@ static int64_t first_due_us(const locks *all) {
 }
 
 int64_t locks_next_due_us(const locks *all) {
-  return min_i64(first_due_us(all), channels_next_due_us(all));
+  return min_i64(min_i64(first_due_us(all), all->gates.due_us), channels_next_due_us(all));
 }
 
 void locks_run_due(locks *all) {
@@ -94,6 +96,7 @@ void locks_run_due(locks *all) {
   for (int i = 0; i < MAX_DUE_PER_TURN && first_due_us(all) <= all->now_us; i++) {
     lifecycle_on_due(all, all->schedule.entries[0].hold);
   }
+  gates_run_due(all);
   channels_drop_idle(all, all->now_us);
 }
 
@@ -202,6 +205,7 @@ void locks_close(locks *all) {
   all->is_closing = true;
   queries_close(all);
   schedule_hasten_all(&all->schedule, end_now, all);
+  gates_run_due(all);
 }
 
 void locks_abandon(locks *all) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "lock/advisor.h"
+#include "lock/gate.h"
 #include "lock/schedule.h"
 #include "lock/stats.h"
 #include "lock/store.h"
@@ -32,6 +33,8 @@ typedef struct lock_host {
   void (*on_retired)(void *self, hold *lock);
   /* The query has its outcome, and nothing here refers to it any more. */
   void (*on_query_done)(void *self, struct query *done);
+  /* Needed only if the store has gates. */
+  void (*on_notice)(void *self, leasedog_notice_type type, const char *message);
 } lock_host;
 
 typedef struct locks_setup {
@@ -56,6 +59,7 @@ typedef struct locks {
   table lone_holds, names, owners, channels;
   list idle_channels; /* still subscribed, oldest first */
   list queries;
+  gates gates;
   buffer channel_name;
   uint64_t serial, wake_count;
   size_t unanswered_count;

@@ -107,13 +107,15 @@ static void forget_own_field(locks *all, hold *lock) {
 static void share_field(locks *all, hold *lock, hold *holder, int64_t deadline_us) {
   forget_own_field(all, lock);
   names_share_serial(all, lock, holder->serial);
+  lock->terms->permits = holder->terms->permits;
   grant shared = holding_grant_of(holder, deadline_us);
   advice given;
   consult(all, lock, POLICY_BIT(POLICY_LEASE), &given);
   shared.lease_ms = lease_to_ask_ms(lock, &given);
   int64_t lease_us = shared.lease_ms * US_PER_MS - drift_margin_us(shared.lease_ms);
   int64_t needed_us = all->now_us + (lock->has_fixed_lease ? lease_us : lease_us / 2);
-  if (needed_us <= deadline_us && holder->reason == LEASEDOG_REASON_NONE) {
+  if (needed_us <= deadline_us && holder->reason == LEASEDOG_REASON_NONE &&
+      !holder->needs_restore) {
     shared.deadline_us = min_i64(deadline_us, all->now_us + lease_us);
     shared.lease_start_us = shared.deadline_us - lease_us;
     holding_start(all, lock, &shared);

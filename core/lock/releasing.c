@@ -77,17 +77,47 @@ static void on_field_missing(locks *all, hold *lock, store_code code) {
   finish(all, lock);
 }
 
+void releasing_undo_late_restore(locks *all, const lock_request *request,
+                                 const store_result *result) {
+  hold *lock = request->hold;
+  bool may_be_back = result->code == STORE_OK || (!is_answer(result) && result->may_have_run);
+  bool is_released = lock->state == HOLD_DONE || lock->state == HOLD_STANDING_BACK;
+  if (request->base.operation == OP_RESTORE && may_be_back && is_released &&
+      !reentry_is_shared(all, lock, request->serial)) {
+    requests_undo(all, lock, request->serial);
+  }
+}
+
+static void send_release(locks *all, hold *lock, hold_state state);
+
+/* If Redis has forgotten the field and the gate is shut, nobody else has had the lock. So it is put
+ * back and then released, which also keeps its cooldown. */
+static bool may_have_been_forgotten(const locks *all, const hold *lock) {
+  return lock->owes_release_event && !lock->has_sought_field && !lock->may_be_released &&
+         all->now_us < lock->held_until_us && gates_may_restore(all);
+}
+
 static void on_result(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
-  if (!is_leaving(lock) || lock->state == HOLD_STANDING_BACK) return;
+  if (!is_leaving(lock) || lock->state == HOLD_STANDING_BACK)
+    return releasing_undo_late_restore(all, request, result);
   if (is_answer(result)) names_set_failing(lock, false);
-  if (result->code == STORE_OK) {
+  bool is_restore = request->base.operation == OP_RESTORE;
+  if (is_restore && !request->was_current) return;
+  if (is_restore && result->code == STORE_OK) {
+    lock->needs_restore = false;
+    send_release(all, lock, lock->state);
+  } else if (result->code != STORE_OK && is_answer(result) && request->was_current &&
+             may_have_been_forgotten(all, lock)) {
+    lock->needs_restore = lock->has_sought_field = true;
+    send_release(all, lock, lock->state);
+  } else if (result->code == STORE_OK) {
     report(all, lock, LEASEDOG_OK, LEASEDOG_REASON_NONE);
     stand_back(all, request, result->release.woken_count);
   } else if (is_answer(result)) {
     on_field_missing(all, lock, result->code);
   } else if (request->was_current) {
-    if (result->may_have_run) lock->may_be_released = true;
+    if (result->may_have_run && !is_restore) lock->may_be_released = true;
     /* The caller hears of a denial at once, but rights may come back before the lease ends. */
     if (result->code == STORE_DENIED) report(all, lock, LEASEDOG_DENIED, LEASEDOG_REASON_NONE);
     on_failure(all, lock);
@@ -102,9 +132,13 @@ static void send_release(locks *all, hold *lock, hold_state state) {
   /* While others of its owner go on, the field has to last for the cooldown, whatever befalls them.
    */
   bool is_shared = reentry_is_shared(all, lock, lock->serial);
-  set_due(all, lock,
-          requests_send(all, lock, is_shared ? OP_RENEW : OP_RELEASE,
-                        is_shared ? lock->cooldown_ms : 0, timeout_us, on_result));
+  store_operation operation = is_shared ? OP_RENEW : OP_RELEASE;
+  uint32_t lease_ms = is_shared ? lock->cooldown_ms : 0;
+  if (lock->needs_restore && all->now_us < lock->held_until_us) {
+    operation = OP_RESTORE;
+    lease_ms = lease_left_ms(all, lock, lock->held_until_us);
+  }
+  set_due(all, lock, requests_send(all, lock, operation, lease_ms, timeout_us, on_result));
   enter(all, lock, lock->request != NULL ? state : HOLD_CLEAR_BACKOFF);
 }
 
@@ -116,7 +150,7 @@ void releasing_check_answer(locks *all, hold *lock) {
     return;
   }
   requests_note_silence(all, lock);
-  if (requests_abandon(all, lock)) lock->may_be_released = true;
+  if (requests_abandon(all, lock) && !lock->needs_restore) lock->may_be_released = true;
   on_failure(all, lock);
 }
 
@@ -149,7 +183,8 @@ void releasing_clean_up(locks *all, hold *lock, int64_t start_us) {
 static bool may_pass_on(const locks *all, const hold *lock) {
   bool is_storing_token = requests_is_current(lock, OP_STORE_TOKEN);
   return lock->spare_tokens > 0 && lock->reason == LEASEDOG_REASON_NONE && !all->is_closing &&
-         is_renewed(lock) && lock->cooldown_ms == 0 && lock->unanswered_count == is_storing_token &&
+         !lock->needs_restore && is_renewed(lock) && lock->cooldown_ms == 0 &&
+         lock->unanswered_count == is_storing_token &&
          all->now_us - lock->confirmed_us <= HAND_OVER_WINDOW_US &&
          name_count(lock->name, ROLE_ASKING) == 0 && name_count(lock->name, ROLE_HOLDING) == 1 &&
          !reentry_is_shared(all, lock, lock->serial);

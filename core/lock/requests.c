@@ -11,7 +11,8 @@
 enum { ROUND_TRIP_SMOOTHING = 8 };
 
 static store_priority priority_of(store_operation operation) {
-  if (operation == OP_RENEW || operation == OP_STORE_TOKEN) return STORE_PRIORITY_RENEW;
+  if (operation == OP_RENEW || operation == OP_STORE_TOKEN || operation == OP_RESTORE)
+    return STORE_PRIORITY_RENEW;
   return operation == OP_RELEASE ? STORE_PRIORITY_RELEASE : STORE_PRIORITY_ACQUIRE;
 }
 
@@ -82,6 +83,13 @@ static void describe(const store_request *base, store_terms *terms) {
   if (base->operation == OP_ACQUIRE) describe_acquire(request, terms);
   if (base->operation == OP_RELEASE) terms->release.cooldown_ms = request->hold->cooldown_ms;
   if (base->operation == OP_STORE_TOKEN) terms->store_token.token = request->hold->token;
+  if (base->operation == OP_RESTORE) {
+    const hold *lock = request->hold;
+    terms->restore.label = hold_label(lock);
+    terms->restore.token = lock->token;
+    terms->restore.permits = lock->terms != NULL ? lock->terms->permits : 0;
+    terms->restore.may_put_back = !lock->was_restored;
+  }
 }
 
 static lock_request *new_request(locks *all, hold *lock, store_operation operation,
@@ -135,6 +143,7 @@ int64_t requests_send(locks *all, hold *lock, store_operation operation, uint32_
   request->base.lease_us = lease_ms * US_PER_MS;
   if (operation == OP_ACQUIRE && !lock->has_fixed_lease) request->base.upkeep = &all->upkeep;
   if (operation == OP_RENEW && is_holding(lock)) time_renewal(all, lock, &request->base);
+  if (operation == OP_RESTORE) request->base.lease_us = lock->lease_ms * US_PER_MS;
   request->on_result = on_result;
   lock->request = request;
   if (operation == OP_RELEASE) reentry_note_release(all, lock, lock->serial);

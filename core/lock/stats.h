@@ -45,6 +45,7 @@ static inline void histogram_record(histogram *durations, int64_t duration_us) {
 typedef struct lock_stats {
   uint64_t held_count, waiting_count, at_risk_count, pending_renewal_count;
   uint64_t grants, hand_overs, releases, renewals_confirmed, renewals_failed;
+  uint64_t recoveries, restores; /* times that a primary forgot, and locks that came through */
   uint64_t refusals[OUTCOME_COUNT];
   uint64_t losses[LEASEDOG_REASON_COUNT];
   /* Lease left when a renewal was confirmed; NEVER_US before the first. */

@@ -30,6 +30,7 @@ typedef enum store_operation {
   OP_RENEW,       /* never shortens a lease, and only checks if that is 0: OK, GONE, TAKEN */
   OP_RELEASE,     /* also gives up a place among the waiters: OK (release), GONE, TAKEN */
   OP_STORE_TOKEN, /* shows a hand-over's token, unless a higher one is there: OK, GONE, TAKEN */
+  OP_RESTORE,     /* finds the field, or puts it back if the gate is shut: OK, GONE, TAKEN */
   /* On one name. */
   OP_LATCH,   /* OK, BUSY if it is counting, GONE, or TAKEN if the request is void (latch) */
   OP_INSPECT, /* OK (page, text); BUSY if it has to be asked again */
@@ -43,13 +44,62 @@ typedef enum store_operation {
   OP_DESCRIBE,      /* OK, with "name:value" lines as text */
   OP_READ_SETTINGS, /* OK (settings) */
   OP_LOCATE,        /* OK if this primary serves the key; else GONE */
+  /* OK (era); GONE if it has to be asked again, thoroughly; TAKEN if its keys hold other data;
+   * INVALID while they move between servers. Its key is the era's. */
+  OP_CHECK_ERA,
   OP_COUNT,
 } store_operation;
+
+/* Tells which keys an event concerns. */
+typedef struct key_filter {
+  bool (*matches)(void *self, const char *key, size_t key_len); /* NULL: all of them */
+  void *self;
+} key_filter;
+
+enum { GRACE_AUTO = -1 };
+
+/* Where a gate stands, and on what terms. See gate.h. */
+typedef struct gate_site {
+  void *primary; /* the store's own handle */
+  key_filter keys;
+  const char *address;
+  int64_t grace_ms; /* or GRACE_AUTO; 0 keeps no era, and only looks for evictions */
+  bool accepts_eviction;
+  const char *obstacle; /* why there can be no era here; or NULL */
+} gate_site;
+
+/* What an engine tells a primary at each check. */
+typedef struct era_terms {
+  const gate_site *site;
+  bool is_thorough; /* the server may be another one by now */
+  bool is_holding, is_restoring;
+  uint32_t trust_ms; /* how long it may trust a lock without Redis; 0 leaves the roster */
+  int64_t java_left_ms;
+  uint64_t era_id, joined_version, memory_version; /* from the latest report */
+  uint64_t era_to_open;
+  uint64_t top_token;
+  bytes_view memory;
+} era_terms;
+
+typedef struct era_report {
+  uint64_t era_id;
+  uint64_t joined_version; /* of the roster, when this engine was entered; 0 if it is not there */
+  uint64_t memory_version;
+  bytes_view memory;   /* of the roster, to bring back after a forgetting; empty if unchanged */
+  int64_t opens_in_ms; /* at the latest; 0 if the gate is open */
+  bool is_brief;       /* it is about to open, and no holder is known */
+  int64_t missing_count;
+  bytes_view missing;   /* who they are, as text */
+  int64_t java_left_ms; /* for how long nothing is restored, since an engine has met Java */
+  bool may_evict, keeps_evicting;
+  int64_t evicted_count;
+  int64_t quiet_in_ms; /* until every holder has had time to hear of the latest eviction */
+} era_report;
 
 /* All that an operation needs besides its key. Each reads only the members that name it. */
 typedef struct store_terms {
   uint64_t serial;   /* with the engine's id, names a hold's field, a latch's change or a probe */
-  uint32_t lease_ms; /* ACQUIRE, RENEW */
+  uint32_t lease_ms; /* ACQUIRE, RENEW, RESTORE */
   size_t primary;    /* which, for an operation on one primary; 0 is always valid */
   union {
     struct {
@@ -66,6 +116,13 @@ typedef struct store_terms {
     struct {
       uint64_t token;
     } store_token;
+    struct {
+      bytes_view label;
+      uint64_t token;
+      uint32_t permits;
+      bool may_put_back;
+    } restore;
+    era_terms check;
     struct {
       leasedog_latch_action action;
       int64_t count;
@@ -110,6 +167,7 @@ typedef enum store_code {
   STORE_UNSUPPORTED, /* retrying is useless: the server is too old, or is not Redis */
   STORE_DENIED,      /* NOAUTH, WRONGPASS, NOPERM */
   STORE_INVALID,     /* this one request cannot run there: its keys span cluster slots */
+  STORE_SHUT,        /* the gate kept it back (is_briefly_shut) */
 } store_code;
 
 /* What it points to lives until `done` returns. */
@@ -123,10 +181,12 @@ typedef struct store_result {
       uint64_t token;            /* for a watch of the holder, the holder's, or 0 */
       uint8_t spare_token_count; /* reserved after it, for hand-overs */
       uint16_t free_count;       /* how many more a semaphore would let in */
+      uint32_t permits;          /* the semaphore's total */
     } grant;
     struct {
       int64_t left_ms;    /* until the obstacle expires; -1 if it does not */
       bool is_read_write; /* a watch has found such a lock, which has a channel of its own */
+      bool is_by_java;
     } refusal;
     struct {
       int64_t woken_count;
@@ -148,6 +208,8 @@ typedef struct store_result {
       int64_t clock_us; /* 0 if Redis's clock is denied to us */
       int64_t token_counter;
     } probe;
+    bool is_briefly_shut;
+    const era_report *era;
     const struct scan_page *scan;
     const struct disk_settings *settings;
   };
@@ -250,15 +312,10 @@ typedef struct store {
    * subscription up across reconnects, and reports each confirmation. Failure is silent. */
   void (*subscribe)(void *self, const store_channel *channel);
   void (*unsubscribe)(void *self, const store_channel *channel);
-  /* From now on, reports the forced releases of this engine's holds. Called once. */
+  /* From now on, reports the forced releases of this engine's holds, and passes the news of each
+   * era to its gate. Called once. */
   void (*hear_forced_releases)(void *self);
   /* Only queries use these two. There are no primaries before the first connection. */
   size_t (*primary_count)(void *self);
   const char *(*address)(void *self);
 } store;
-
-/* Tells which keys an event concerns. */
-typedef struct key_filter {
-  bool (*matches)(void *self, const char *key, size_t key_len); /* NULL: all of them */
-  void *self;
-} key_filter;

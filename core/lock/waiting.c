@@ -3,6 +3,9 @@
 
 /* A wait that ends after this long without an answer blames Redis, not a holder. */
 #define SILENCE_FLOOR_US (50 * US_PER_MS)
+/* A try sits out a gate that settles, but not one after another. */
+#define MOST_SITTING_OUT_US (4 * US_PER_S)
+#define REENTRY_PAUSE_US (10 * US_PER_MS)
 enum { SILENCE_ROUND_TRIPS = 4, RETRY_JITTER_DIVISOR = 8, ASKS_PER_PLACE_LEASE = 4 };
 
 static void sleep_until(locks *all, hold *lock, int64_t due_us) {
@@ -36,6 +39,18 @@ static void on_failure(locks *all, hold *lock) {
   }
 }
 
+static void pause_asking(locks *all, hold *lock, int64_t pause_us) {
+  enter(all, lock, HOLD_ASK_BACKOFF);
+  sleep_until(all, lock, all->now_us + pause_us);
+}
+
+static void on_gate_shut(locks *all, hold *lock, bool is_brief) {
+  if (lock->is_try && (!is_brief || all->now_us - lock->since_us >= MOST_SITTING_OUT_US))
+    return on_failure(all, lock);
+  names_set_failing(lock, true);
+  pause_asking(all, lock, 4 * GATE_PAUSE_US);
+}
+
 static int64_t pause_after_refusal_us(locks *all, const lock_request *request,
                                       int64_t holder_left_ms) {
   hold *lock = request->hold;
@@ -59,6 +74,7 @@ static int64_t pause_after_refusal_us(locks *all, const lock_request *request,
 static void on_busy(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
   names_set_free_count(lock, 0);
+  if (result->refusal.is_by_java) gates_note_java(all);
   lock->has_waited = true;
   if (lock->has_failed) lock->attempt = 0;
   if (lock->attempt == 0) stats_record_contention(&all->stats, name_of(all, lock));
@@ -99,6 +115,8 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
     if (request->was_current) on_failure(all, lock);
     return;
   }
+  if (result->grant.permits != 0 && hold_need_terms(lock) != NULL)
+    lock->terms->permits = result->grant.permits;
   given.spare_tokens = result->grant.spare_token_count;
   names_set_free_count(lock, result->grant.free_count);
   given.is_outdated = request->submitted_us <= all->policy_changed_us;
@@ -142,6 +160,14 @@ static void wait_as_stranger(locks *all, hold *lock) {
   queue_or_ask(all, lock);
 }
 
+/* If Redis has only forgotten the field, its holder is about to put it back. */
+static void on_shared_field_missing(locks *all, hold *lock) {
+  hold *holder = gates_may_restore(all) ? reentry_find_sibling(all, lock) : NULL;
+  if (holder == NULL) return wait_as_stranger(all, lock);
+  holding_seek_field(all, holder);
+  pause_asking(all, lock, max_i64(REENTRY_PAUSE_US, 2 * all->round_trip_us));
+}
+
 static void on_current_result(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
   switch (result->code) {
@@ -150,7 +176,10 @@ static void on_current_result(locks *all, const lock_request *request, const sto
     break;
   case STORE_GONE:
   case STORE_TAKEN:
-    wait_as_stranger(all, lock);
+    on_shared_field_missing(all, lock);
+    break;
+  case STORE_SHUT:
+    on_gate_shut(all, lock, result->is_briefly_shut);
     break;
   case STORE_CONFLICT:
   case STORE_DENIED:
@@ -198,6 +227,8 @@ static void on_result(locks *all, const lock_request *request, const store_resul
   if (is_answer(result)) names_set_failing(lock, false);
   if (all->is_closing) {
     waiting_refuse(all, lock, LEASEDOG_CLOSED, NULL);
+  } else if (result->code == STORE_OK && is_from_before_forgetting(all, request)) {
+    if (request->was_current) waiting_ask(all, lock);
   } else if (result->code == STORE_OK && kind_of(lock)->form == FORM_NONE) {
     end_watch(all, lock, result->grant.token);
   } else if (result->code == STORE_OK && is_reentering(lock) &&
@@ -275,8 +306,13 @@ void waiting_abandon(locks *all, hold *lock) { waiting_refuse(all, lock, LEASEDO
 bool waiting_end_if_over(locks *all, hold *lock) {
   if (all->is_closing) {
     waiting_abandon(all, lock);
-  } else if (all->now_us >= lock->wait_until_us) {
+  } else if (all->now_us < lock->wait_until_us) {
+    return false;
+  } else if (!names_is_failing(lock) || all->now_us >= all->gates.settles_us ||
+             !sit_out_until(lock, all->gates.settles_us)) {
     time_out(all, lock);
+  } else if (lock->state == HOLD_QUEUED) {
+    set_due(all, lock, lock->wait_until_us);
   } else {
     return false;
   }

@@ -113,6 +113,7 @@ static bool scan(node *server, store_request *request, const store_terms *terms)
 
 /* False if memory ran out. */
 static bool submit_to_primary(router *routes, store_request *request) {
+  if (request->operation == OP_CHECK_ERA) return router_check_era(routes, request);
   store_terms terms;
   request->describe(request, &terms);
   request->queue = routes;
@@ -182,6 +183,8 @@ static void hear_forced_releases(void *self) {
   char space[ENGINE_CHANNEL_BYTES];
   subscribe(self, &(store_channel){
                       .name = engine_channel(space, routes_of(self)->encoder.sender.engine_id)});
+  if (routes_of(self)->net.url.restart_grace_ms != 0)
+    subscribe(self, &(store_channel){.name = VIEW_OF(NAME_ROSTER_CHANNEL)});
 }
 
 static size_t count_primaries(void *self) { return redis_client_primary_count(self); }

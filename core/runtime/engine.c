@@ -130,7 +130,7 @@ leasedog_config config_with_defaults(const leasedog_config *given) {
 
 static leasedog_outcome open_locks(leasedog_engine *engine, uint64_t seed) {
   locks_setup setup = {.host = {engine, read_clock_us, last_progress_us, mailbox_on_event,
-                                mailbox_on_retired, engine_deliver_query},
+                                mailbox_on_retired, engine_deliver_query, listeners_on_notice},
                        .store = redis_client_store(engine->redis),
                        .advisor = policy_keeper_advisor(engine->policy),
                        .seed = seed,

@@ -76,6 +76,7 @@ leasedog_outcome fail_closed(void);
 /* Loop side: does what is due and what was posted, and sends the result. */
 void engine_turn(leasedog_engine *engine);
 
+void listeners_on_notice(void *self, leasedog_notice_type type, const char *message);
 redis_listener listeners_for_redis(leasedog_engine *engine);
 policy_listener listeners_for_policy(leasedog_engine *engine);
 

@@ -42,6 +42,7 @@ void handle_record(leasedog_lock *lock, const hold_event *event, shared_text **l
     lock->lapse_reason = hold_of(lock)->has_fixed_lease ? LEASEDOG_REASON_EXPIRED : event->reason;
     /* fall through */
   case LEASEDOG_EVENT_RECOVERED:
+    if (event->reason == LEASEDOG_REASON_RESTORED) lock->lapse_reason = LEASEDOG_REASON_NONE;
     /* Three unheard changes come to the same as one. */
     lock->owed_risk_changes = lock->owed_risk_changes == 2 ? 1 : lock->owed_risk_changes + 1;
     break;
@@ -87,7 +88,9 @@ leasedog_event handle_take_event(leasedog_lock *lock) {
     lock->was_shown_at_risk = !lock->was_shown_at_risk;
     return lock->was_shown_at_risk
                ? describe(lock, LEASEDOG_EVENT_AT_RISK, LEASEDOG_OK, handle_risk_reason(lock))
-               : describe(lock, LEASEDOG_EVENT_RECOVERED, LEASEDOG_OK, LEASEDOG_REASON_NONE);
+               : describe(lock, LEASEDOG_EVENT_RECOVERED, LEASEDOG_OK,
+                          lock->lapse_reason == LEASEDOG_REASON_NONE ? LEASEDOG_REASON_RESTORED
+                                                                     : LEASEDOG_REASON_NONE);
   }
   if (lock->owes_loss) {
     lock->owes_loss = false;
@@ -185,7 +188,8 @@ static leasedog_state state_of(const leasedog_lock *lock, leasedog_reason *reaso
   if (latest != LEASEDOG_REASON_NONE && latest != *reason) {
     *reason = latest;
   } else {
-    *reason = is_at_risk ? lock->lapse_reason : LEASEDOG_REASON_EXPIRED;
+    *reason = is_at_risk && lock->lapse_reason != LEASEDOG_REASON_NONE ? lock->lapse_reason
+                                                                       : LEASEDOG_REASON_EXPIRED;
   }
   return LEASEDOG_STATE_LOST;
 }

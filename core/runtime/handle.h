@@ -24,7 +24,8 @@ struct leasedog_lock {
   unsigned commands : 4;
 
   unsigned outcome : 4, release_outcome : 4, loss_reason : 4;
-  unsigned lapse_reason : 3; /* what a loss will be put down to, should the latest risk come true */
+  /* What a loss will be put down to, should the latest risk come true. A restore clears it. */
+  unsigned lapse_reason : 3;
   bool is_decided : 1, has_waited : 1, is_given_back : 1, is_released : 1;
 
   bool owes_outcome : 1, owes_loss : 1, owes_release : 1;
@@ -48,10 +49,12 @@ static inline bool handle_owes_event(const leasedog_lock *lock) {
   return lock->owes_outcome || lock->owed_risk_changes > 0 || lock->owes_loss || lock->owes_release;
 }
 
-/* The only risk to a fixed lease, which lapses as EXPIRED, is an unreachable Redis. */
+/* The only risk to a fixed lease, which lapses as EXPIRED, is an unreachable Redis. So is the one
+ * that a restore ends. */
 static inline leasedog_reason handle_risk_reason(const leasedog_lock *lock) {
-  return lock->lapse_reason == LEASEDOG_REASON_EXPIRED ? LEASEDOG_REASON_UNREACHABLE
-                                                       : lock->lapse_reason;
+  return lock->lapse_reason == LEASEDOG_REASON_EXPIRED || lock->lapse_reason == LEASEDOG_REASON_NONE
+             ? LEASEDOG_REASON_UNREACHABLE
+             : lock->lapse_reason;
 }
 
 /* The oldest owed event. Its detail is static, or lives in lock->detail. */

@@ -30,7 +30,7 @@ static void show_notice(leasedog_engine *engine, job *work) {
   engine->log(LEASEDOG_NOTICE_WARNING, message, engine->log_data);
 }
 
-static void on_notice(void *self, leasedog_notice_type type, const char *message) {
+void listeners_on_notice(void *self, leasedog_notice_type type, const char *message) {
   leasedog_engine *engine = self;
   if (engine->log == NULL) return;
   char line[ERROR_MESSAGE_BYTES];
@@ -83,7 +83,7 @@ static void on_connect_failed(void *self, leasedog_outcome outcome, const char *
   /* Only this side writes it. Attempts go on for ever, so only a new cause is logged. */
   const char *known = engine->mail.connection_failure;
   if (strncmp(known, cause, sizeof engine->mail.connection_failure - 1) != 0)
-    on_notice(self, LEASEDOG_NOTICE_WARNING, cause);
+    listeners_on_notice(self, LEASEDOG_NOTICE_WARNING, cause);
   record_connection(self, true, outcome, cause);
 }
 
@@ -99,6 +99,10 @@ static void on_message(void *self, bytes_view channel) {
 
 static void on_forced(void *self, bytes_view key, uint64_t serial) {
   locks_on_forced(locks_of(self), key, serial);
+}
+
+static gate *find_gate(void *self, const char *era_key) {
+  return gate_find(locks_of(self), era_key);
 }
 
 static int64_t backoff_us(void *self, unsigned attempt) {
@@ -117,7 +121,8 @@ redis_listener listeners_for_redis(leasedog_engine *engine) {
                           .on_subscribed = on_subscribed,
                           .on_message = on_message,
                           .on_forced = on_forced,
-                          .on_notice = on_notice,
+                          .find_gate = find_gate,
+                          .on_notice = listeners_on_notice,
                           .backoff_us = backoff_us,
                           .command_timeout_us = command_timeout_us};
 }
@@ -141,5 +146,6 @@ static void on_policy_changed(void *self) {
 }
 
 policy_listener listeners_for_policy(leasedog_engine *engine) {
-  return (policy_listener){.self = engine, .on_changed = on_policy_changed, .on_notice = on_notice};
+  return (policy_listener){
+      .self = engine, .on_changed = on_policy_changed, .on_notice = listeners_on_notice};
 }

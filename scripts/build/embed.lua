@@ -145,7 +145,7 @@ function modes.scripts(out, paths)
       c_string(text .. "\n"),
       sha1(text, out .. ".tmp"),
       index - 1,
-      tostring(seen.tokens == true),
+      tostring(seen.tokens or seen.restoring or false),
       table.concat(commands)
     )
     addresses[index] = "&script_" .. name

@@ -12,7 +12,7 @@ local may_copy = true
 
 local function take_token()
   local spare_count = 0
-  for at = 7, #ARGV, 5 do
+  for at = 8, #ARGV, 5 do
     spare_count = math.max(spare_count, ARGV[at] + 0)
   end
   reply[1], reply[2], token_text = tokens.take(spare_count)

@@ -6,6 +6,7 @@ local acl_refusal = require("lib.acl_refusal")
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local fair_queue = require("lib.fair_queue")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
@@ -37,7 +38,7 @@ local function take_if_first(row, keys, field, lease_ms, label)
     if is_new_head then
       fair_queue.wake(keys, head)
     end
-    batch.answer(row, batch.BUSY, left_ms)
+    batch.answer(row, batch.BUSY, left_ms, guard.java_mark(keys.lock, head))
     return true
   end
   if head or redis.call("EXISTS", keys.deadlines) == 1 then -- the list alone may have been deleted
@@ -52,6 +53,8 @@ local function take_if_first(row, keys, field, lease_ms, label)
   batch.answer(row, batch.OK, token)
   return false
 end
+
+guard.check_counter()
 
 return rows.each(fair_queue.KEY_NAMES, 4, function(row, keys, field, lease_ms, label, place_ms)
   local left_ms = redis.call("PTTL", keys.lock)

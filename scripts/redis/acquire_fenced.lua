@@ -4,8 +4,11 @@
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
 local counter = require("lib.counter")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local rows = require("lib.rows")
+
+guard.check_counter()
 
 return rows.each({ "lock", "counter" }, 3, function(row, keys, field, lease_ms, label)
   local left_ms = redis.call("PTTL", keys.lock)

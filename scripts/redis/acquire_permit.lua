@@ -3,6 +3,7 @@
 local acl_refusal = require("lib.acl_refusal")
 local batch = require("lib.batch")
 local clock = require("lib.clock")
+local guard = require("lib.guard")
 local permits = require("lib.permits")
 local row_token = require("lib.row_token")
 local rows = require("lib.rows")
@@ -44,10 +45,13 @@ local function find_problem(found, total)
   end
 end
 
-local function next_lapse_ms(keys)
-  local earliest_ms = redis.call("ZRANGE", keys.in_use, 0, 0, "WITHSCORES")[2]
-  return earliest_ms and earliest_ms - clock.now_ms() or -1
+local function answer_busy(row, keys)
+  local id, lapses_ms = unpack(redis.call("ZRANGE", keys.in_use, 0, 0, "WITHSCORES"))
+  local is_java = id and string.sub(id, 9, 11) ~= "\0\0\0" -- ours end in a small serial number
+  batch.answer(row, batch.BUSY, id and lapses_ms - clock.now_ms() or -1, is_java and 1 or 0)
 end
+
+guard.check_counter()
 
 return rows.each(semaphore.KEY_NAMES, 3, function(row, keys, id, lease_ms, total)
   local found, problem = semaphore.read(keys)
@@ -65,7 +69,7 @@ return rows.each(semaphore.KEY_NAMES, 3, function(row, keys, id, lease_ms, total
   end
   local is_resent = found.used_count > 0 and permits.is_live(keys, id)
   if not is_resent and free_count <= 0 then
-    return batch.answer(row, batch.BUSY, next_lapse_ms(keys))
+    return answer_busy(row, keys)
   end
   local token = row_token(keys.lock)
   permits.lease(keys, id, lease_ms)
@@ -75,5 +79,8 @@ return rows.each(semaphore.KEY_NAMES, 3, function(row, keys, id, lease_ms, total
   if has_lapsed and free_count > 0 then
     permits.wake(keys, free_count)
   end
-  batch.answer(row, batch.OK, token, free_count)
+  -- The extra number has the total, which a restore needs, above 16 bits of the free count.
+  local stored_total = found.free_count and found.free_count + found.used_count or total + 0
+  local known_total = math.max(0, math.min(stored_total, 2 ^ 32 - 1))
+  batch.answer(row, batch.OK, token, known_total * 65536 + math.max(0, math.min(free_count, 65535)))
 end)

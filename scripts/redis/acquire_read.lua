@@ -4,6 +4,7 @@
 local acl_refusal = require("lib.acl_refusal")
 local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
@@ -78,7 +79,9 @@ local function acquire(row, keys, field, lease_ms, label, place_ms, own_writer)
     redis.call("ZREM", keys.readers, field)
     waiters.enrol(set, field, place_ms)
   end
-  batch.answer(row, batch.BUSY, wait_ms)
+  batch.answer(row, batch.BUSY, wait_ms, guard.java_mark(keys.lock))
 end
+
+guard.check_counter()
 
 return rows.each(read_write.READER_KEY_NAMES, 5, acquire)

@@ -5,6 +5,7 @@ local acl_refusal = require("lib.acl_refusal")
 local arrivals = require("lib.arrivals")
 local batch = require("lib.batch")
 local departures = require("lib.departures")
+local guard = require("lib.guard")
 local leases = require("lib.leases")
 local read_write = require("lib.read_write")
 local row_token = require("lib.row_token")
@@ -41,6 +42,8 @@ local function grant(keys, field, lease_ms, label)
   return value
 end
 
+guard.check_counter()
+
 return rows.each(
   read_write.WRITER_KEY_NAMES,
   4,
@@ -65,6 +68,6 @@ return rows.each(
       waiters.drop_dead(keys.writers)
       waiters.enrol(keys.writers, field, place_ms)
     end
-    batch.answer(row, batch.BUSY, left_ms)
+    batch.answer(row, batch.BUSY, left_ms, guard.java_mark(keys.lock))
   end
 )

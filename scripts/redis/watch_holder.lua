@@ -2,6 +2,7 @@
 -- known token.
 -- Commands: HLEN HVALS PTTL
 local batch = require("lib.batch")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local refuse_data = require("lib.refuse_data")
 
@@ -13,6 +14,8 @@ local function token_of(key)
   end
   return string.match(redis.call("HVALS", key)[1], "^t(%d+)") or "0"
 end
+
+guard.check_counter()
 
 return batch.each_run(1, function(first_row, last_row, at)
   for row = first_row, last_row do

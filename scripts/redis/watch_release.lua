@@ -1,10 +1,13 @@
 -- OK if nobody holds the lock. Keys: the lock. BUSY hints at the channel to listen on.
 -- Commands: HEXISTS PTTL
 local batch = require("lib.batch")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local refuse_data = require("lib.refuse_data")
 
 local HINT_READ_WRITE = 1
+
+guard.check_counter()
 
 for row, key in ipairs(KEYS) do
   local left_ms = redis.call("PTTL", key)

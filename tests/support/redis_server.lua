@@ -50,7 +50,8 @@ function Server:set_port(port)
 end
 
 -- Options: args (more arguments), config (the text of a configuration file), unix (no TCP port),
--- password, host, port, env, program, and expect_clean (assert_clean when the test ends).
+-- password, host, port, env, program, expect_clean (assert_clean when the test ends), and no_era
+-- (leave it as new, so that its first lock waits for the gate).
 function redis_server.start(options)
   options = options or {}
   local self = setmetatable({ options = options, password = options.password }, Server)
@@ -63,6 +64,9 @@ function redis_server.start(options)
   for _ = 1, PORT_ATTEMPTS do -- Another process may take a free port before Redis does.
     self:set_port(not options.unix and (options.port or socket.free_port()) or nil)
     if self:launch() then
+      if not options.no_era then
+        self:open_era()
+      end
       if options.expect_clean then
         cleanup.defer(function()
           self:assert_clean()
@@ -72,6 +76,17 @@ function redis_server.start(options)
     end
   end
   error(self.process:describe())
+end
+
+-- Writes an era whose gate is open, as on a server that has been in use. Does nothing where that
+-- is refused, as on a replica.
+function Server:open_era(key)
+  local info = self.admin and self:try("INFO", "server", "replication")
+  local run_id, former_id = (type(info) == "string" and info or ""):match "run_id:(%x+).*replid2:(%x+)"
+  if run_id then
+    local history = run_id .. ":" .. former_id
+    self:try("HSET", key or "leasedog:tokens:era", "leasedog", "era 1", "id", 1, "history", history)
+  end
 end
 
 -- Kills the server; its data is gone unless it was saved.
@@ -163,12 +178,13 @@ local KEYS_BUT_COUNTERS = [[#!lua flags=no-writes,allow-cross-slot-keys
   local found = {}
   for _, key in ipairs(redis.call("KEYS", "*")) do
     local is_counter = redis.call("TYPE", key).ok == "string" and redis.call("PTTL", key) < 0
-    if not is_counter and #found < 20 then table.insert(found, key) end
+    local is_era = key:find("leasedog:tokens:era", 1, true)
+    if not is_counter and not is_era and #found < 20 then table.insert(found, key) end
   end
   return found
 ]]
 
--- Up to 20 keys other than permanent strings, which is what token counters are.
+-- Up to 20 keys other than eras, rosters and permanent strings, which is what token counters are.
 function Server:lock_keys()
   return self:call("EVAL", KEYS_BUT_COUNTERS, 0)
 end

@@ -20,6 +20,8 @@ typedef struct redis_listener {
   void (*on_message)(void *self, bytes_view channel);
   /* The hold of this engine that has this key and serial was released by force. */
   void (*on_forced)(void *self, bytes_view key, uint64_t serial);
+  /* As gate_find(). If this is NULL, there are no gates. */
+  struct gate *(*find_gate)(void *self, const char *era_key);
   void (*on_notice)(void *self, leasedog_notice_type type, const char *message);
   /* The policy's backoff before connect attempt `attempt` + 1, and its command_timeout. */
   int64_t (*backoff_us)(void *self, unsigned attempt);

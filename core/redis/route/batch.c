@@ -6,6 +6,7 @@
 #include "base/reserve.h"
 #include "redis/net/connection.h"
 #include "redis/route/router.h"
+#include "redis/wire/era.h"
 #include "redis/wire/slots.h"
 
 _Static_assert(REDIS_SCRIPT_COUNT <= 64, "traffic.loaded_scripts has a bit for each script");
@@ -129,6 +130,9 @@ static bool encode(router *routes, batch *call, const store_request *first, conn
     token_floor_apply(&routes->floor, conn, first->slot, header.counter_key);
   }
   if (call->is_asking) connection_tell(conn, VIEWS(WORD("ASKING")));
+  char guard[ERA_GUARD_BYTES];
+  header.guard =
+      era_write_guard(guard, call->server->gate, first->operation, router_flush_witness(routes));
   header.wall_clock_us = wall_clock_us();
   size_t start = conn->stream.output.len;
   if (conn->stream.output.failed ||
@@ -196,6 +200,11 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
     const char *cause = CAUSE("holding a lock needs %s, which this user may not run on Redis at %s",
                               conn->facts.missing_rights, conn->peer.text);
     fail_all(requests, count, failure_of(STORE_DENIED, cause, false));
+    return true;
+  }
+  store_result kept_back;
+  if (server->gate != NULL && gate_refuses(server->gate, requests[0], &kept_back)) {
+    fail_all(requests, count, kept_back);
     return true;
   }
   batch *call = reserve_allocate(RESERVE_LINK, sizeof *call + count * sizeof(store_request *));
@@ -376,7 +385,12 @@ void batches_send(node *server, connection *conn) {
   link->are_renewals_behind = send_renewals(server, conn, now_us);
   link->others.is_full = false;
   send_others(server, conn, STORE_PRIORITY_RELEASE, true);
-  if (send_others(server, conn, STORE_PRIORITY_ACQUIRE, !link->are_renewals_behind)) {
+  bool has_acquires = !list_is_empty(&server->requests.busy_lanes[STORE_PRIORITY_ACQUIRE]);
+  if (has_acquires && !node_may_send_acquires(server)) return;
+  bool may_take_locks =
+      send_others(server, conn, STORE_PRIORITY_ACQUIRE, !link->are_renewals_behind);
+  if (server->gate != NULL) gate_end_turn(server->gate);
+  if (may_take_locks) {
     link->overloaded_since_us = 0;
   } else {
     if (link->overloaded_since_us == 0) link->overloaded_since_us = now_us;

@@ -89,6 +89,8 @@ static void renew_subscriber_login(node *server, const connection *conn) {
 static void on_facts(server_link *link, connection *conn) {
   router *routes = node_of(link)->routes;
   renew_subscriber_login(node_of(link), conn);
+  node_of(link)->is_one_keyspace = conn->facts.is_one_keyspace;
+  node_of(link)->forbids_evalsha = conn->facts.forbids_evalsha;
   if (conn->facts.is_cluster && routes->topology == NULL && !routes->become_cluster(routes)) {
     connection_close(conn, STORE_UNAVAILABLE, "out of memory");
   } else if (routes->topology == NULL && link->net->url.host_count > 1) {
@@ -117,7 +119,8 @@ static void on_up(server_link *link) {
   node *server = node_of(link);
   link_hurry(&server->messages.link);
   notify(link->net, LEASEDOG_NOTICE_CONNECTED, CAUSE("connected to Redis at %s", link->peer.text));
-  server->has_been_up = true;
+  server->has_been_up = server->routes->are_gates_stale = true;
+  node_mark_busy(server);
   server->down.stands_until_us = server->down.redial_us = 0;
   const topology *finder = server->routes->topology;
   if (finder != NULL && finder->on_node_up != NULL) finder->on_node_up(server);
@@ -134,6 +137,7 @@ static void on_down(server_link *link, const char *cause) {
   const redis_listener *listener = &link->net->listener;
   node *server = node_of(link);
   topology *finder = server->routes->topology;
+  node_rest_gate(server);
   if (finder != NULL && finder->on_node_down != NULL) finder->on_node_down(finder);
   router_doubt(server->routes);
   notify(link->net, LEASEDOG_NOTICE_DISCONNECTED, cause);
@@ -207,6 +211,7 @@ node *node_open(router *routes, const address *peer) {
 }
 
 void node_rest(node *server, const char *reason) {
+  node_rest_gate(server);
   link_rest(&server->messages.link, reason);
   link_rest(&server->link, reason);
 }
@@ -247,6 +252,7 @@ static void send_waiting(node *server) {
 }
 
 void node_flush(node *server) {
+  if (server->routes->are_gates_stale) router_place_gates(server->routes);
   if (server->down.turned_away.count > 0) {
     store_result failure = failure_of(server->down.code, server->down.cause, false);
     backlog_drain(&server->down.turned_away, fail_request, &failure);
@@ -255,6 +261,7 @@ void node_flush(node *server) {
     send_waiting(server);
   } else {
     link_end_demand(&server->link);
+    if (server->gate != NULL) gate_end_turn(server->gate);
   }
   replicas_flush(server);
 }

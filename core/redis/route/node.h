@@ -2,6 +2,7 @@
  * address changes; a cluster is many. */
 #pragma once
 
+#include "lock/gate.h"
 #include "redis/net/link.h"
 #include "redis/route/backlog.h"
 #include "redis/route/subscriber.h"
@@ -60,6 +61,9 @@ typedef struct node {
   subscriber messages;
   replica_need replicas;
   cluster_role role;
+  gate *gate;                            /* only while it is up, and a primary */
+  bool lacks_gate;                       /* for memory ran out */
+  bool is_one_keyspace, forbids_evalsha; /* as its latest connection found */
 } node;
 
 /* Joins the router's nodes, and connects when first used. NULL if memory ran out. */
@@ -100,6 +104,12 @@ static inline bool node_has_waiting(const node *server) {
   return server->requests.count + server->down.turned_away.count > 0 ||
          !list_is_empty(&server->commands);
 }
+
+/* Its server can no longer be vouched for. */
+void node_rest_gate(node *server);
+
+/* False until its gate has an answer, which brings another flush. */
+bool node_may_send_acquires(node *server);
 
 /* Picks the keys that go to this node. */
 key_filter node_keys(node *server);

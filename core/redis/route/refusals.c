@@ -125,6 +125,9 @@ void batch_handle_refusal(const batch *sent, connection *conn, const redisReply 
   if (call.kind == REFUSAL_CROSSSLOT && !sent->is_one_slot) return split_by_slot(&call);
   if (sent->count > 1 && may_concern_one_row(call.kind)) return send_again(&call, NULL, LANE_ALONE);
   switch (call.kind) {
+  case REFUSAL_FORGOTTEN:
+    if (sent->server->gate != NULL) gate_doubt(sent->server->gate, sent->call.sent_us);
+    return send_again_together(&call);
   case REFUSAL_NOSCRIPT:
     if (sent->is_asking) return send_again(&call, sent->server, LANE_ASKING);
     return send_again_together(&call);

@@ -20,6 +20,7 @@ void router_place_all(router *routes) {
 void router_use_slots(router *routes) {
   if (routes->has_slots) return;
   routes->has_slots = true;
+  LIST_FOR_EACH(entry, &routes->nodes) node_rest_gate(NODE_OF(entry));
   router_place_all(routes);
 }
 
@@ -38,7 +39,7 @@ static pubsub_family choose_family(const router *routes) {
 
 void router_settle(router *routes) {
   if (routes->is_settled) return;
-  routes->is_settled = true;
+  routes->is_settled = routes->are_gates_stale = true;
   routes->family = choose_family(routes);
   channels_place_all(routes);
   /* The commands for primary 0 have waited at the URL's host, which may be another node. */

@@ -50,8 +50,10 @@ struct router {
   slot_map *map;      /* NULL unless it is a cluster */
   /* Sets both, when a lone server turns out to be a cluster's node. False if memory ran out. */
   bool (*become_cluster)(router *routes);
-  bool is_settled; /* enough is known of the deployment to send requests */
-  bool has_slots;  /* a call must keep to one slot: a cluster, or a proxy to one */
+  bool is_settled;    /* enough is known of the deployment to send requests */
+  bool has_slots;     /* a call must keep to one slot: a cluster, or a proxy to one */
+  bool is_map_behind; /* a redirect has changed it, and it has not been read since */
+  bool are_gates_stale;
   bool is_map_denied, is_sharding_denied;
   pubsub_family family;
   table channels;
@@ -84,6 +86,20 @@ void router_doubt(router *routes);
 
 /* Takes a request that is a row of a script call. backlog_remove() withdraws it. */
 void router_submit(router *routes, store_request *request);
+
+/* ---- gates.c ---- */
+
+/* Gives each primary that is up the gate of its era. */
+void router_place_gates(router *routes);
+
+/* Sends an OP_CHECK_ERA. False if memory ran out. */
+bool router_check_era(router *routes, store_request *request);
+
+/* The key whose absence shows a flush to an acquire; NULL where there is none. */
+const char *router_flush_witness(const router *routes);
+void router_hear_era_notice(router *routes, bytes_view message);
+
+/* ---- What is known ---- */
 
 /* Whether the router is settled and some node is up. */
 bool router_is_connected(const router *routes);

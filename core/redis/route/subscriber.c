@@ -151,6 +151,8 @@ static void on_push(server_link *link, const redisReply *reply) {
     if (forced_notice_read(&messages->routes->encoder.sender, name, reply_text(reply_at(reply, 2)),
                            &key, &serial))
       return listener->on_forced(listener->self, key, serial);
+    if (view_equals(name, NAME_ROSTER_CHANNEL))
+      return router_hear_era_notice(messages->routes, reply_text(reply_at(reply, 2)));
     listener->on_message(listener->self, name);
   } else if (view_equals(type, "subscribe") || view_equals(type, "ssubscribe") ||
              view_equals(type, "sunsubscribe")) {

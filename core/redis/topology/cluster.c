@@ -223,6 +223,9 @@ static void read_map(node *sender, const redisReply *ranges) {
   for (size_t i = 0; i < reply_count(ranges); i++) read_range(sender, reply_at(ranges, i), owners);
   announce_deposed(routes, owners);
   change_owners(routes, owners);
+  routes->is_map_behind = false;
+  routes->are_gates_stale = true;
+  node_mark_busy(sender);
   place_detours(routes);
   if (self->has_moved) router_place_all(routes);
   self->has_moved = false;
@@ -403,6 +406,7 @@ static node *follow_redirect(node *sender, const redisReply *redirect, uint16_t 
   node *target = node_at(routes, url_reachable_address(&routes->net.url, &peer));
   if (target == NULL || refusal_of(redirect) != REFUSAL_MOVED) return target;
   routes->map->owners[slot] = target;
+  routes->is_map_behind = true;
   cluster_of(routes)->has_moved = target->role.is_primary = true;
   doubt(routes->topology);
   return target;

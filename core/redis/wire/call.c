@@ -1,6 +1,6 @@
 #include "redis/wire/call.h"
 
-enum { REPLY_SHARED_COUNT = 2, EXCEPTION_NUMBER_COUNT = 4, HEADER_ARGUMENT_COUNT = 2 };
+enum { REPLY_SHARED_COUNT = 2, EXCEPTION_NUMBER_COUNT = 4, HEADER_ARGUMENT_COUNT = 3 };
 
 static const char *const family_names[] = {
     [PUBSUB_CLASSIC] = "classic", [PUBSUB_SHARDED] = "sharded", [PUBSUB_BOTH] = "both"};
@@ -73,6 +73,7 @@ bool call_encode(call_encoder *encoder, const call_header *header, store_request
   if (script->uses_tokens) resp_append_bulk(out, &header->counter_key, 1);
   append_string(out, family_names[header->family]);
   resp_append_number(out, (uint64_t)header->wall_clock_us);
+  resp_append_bulk(out, &header->guard, 1);
   buffer_append(out, encoder->runs.bytes, encoder->runs.len);
 
   if (!out->failed) return true;

@@ -9,7 +9,8 @@
  *
  *   ARGV[1]     the pub/sub family: "classic", "sharded" or "both"
  *   ARGV[2]     the client's wall clock, in microseconds
- *   ARGV[3...]  for each run, how many rows it has and then its arguments
+ *   ARGV[3]     the engine's view of the gate: see era_write_guard()
+ *   ARGV[4...]  for each run, how many rows it has and then its arguments
  *
  * The reply is an array. Every row is OK and has the first two numbers as its result, unless the
  * reply lists an exception for it:
@@ -33,6 +34,7 @@ typedef struct call_header {
   bytes_view counter_key; /* read if the script uses tokens */
   pubsub_family family;
   int64_t wall_clock_us; /* serves if the server denies TIME */
+  bytes_view guard;
 } call_header;
 
 /* All zeroes but for `sender` is a fresh one. The rest is scratch space. */

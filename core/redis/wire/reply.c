@@ -74,6 +74,7 @@ static const struct {
 refusal refusal_of(const redisReply *error) {
   bytes_view text = reply_text(error);
   /* These can come from inside a script, wrapped in words that differ between versions. */
+  if (view_contains(text, "FORGOTTEN ")) return REFUSAL_FORGOTTEN;
   if (view_contains(text, "READONLY ")) return REFUSAL_READONLY;
   if (view_contains(text, "ACL failure in script") ||
       view_contains(text, "user executing the script") ||

@@ -37,6 +37,7 @@ typedef enum refusal {
   /* After the rest, the command has certainly not run. */
   REFUSAL_NOT_NOW,
   REFUSAL_CLUSTERDOWN,
+  REFUSAL_FORGOTTEN, /* our scripts' own: the engine's view of the gate is out of date */
   REFUSAL_NOSCRIPT,
   REFUSAL_MOVED,
   REFUSAL_ASK,

@@ -177,10 +177,11 @@ static void add_writer_field(const writer *to, uint64_t serial) {
 }
 
 /* What follows "t<token>" in the field's value: nothing, or ":<label>". */
-static void add_label(const writer *to) {
-  bytes_view label = to->terms.acquire.label;
+static void add_given_label(const writer *to, bytes_view label) {
   ADD_ARGUMENT(to, (bytes_view){":", label.len > 0 ? 1 : 0}, label);
 }
+
+static void add_label(const writer *to) { add_given_label(to, to->terms.acquire.label); }
 
 /* What goes before and after the key in its channel's name. Unlike the whole name, these two are
  * the same from row to row. */
@@ -334,6 +335,49 @@ static void write_recount(const writer *to) {
   add_number(to, to->terms.recount.permits);
 }
 
+/* ---- Putting a lock back ---- */
+
+static void add_claim(const writer *to) {
+  add_number(to, to->terms.restore.token);
+  add_number(to, to->terms.restore.may_put_back);
+}
+
+static void add_hash_claim(const writer *to, const char *side) {
+  add_claim(to);
+  add_given_label(to, to->terms.restore.label);
+  ADD_ARGUMENT(to, view_of_string(side));
+}
+
+static void write_restore(const writer *to) {
+  ADD_KEY(to, to->key);
+  write_renew(to);
+  add_hash_claim(to, "");
+}
+
+static void write_fenced_restore(const writer *to) {
+  add_helper_key(to, NAME_FENCING_COUNTER, "");
+  write_renew(to);
+  add_hash_claim(to, "fenced");
+}
+
+static void write_writer_restore(const writer *to) {
+  ADD_KEY(to, to->key);
+  write_writer_renew(to);
+  add_hash_claim(to, "write");
+}
+
+static void write_reader_restore(const writer *to) {
+  write_reader_renew(to);
+  add_hash_claim(to, "read");
+}
+
+static void write_permit_restore(const writer *to) {
+  write_permit_renew(to);
+  add_mark_key(to);
+  add_claim(to);
+  add_number(to, to->terms.restore.permits);
+}
+
 /* ---- Watches and latches ---- */
 
 static void write_nothing_more(const writer *to) { (void)to; }
@@ -422,25 +466,32 @@ static const row_form forms[KIND_COUNT][OP_TELL_FORCED] = {
   [LEASEDOG_KIND_EXCLUSIVE] = {{&script_acquire, write_acquire},
                                {&script_renew, write_renew},
                                {&script_release, write_release},
-                               {&script_store_token, write_token}},
+                               {&script_store_token, write_token},
+                               [OP_RESTORE] = {&script_restore, write_restore}},
   [LEASEDOG_KIND_LEADER] = {{&script_campaign, write_campaign},
                             {&script_renew, write_renew},
-                            {&script_release, write_release}},
+                            {&script_release, write_release},
+                            [OP_RESTORE] = {&script_restore, write_restore}},
   [LEASEDOG_KIND_FENCED] = {{&script_acquire_fenced, write_fenced_acquire},
                             {&script_renew, write_renew},
-                            {&script_release, write_release}},
+                            {&script_release, write_release},
+                            [OP_RESTORE] = {&script_restore, write_fenced_restore}},
   [LEASEDOG_KIND_FAIR] = {{&script_acquire_fair, write_fair_acquire},
                           {&script_renew, write_renew},
-                          {&script_release_fair, write_fair_release}},
+                          {&script_release_fair, write_fair_release},
+                          [OP_RESTORE] = {&script_restore, write_restore}},
   [LEASEDOG_KIND_READ] = {{&script_acquire_read, write_reader_acquire},
                           {&script_renew_read, write_reader_renew},
-                          {&script_release_read, write_reader_release}},
+                          {&script_release_read, write_reader_release},
+                          [OP_RESTORE] = {&script_restore, write_reader_restore}},
   [LEASEDOG_KIND_WRITE] = {{&script_acquire_write, write_writer_acquire},
                            {&script_renew, write_writer_renew},
-                           {&script_release_write, write_writer_release}},
+                           {&script_release_write, write_writer_release},
+                           [OP_RESTORE] = {&script_restore, write_writer_restore}},
   [LEASEDOG_KIND_PERMIT] = {{&script_acquire_permit, write_permit_acquire},
                             {&script_renew_permit, write_permit_renew},
-                            {&script_release_permit, write_permit_release}},
+                            {&script_release_permit, write_permit_release},
+                            [OP_RESTORE] = {&script_restore_permit, write_permit_restore}},
   [KIND_WATCH_RELEASE] = {{&script_watch_release, write_nothing_more}},
   [KIND_WATCH_HOLDER] = {{&script_watch_holder, write_known_token}},
   [KIND_WATCH_LATCH] = {{&script_latch, write_latch_watch}},
@@ -475,13 +526,16 @@ static void read_acquire(unsigned kind, const row_answer *answer, store_result *
   if (answer->code == STORE_BUSY) {
     result->refusal.left_ms = answer->number;
     result->refusal.is_read_write = kind == KIND_WATCH_RELEASE && answer->extra != 0;
+    result->refusal.is_by_java = kind < LEASEDOG_KIND_COUNT && answer->extra != 0;
     return;
   }
   int64_t extra = max_i64(answer->extra, 0);
   result->grant.token = (uint64_t)answer->number;
   if (kind == LEASEDOG_KIND_EXCLUSIVE)
     result->grant.spare_token_count = (uint8_t)min_i64(extra, UINT8_MAX);
-  if (kind == LEASEDOG_KIND_PERMIT) result->grant.free_count = (uint16_t)min_i64(extra, UINT16_MAX);
+  if (kind != LEASEDOG_KIND_PERMIT) return;
+  result->grant.free_count = (uint16_t)extra;
+  result->grant.permits = (uint32_t)(extra >> 16);
 }
 
 /* The text is "<engine id>:<serial>" if nobody heard the notice. */

@@ -7,8 +7,10 @@
 #include <sys/un.h>
 
 #include "base/clock.h"
+#include "base/duration.h"
 #include "base/error.h"
 #include "base/spelling.h"
+#include "lock/store.h"
 #include "redis/wire/text.h"
 
 enum { REDIS_PORT = 6379, SENTINEL_PORT = 26379, MOST_REPLICAS = 1000 };
@@ -199,6 +201,8 @@ typedef enum meaning {
   SERVICE,
   DATABASE,
   MIN_REPLICAS,
+  RESTART_GRACE,
+  EVICTION,
   PUBSUB,
   MORE_HOSTS,
   ADDRESS_MAP,
@@ -226,6 +230,8 @@ static const parameter parameters[] = {
     {"password pass", TEXT, IN(data.password)},
     {"password_file", TEXT, IN(data.password_file)},
     {"min_replicas", MIN_REPLICAS, 0},
+    {"restart_grace", RESTART_GRACE, 0},
+    {"eviction", EVICTION, 0},
     {"pubsub", PUBSUB, 0},
     {"address_map", ADDRESS_MAP, 0},
     {"addr node", MORE_HOSTS, 0},
@@ -314,6 +320,24 @@ static leasedog_outcome read_pubsub(parser *state, bytes_view value) {
   return BAD_URL("pubsub is %s; expected auto, classic, sharded or both", show(state, value));
 }
 
+static leasedog_outcome read_restart_grace(parser *state, bytes_view value) {
+  enum { MOST_GRACE_MS = 3600000 };
+  int64_t *grace_ms = &state->url->restart_grace_ms;
+  *grace_ms = view_equals(value, "0") ? 0 : GRACE_AUTO;
+  if (view_equals(value, "auto") || view_equals(value, "0")) return LEASEDOG_OK;
+  if (duration_read(value.bytes, value.len, 0, grace_ms) == NULL && *grace_ms <= MOST_GRACE_MS)
+    return LEASEDOG_OK;
+  return BAD_URL("restart_grace is %s; expected auto, 0, or a duration of up to 1h with its unit, "
+                 "such as 30s",
+                 show(state, value));
+}
+
+static leasedog_outcome read_eviction(parser *state, bytes_view value) {
+  state->url->accepts_eviction = view_equals(value, "accept");
+  if (state->url->accepts_eviction || view_equals(value, "refuse")) return LEASEDOG_OK;
+  return BAD_URL("eviction is %s; expected refuse or accept", show(state, value));
+}
+
 static leasedog_outcome read_value(parser *state, const parameter *known, const char *name,
                                    bytes_view value) {
   switch (known->means) {
@@ -321,6 +345,10 @@ static leasedog_outcome read_value(parser *state, const parameter *known, const 
     return read_database(state, value);
   case MIN_REPLICAS:
     return read_count(state, name, value, MOST_REPLICAS, &state->url->min_replicas);
+  case RESTART_GRACE:
+    return read_restart_grace(state, value);
+  case EVICTION:
+    return read_eviction(state, value);
   case PUBSUB:
     return read_pubsub(state, value);
   case MORE_HOSTS:
@@ -355,7 +383,8 @@ static leasedog_outcome read_parameter(parser *state, bytes_view typed, bytes_vi
   const parameter *known = find_parameter(typed);
   if (known == NULL) {
     return BAD_URL(
-        "unknown parameter %s; expected db, min_replicas, pubsub, address_map, username, "
+        "unknown parameter %s; expected db, min_replicas, restart_grace, eviction, pubsub, "
+        "address_map, username, "
         "password, password_file, sentinel_username, sentinel_password, "
         "sentinel_password_file, sentinel_tls, tls_ca, tls_cert, tls_key, "
         "tls_server_name or tls_verify",
@@ -527,14 +556,14 @@ static leasedog_outcome read_url(parser *state, bytes_view query) {
 }
 
 /* Celery lists whole URLs with ";" between them, and some cluster clients with ",". */
-static bytes_view take_url(bytes_view *list) {
-  for (size_t i = 0; i < list->len; i++) {
-    bool is_separator = list->bytes[i] == ';' || list->bytes[i] == ',';
-    if (is_separator && traits_of(view_after(*list, i + 1)) >= 0) {
-      return view_split_at(list, list->bytes + i);
+static bytes_view take_url(bytes_view *urls) {
+  for (size_t i = 0; i < urls->len; i++) {
+    bool is_separator = urls->bytes[i] == ';' || urls->bytes[i] == ',';
+    if (is_separator && traits_of(view_after(*urls, i + 1)) >= 0) {
+      return view_split_at(urls, urls->bytes + i);
     }
   }
-  return view_split_at(list, NULL);
+  return view_split_at(urls, NULL);
 }
 
 /* What can be judged only once every parameter is known. */
@@ -563,23 +592,23 @@ static leasedog_outcome conclude(parser *state) {
   return BAD_URL("tls_key needs tls_cert, the certificate that goes with it");
 }
 
-static leasedog_outcome read_list(parser *state, bytes_view list) {
-  if (list.len > URL_MAX_BYTES) return BAD_URL("longer than %d bytes", URL_MAX_BYTES);
-  state->traits = traits_of(list);
+static leasedog_outcome read_list(parser *state, bytes_view urls) {
+  if (urls.len > URL_MAX_BYTES) return BAD_URL("longer than %d bytes", URL_MAX_BYTES);
+  state->traits = traits_of(urls);
   if (state->traits < 0) {
-    bytes_view before_query = view_split(&list, '?');
-    state->may_be_in_password = view_contains(list, "@");
+    bytes_view before_query = view_split(&urls, '?');
+    state->may_be_in_password = view_contains(urls, "@");
     return refuse_scheme(state, before_query);
   }
   state->tls = state->traits & USES_TLS ? YES : UNSAID;
-  state->has_service_elsewhere = has_service_parameter(list);
+  state->has_service_elsewhere = has_service_parameter(urls);
   state->is_sentinel = state->traits & IS_SENTINEL || state->has_service_elsewhere;
-  bytes_view after_scheme = list;
+  bytes_view after_scheme = urls;
   state->is_service_first = view_contains(view_split(&after_scheme, ':'), "+");
   leasedog_outcome outcome = LEASEDOG_OK;
-  for (; list.len > 0 && outcome == LEASEDOG_OK; state->is_later_url = true) {
-    bytes_view one = take_url(&list);
-    state->may_be_in_password |= view_contains(list, "@") && !view_contains(one, "@");
+  for (; urls.len > 0 && outcome == LEASEDOG_OK; state->is_later_url = true) {
+    bytes_view one = take_url(&urls);
+    state->may_be_in_password |= view_contains(urls, "@") && !view_contains(one, "@");
     outcome = read_url(state, one);
   }
   return outcome != LEASEDOG_OK ? outcome : conclude(state);
@@ -592,7 +621,8 @@ static bytes_view trimmed(bytes_view text) {
 }
 
 leasedog_outcome url_parse(const char *text, redis_url *url) {
-  *url = (redis_url){.database = -1, .min_replicas = MIN_REPLICAS_AUTO};
+  *url = (redis_url){
+      .database = -1, .min_replicas = MIN_REPLICAS_AUTO, .restart_grace_ms = GRACE_AUTO};
   leasedog_outcome outcome = read_list(&(parser){.url = url}, trimmed(view_of_string(text)));
   if (outcome != LEASEDOG_OK) url_destroy(url);
   return outcome;

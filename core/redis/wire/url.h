@@ -49,6 +49,8 @@ typedef struct redis_url {
   bool uses_tls, sentinel_uses_tls, verifies_tls, verifies_name;
   char *tls_ca, *tls_cert, *tls_key, *tls_server_name;
   int64_t min_replicas;
+  int64_t restart_grace_ms; /* or GRACE_AUTO */
+  bool accepts_eviction;
   pubsub_mode pubsub;
 } redis_url;
 

@@ -1,6 +1,7 @@
 -- Telling a holder from a resent acquire, and from another kind of lock.
 -- Commands: HMGET
 local batch = require("lib.batch")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local leases = require("lib.leases")
 local refuse_data = require("lib.refuse_data")
@@ -24,7 +25,7 @@ local function answer_taken(row, key, field, lease_ms, left_ms)
   elseif values[2] == "read" or values[2] == "write" then
     batch.answer(row, batch.CONFLICT, 0, 0, "the name is in use as a read-write lock")
   else
-    batch.answer(row, batch.BUSY, left_ms)
+    batch.answer(row, batch.BUSY, left_ms, guard.java_mark(key))
     return true
   end
   return false

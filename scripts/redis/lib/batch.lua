@@ -1,8 +1,8 @@
 -- The shape of every call and reply; core/redis/wire/call.h is the other side.
 --
--- ARGV[1] is the pub/sub family and ARGV[2] the client's time. From ARGV[3] come runs: a count of
--- rows, then the arguments that they share. Every row is OK with the reply's first two numbers,
--- unless `answer` says otherwise.
+-- ARGV[1] is the pub/sub family, ARGV[2] the client's time and ARGV[3] its view of the gate. Then
+-- come runs: a count of rows, and the arguments that they share. Every row is OK with the reply's
+-- first two numbers, unless `answer` says otherwise.
 
 local batch = { OK = 0, BUSY = 1, GONE = 2, TAKEN = 3, CONFLICT = 4, reply = { 0, 0 } }
 
@@ -21,7 +21,7 @@ end
 ---@return table reply
 function batch.each_run(arguments_per_run, handle)
   local last_row = 0
-  for at = 3, #ARGV, arguments_per_run + 1 do
+  for at = 4, #ARGV, arguments_per_run + 1 do
     local first_row = last_row + 1
     last_row = last_row + ARGV[at]
     handle(first_row, last_row, at + 1)

@@ -9,6 +9,8 @@ local names = {
   ANY_CHANNEL = "redisson_*",
   -- An engine's id follows this one. A forced release publishes "<serial>:<key>" there.
   ENGINE_CHANNEL = "leasedog:engine:",
+  -- An engine that changes an era publishes its own id and the era's key here.
+  ROSTER_CHANNEL = "leasedog:engine:roster",
 
   -- Keys that live beside a lock's own, whose tagged key follows.
   FENCING_COUNTER = "redisson_lock_token:",
@@ -27,6 +29,11 @@ local names = {
 
   -- This follows the key prefix. On a cluster, ":{tag}" follows it, with a tag of the right slot.
   TOKEN_COUNTER = "leasedog:tokens",
+  -- The era's key is the plain counter's with the first of these, and on a cluster with ":{tag}".
+  -- The roster's is the era's with the second. Each has the mark, which tells it from other data.
+  ERA_SUFFIX = ":era",
+  ROSTER_SUFFIX = ":roster",
+  MARK_FIELD = "leasedog",
 
   -- Fields. An owner of ours is "ld:<engine id>:<serial>:<pid>:<host>", with id and serial in hex.
   OWNER = "ld:",

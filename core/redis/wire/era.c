@@ -1,0 +1,95 @@
+#include "redis/wire/era.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "redis/wire/reply.h"
+#include "redis/wire/text.h"
+
+enum { ENGINE_ID_DIGITS = 16, REPORT_NUMBER_COUNT = 12 };
+
+void era_write_check(const identity *self, const store_request *request, const char *counter_key,
+                     bool sends_source, era_command *out) {
+  store_terms all_terms;
+  request->describe(request, &all_terms);
+  const era_terms *terms = &all_terms.check;
+  snprintf(out->roster_key, sizeof out->roster_key, "%s" NAME_ROSTER_SUFFIX, request->key);
+  snprintf(out->engine, sizeof out->engine, "%016" PRIx64, self->engine_id);
+  sends_source |= terms->is_thorough;
+  bytes_view *word = out->words;
+  *word++ = WORD(sends_source ? "EVAL" : "EVALSHA");
+  *word++ = WORD(sends_source ? script_era.source : script_era.sha1);
+  *word++ = WORD(counter_key != NULL ? "3" : "2");
+  *word++ = WORD(request->key);
+  *word++ = WORD(out->roster_key);
+  if (counter_key != NULL) *word++ = WORD(counter_key);
+  *word++ = WORD(out->engine);
+  *word++ = WORD(self->owner_tail + strlen(":"));
+  *word++ = terms->memory.len > 0 ? terms->memory : VIEW_OF("");
+  const int64_t numbers[] = {(int64_t)terms->era_id,
+                             (int64_t)terms->memory_version,
+                             (int64_t)terms->joined_version,
+                             terms->is_thorough,
+                             terms->trust_ms,
+                             terms->is_holding,
+                             terms->is_restoring,
+                             terms->site->grace_ms,
+                             terms->java_left_ms,
+                             (int64_t)terms->top_token,
+                             (int64_t)terms->era_to_open};
+  for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+    snprintf(out->numbers[i], sizeof out->numbers[i], "%" PRId64, numbers[i]);
+    *word++ = WORD(out->numbers[i]);
+  }
+  out->word_count = (size_t)(word - out->words);
+}
+
+store_code era_read_report(const redisReply *reply, era_report *report) {
+  int64_t numbers[REPORT_NUMBER_COUNT];
+  for (size_t i = 0; i < REPORT_NUMBER_COUNT; i++) numbers[i] = reply_number(reply_at(reply, i));
+  if (numbers[0] == STORE_GONE || numbers[0] == STORE_TAKEN) return (store_code)numbers[0];
+  for (size_t i = 0; i < REPORT_NUMBER_COUNT; i++) {
+    if (numbers[i] < 0) return STORE_UNAVAILABLE;
+  }
+  *report = (era_report){.era_id = (uint64_t)numbers[1],
+                         .memory_version = (uint64_t)numbers[2],
+                         .joined_version = (uint64_t)numbers[3],
+                         .opens_in_ms = numbers[4],
+                         .is_brief = numbers[5] != 0,
+                         .missing_count = numbers[6],
+                         .java_left_ms = numbers[7],
+                         .may_evict = numbers[8] != 0,
+                         .evicted_count = numbers[9],
+                         .quiet_in_ms = numbers[10],
+                         .keeps_evicting = numbers[11] != 0,
+                         .missing = reply_text(reply_at(reply, REPORT_NUMBER_COUNT)),
+                         .memory = reply_text(reply_at(reply, REPORT_NUMBER_COUNT + 1))};
+  return numbers[0] == STORE_OK ? STORE_OK : STORE_UNAVAILABLE;
+}
+
+static char *append_number(char *end, uint64_t number) {
+  char space[DECIMAL_MAX_BYTES];
+  bytes_view digits = decimal(space, number);
+  return mempcpy(end, digits.bytes, digits.len);
+}
+
+bytes_view era_write_guard(char space[ERA_GUARD_BYTES], const gate *door, store_operation operation,
+                           const char *counter_key) {
+  char *end = space;
+  if (door == NULL || door->state == GATE_OFF) return VIEW_OF("");
+  if (operation == OP_RESTORE && door->era_id != 0) {
+    end = stpcpy(append_number(end, door->era_id), counter_key != NULL ? ":0:" : ":1:");
+    end = stpcpy(end, door->key);
+  } else if (operation == OP_ACQUIRE) {
+    if (door->may_evict && !door->site.accepts_eviction)
+      end = append_number(end, (uint64_t)door->evicted_count);
+    end = stpcpy(stpcpy(end, ":"), counter_key != NULL && door->era_id != 0 ? counter_key : "");
+  }
+  return (bytes_view){space, (size_t)(end - space)};
+}
+
+bool era_notice_concerns(const identity *self, bytes_view message, const char *era_key) {
+  return message.len > ENGINE_ID_DIGITS &&
+         memcmp(message.bytes, self->owner_head + strlen(NAME_OWNER), ENGINE_ID_DIGITS) != 0 &&
+         view_equals(view_after(message, ENGINE_ID_DIGITS), era_key);
+}

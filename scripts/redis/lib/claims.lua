@@ -1,0 +1,68 @@
+-- Settling a conflict between a lock that is being put back and what a snapshot has at its key.
+-- Commands: DEL GET HDEL HGETALL PTTL PUBLISH
+local hash_lock = require("lib.hash_lock")
+local holders = require("lib.holders")
+local names = require("lib.names")
+local read_hold_key = require("lib.read_hold_key")
+
+local claims = {}
+
+---@return string owner
+---@return boolean is_writer
+local function owner_of(field)
+  local owner, count = string.gsub(field, names.WRITER_SUFFIX .. "$", "")
+  return owner, count > 0
+end
+
+---Removes the holders that exclude this one, and tells them, if all have lower tokens. An engine's
+---reader and its writer may belong together.
+---@param key string
+---@param field string
+---@param token string
+---@param side? "read"|"write"
+---@return boolean has_won
+function claims.clear_the_way(key, field, token, side)
+  local left_ms = redis.call("PTTL", key)
+  if left_ms == -2 then
+    return true
+  end
+  local fields = left_ms >= 0 and hash_lock.call("HGETALL", key)
+  if not fields then
+    return false
+  end
+  local engine, values, losers = holders.of_owner((owner_of(field))).engine, {}, {}
+  for at = 1, #fields, 2 do
+    values[fields[at]] = fields[at + 1]
+  end
+  for at = 1, #fields, 2 do
+    local owner, is_writer = owner_of(fields[at])
+    local other = holders.of_owner(owner) or { client = owner == names.COOLDOWN_OWNER and "cooldown" }
+    local other_side = values.mode and (is_writer and "write" or "read")
+    local may_stay = side and other_side
+      and (side == "read" and other_side == "read" or side ~= other_side and other.engine == engine)
+    if fields[at] ~= "mode" and not may_stay then
+      local hold_key = other_side == "read" and read_hold_key(key, owner, 1)
+      local value = hold_key and (redis.call("GET", hold_key) or "t0") or fields[at + 1]
+      local other_token = other.client == "cooldown" and "0" or string.match(value, "^t(%d+)")
+      if other.client ~= "cooldown" and not other.engine or not other_token or other_token + 0 > token + 0 then
+        return false
+      end
+      losers[#losers + 1] = { field = fields[at], hold_key = hold_key, holder = other }
+    end
+  end
+  for _, loser in ipairs(losers) do
+    redis.call("HDEL", key, loser.field)
+    if loser.hold_key then
+      redis.call("DEL", loser.hold_key)
+    end
+    if loser.holder.engine then
+      redis.pcall("PUBLISH", names.ENGINE_CHANNEL .. loser.holder.engine, loser.holder.serial .. ":" .. key)
+    end
+  end
+  if values.mode and #fields == 2 * (#losers + 1) then
+    redis.call("HDEL", key, "mode")
+  end
+  return true
+end
+
+return claims

@@ -1,0 +1,53 @@
+-- Puts back locks that are a hash. Arguments: those of lib/restoring.lua, the label, and the side:
+-- "read", "write", "fenced" or "". The second key is a reader's hold key, a fenced lock's counter,
+-- or the lock's own again.
+-- Commands: EXISTS GET HEXISTS HMGET HSET PEXPIRE PTTL SET
+local answer_missing = require("lib.answer_missing")
+local claims = require("lib.claims")
+local hash_lock = require("lib.hash_lock")
+local leases = require("lib.leases")
+local read_write = require("lib.read_write")
+local restoring = require("lib.restoring")
+local rows = require("lib.rows")
+
+local function put_back_side(keys, field, value, lease_ms, side)
+  if redis.call("EXISTS", keys.lock) == 0 then
+    hash_lock.grant(keys.lock, "mode", side, lease_ms)
+  end
+  if side == "read" then
+    redis.call("SET", keys.second, value, "PX", lease_ms)
+    return read_write.add_reader(keys.lock, field, lease_ms)
+  end
+  redis.call("HSET", keys.lock, "mode", "write", field, value)
+  redis.call("PEXPIRE", keys.lock, lease_ms, "GT")
+end
+
+local function has_way(keys, field, token, side)
+  local mode = side == "read" and (hash_lock.call("HMGET", keys.lock, "mode") or {})[1]
+  if mode == "read" and redis.call("PTTL", keys.lock) >= 0 then
+    return true
+  end
+  return claims.clear_the_way(keys.lock, field, token, (side == "read" or side == "write") and side or nil)
+end
+
+return rows.each({ "lock", "second" }, 6, function(row, keys, field, lease_ms, token, may_put_back, label, side)
+  local is_there = hash_lock.call("HEXISTS", keys.lock, field) == 1
+    and (side ~= "read" or redis.call("EXISTS", keys.second) == 1)
+  if is_there then
+    leases.prolong(keys.lock, lease_ms)
+    if side == "read" then
+      leases.prolong(keys.second, lease_ms)
+    end
+  elseif not (restoring.is_allowed(may_put_back) and has_way(keys, field, token, side)) then
+    return answer_missing(row, keys.lock)
+  elseif side == "read" or side == "write" then
+    put_back_side(keys, field, "t" .. token .. label, lease_ms, side)
+  else
+    hash_lock.grant(keys.lock, field, "t" .. token .. label, lease_ms)
+  end
+  if side ~= "fenced" then
+    restoring.note_token(token)
+  elseif (tonumber(redis.call("GET", keys.second) or "0") or math.huge) < token + 0 then
+    redis.call("SET", keys.second, token)
+  end
+end)
