@@ -268,7 +268,21 @@ function deployments.start_cluster(options)
   end
   self.url, self.replica_count = self.servers[1].url, #self.servers - count
   self:await_health()
+  if not options.no_era then
+    self:open_eras()
+  end
   return self
+end
+
+-- As Server:open_era. A primary's era has the first tag that falls in one of its slots.
+function Cluster:open_eras(prefix)
+  for _, primary in ipairs(self:primaries()) do
+    local tag = 0
+    while not primary:open_era(("%sleasedog:tokens:era:{%d}"):format(prefix or "", tag)) do
+      tag = tag + 1
+      assert(tag < 100, "a primary refuses its era")
+    end
+  end
 end
 
 local function is_content(node, cluster)

@@ -78,15 +78,24 @@ function redis_server.start(options)
   error(self.process:describe())
 end
 
--- Writes an era whose gate is open, as on a server that has been in use. Does nothing where that
--- is refused, as on a replica.
-function Server:open_era(key)
+-- Writes an era whose gate is open, as on a server that has been in use. Returns whether it could:
+-- a replica refuses, and so does a cluster's node that lacks the key's slot.
+function Server:open_era(key, database)
   local info = self.admin and self:try("INFO", "server", "replication")
-  local run_id, former_id = (type(info) == "string" and info or ""):match "run_id:(%x+).*replid2:(%x+)"
-  if run_id then
-    local history = run_id .. ":" .. former_id
-    self:try("HSET", key or "leasedog:tokens:era", "leasedog", "era 1", "id", 1, "history", history)
+  local run_id, former_id = tostring(info):match "run_id:(%x+).*replid2:(%x+)"
+  if not run_id then
+    return false
   end
+  local client = database and self:client() or self.admin
+  if database then
+    client:call("SELECT", database)
+  end
+  local fields = { "leasedog", "era 1", "id", 1, "history", run_id .. ":" .. former_id }
+  local is_written = client:try("HSET", key or "leasedog:tokens:era", unpack(fields)) ~= nil
+  if database then
+    client:close()
+  end
+  return is_written
 end
 
 -- Kills the server; its data is gone unless it was saved.
