@@ -91,19 +91,19 @@ static void describe(const store_request *base, store_terms *terms) {
   const era_check *check = CONTAINER_OF(base, era_check, base);
   const gate *door = check->door;
   const locks *all = door->locks;
-  terms->check =
-      (era_terms){.site = &door->site,
-                  .is_thorough = check->is_thorough,
-                  .is_holding = all->stats.held_count > 0,
-                  .is_restoring = all->gates.forgotten_count > 0,
-                  .trust_ms = check->is_last ? 0 : all->gates.trust_ms,
-                  .java_left_ms = max_i64(all->gates.java_until_us - all->now_us, 0) / US_PER_MS,
-                  .era_id = door->era_id,
-                  .era_to_open = door->era_to_open,
-                  .joined_version = door->joined_version,
-                  .memory_version = door->memory_version,
-                  .top_token = all->gates.top_token,
-                  .memory = {door->memory.bytes, check->is_thorough ? door->memory.len : 0}};
+  terms->check = (era_terms){
+      .site = &door->site,
+      .is_thorough = check->is_thorough,
+      .is_holding = all->stats.held_count > 0,
+      .is_restoring = all->gates.forgotten_count > 0,
+      .trust_ms = all->is_closing && all->stats.held_count == 0 ? 0 : all->gates.trust_ms,
+      .java_left_ms = max_i64(all->gates.java_until_us - all->now_us, 0) / US_PER_MS,
+      .era_id = door->era_id,
+      .era_to_open = door->era_to_open,
+      .joined_version = door->joined_version,
+      .memory_version = door->memory_version,
+      .top_token = all->gates.top_token,
+      .memory = {door->memory.bytes, check->is_thorough ? door->memory.len : 0}};
 }
 
 /* ---- What the holds do about it ---- */
@@ -193,8 +193,9 @@ static void note_era(gate *door, const era_report *report) {
     snprintf(cause, sizeof cause, "Redis at %s has forgotten its locks", door->site.address);
     requests_note_failure(all, cause);
     visit_holds(door, forget_hold);
-    door->is_hurried |= all->stats.held_count > 0 && all->gates.forgotten_count == 0;
+    door->is_hurried |= all->stats.held_count > 0; /* one may have been granted since we asked */
   } else if (report->evicted_count != door->evicted_count) {
+    all->gates.evicted_us = all->now_us;
     visit_holds(door, check_hold);
   }
   door->era_id = report->era_id;
@@ -252,6 +253,8 @@ static int64_t on_no_report(gate *door, const store_result *result) {
   return result->code == STORE_INVALID ? OPEN_CHECK_US : OFF_CHECK_US;
 }
 
+static era_check *send_check(gate *door, bool is_thorough, bool is_last);
+
 static void on_checked(store_request *base, const store_result *result) {
   era_check *check = CONTAINER_OF(base, era_check, base);
   gate *door = check->door;
@@ -259,6 +262,8 @@ static void on_checked(store_request *base, const store_result *result) {
   bool is_awaited = door->check == check;
   bool was_thorough = check->is_thorough;
   all->unanswered_count -= check->is_last;
+  if (check->is_last && !was_thorough && result->code == STORE_GONE && door->site.primary != NULL)
+    send_check(door, true, true);
   reserve_free(check);
   if (!is_awaited) return;
   read_clock(all);
@@ -279,39 +284,45 @@ static void on_checked(store_request *base, const store_result *result) {
 
 /* ---- Asking ---- */
 
-/* An earlier check that is still out no longer counts. */
-static void send_check(gate *door, bool is_last) {
+/* NULL if memory ran out. */
+static era_check *send_check(gate *door, bool is_thorough, bool is_last) {
   locks *all = door->locks;
-  int64_t timeout_us = locks_connection_setting_us(all, POLICY_COMMAND_TIMEOUT, 0);
   era_check *check = reserve_allocate(RESERVE_LINK, sizeof *check);
-  door->check = is_last ? NULL : check;
-  door->is_hurried = false;
-  set_gate_due(door, check == NULL ? all->now_us + SHUT_CHECK_US : NEVER_US);
-  if (check == NULL) return;
+  if (check == NULL) return NULL;
   review_trust(all);
-  *check = (era_check){.base = {.operation = OP_CHECK_ERA,
-                                .kind = KIND_QUESTION,
-                                .key = door->key,
-                                .key_len = strlen(door->key),
-                                .timeout_us = timeout_us,
-                                .describe = describe,
-                                .done = on_checked},
-                       .door = door,
-                       .is_thorough = door->is_doubted || door->state == GATE_OFF ||
-                                      (is_last && door->state != GATE_OPEN),
-                       .is_last = is_last};
-  all->unanswered_count += is_last;
-  /* Its connection may have fallen silent, and then the next check takes another. */
-  if (!is_last)
-    set_gate_due(door, all->now_us + max_i64(timeout_us, OPEN_CHECK_US) + 4 * all->round_trip_us);
+  *check = (era_check){
+      .base = {.operation = OP_CHECK_ERA,
+               .kind = KIND_QUESTION,
+               .key = door->key,
+               .key_len = strlen(door->key),
+               .timeout_us = locks_connection_setting_us(all, POLICY_COMMAND_TIMEOUT, 0),
+               .describe = describe,
+               .done = on_checked},
+      .door = door,
+      .is_thorough = is_thorough,
+      .is_last = is_last};
+  all->unanswered_count += is_last; /* a close waits for no other check */
   all->store.submit(all->store.self, &check->base);
+  return check;
+}
+
+/* An earlier check that is still out no longer counts. Its connection may have fallen silent, and
+ * then this one takes another. */
+static void check_now(gate *door) {
+  const locks *all = door->locks;
+  door->is_hurried = false;
+  door->check = send_check(door, door->is_doubted || door->state == GATE_OFF, false);
+  int64_t pause_us = SHUT_CHECK_US;
+  if (door->check != NULL)
+    pause_us = max_i64(door->check->base.timeout_us, OPEN_CHECK_US) + 4 * all->round_trip_us;
+  set_gate_due(door, all->now_us + pause_us);
 }
 
 static void doubt(gate *door) {
   read_clock(door->locks);
   door->state = GATE_UNKNOWN;
   door->is_doubted = true;
-  send_check(door, false);
+  check_now(door);
 }
 
 void gate_doubt(gate *door, int64_t sent_us) {
@@ -340,14 +351,15 @@ bool gate_is_decided(gate *door) {
 }
 
 bool gate_refuses(const gate *door, const store_request *request, store_result *refusal) {
+  gate_state state = door != NULL ? door->state : GATE_UNKNOWN;
   bool is_acquire = request->operation == OP_ACQUIRE && request->kind != KIND_WATCH_LATCH;
-  if (door->state >= GATE_OPEN || !(is_acquire || request->operation == OP_RESTORE)) return false;
-  if (!is_acquire && gate_is_shut(door)) return false;
-  *refusal = (store_result){
-      .code = door->state == GATE_FAILING ? STORE_UNAVAILABLE : STORE_SHUT,
-      .text = door->state == GATE_UNKNOWN ? "Redis may have forgotten its locks" : door->cause,
-      .is_briefly_shut = door->state != GATE_SHUT};
-  refusal->text_len = strlen(refusal->text);
+  bool is_restore = request->operation == OP_RESTORE;
+  if (state >= GATE_OPEN || !(is_acquire || (is_restore && state <= GATE_FAILING))) return false;
+  const char *cause = state == GATE_UNKNOWN ? "Redis may have forgotten its locks" : door->cause;
+  *refusal = (store_result){.code = state == GATE_FAILING ? STORE_UNAVAILABLE : STORE_SHUT,
+                            .text = cause,
+                            .text_len = strlen(cause),
+                            .is_briefly_shut = state != GATE_SHUT};
   return true;
 }
 
@@ -369,9 +381,8 @@ gate *gate_find(locks *all, const char *era_key) {
 /* A recovery would otherwise wait for an engine that has gone. */
 static void leave_roster(gate *door) {
   bool may_be_listed = door->joined_version != 0 || door->locks->gates.trust_ms != 0;
-  door->due_us = NEVER_US;
   if (may_be_listed && door->site.primary != NULL && door->state != GATE_OFF && door->era_id != 0)
-    send_check(door, true);
+    send_check(door, door->is_doubted, true);
   door->joined_version = 0;
 }
 
@@ -379,14 +390,13 @@ void gates_run_due(locks *all) {
   gates *shared = &all->gates;
   if (all->is_closing && all->stats.held_count == 0) {
     LIST_FOR_EACH(entry, &shared->all) leave_roster(GATE_OF(entry));
-    shared->trust_ms = 0;
-    shared->due_us = NEVER_US;
+    shared->trust_ms = shared->recent_lease_ms = 0;
   }
   if (shared->due_us > all->now_us) return;
   shared->due_us = NEVER_US;
   LIST_FOR_EACH(entry, &shared->all) {
     gate *door = GATE_OF(entry);
-    if (door->due_us <= all->now_us) send_check(door, false);
+    if (door->due_us <= all->now_us) check_now(door);
     shared->due_us = min_i64(shared->due_us, door->due_us);
   }
 }

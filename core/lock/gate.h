@@ -51,6 +51,7 @@ typedef struct gates {
   list all;
   int64_t due_us;
   int64_t forgot_us;  /* when we last learnt that a primary had forgotten */
+  int64_t evicted_us; /* likewise, that one had evicted keys */
   int64_t settles_us; /* until then, a short wait is prolonged */
   int64_t java_until_us;
   uint64_t top_token;
@@ -78,7 +79,8 @@ void gate_rest(gate *door);
 /* Whether acquires may go now, if only to be refused. If not, a check is on its way. */
 bool gate_is_decided(gate *door);
 
-/* Whether a request that is about to be sent has to fail, with `refusal`, instead. */
+/* Whether a request that is about to be sent has to fail, with `refusal`, instead. `door` is NULL
+ * for a primary whose gate is yet to be found. */
 bool gate_refuses(const gate *door, const store_request *request, store_result *refusal);
 
 /* All the acquires that waited have had their turn. */

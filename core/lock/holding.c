@@ -106,9 +106,8 @@ static int64_t on_grid_us(const hold *lock, int64_t due_us, int64_t period_us) {
   return due_us - due_us % step_us - (int64_t)(lock->serial % (uint64_t)min_i64(step_us, 256));
 }
 
-/* A lease that was asked for under an older policy is renewed at once. */
 static void plan_renewal(locks *all, hold *lock, int64_t lease_start_us, int64_t deadline_us,
-                         bool is_outdated) {
+                         bool is_due_now) {
   int64_t interval_us = kind_of(lock)->check_interval_us;
   int64_t check_us = interval_us > 0 ? all->now_us + interval_us : NEVER_US;
   if (interval_us > 0 && all->stats.held_count >= GRID_HOLD_COUNT)
@@ -118,7 +117,7 @@ static void plan_renewal(locks *all, hold *lock, int64_t lease_start_us, int64_t
     set_holder_due(all, lock, min_i64(deadline_us, check_us));
     return;
   }
-  if (is_outdated) {
+  if (is_due_now) {
     set_holder_due(all, lock, min_i64(all->now_us + 1, check_us));
     return;
   }
@@ -207,7 +206,7 @@ static void on_confirmed(locks *all, const lock_request *request, int64_t old_de
   if (lock->request == NULL) {
     enter(all, lock, HOLD_HELD);
     plan_renewal(all, lock, request->base.sent_us, deadline_us,
-                 request->submitted_us <= all->policy_changed_us);
+                 is_outdated(all, request->submitted_us));
   }
   if (lock->reason == LEASEDOG_REASON_NONE) return;
   set_reason(all, lock, LEASEDOG_REASON_NONE);
@@ -220,8 +219,7 @@ static void after_storing_token(locks *all, const lock_request *request, bool is
   hold *lock = request->hold;
   if (is_stored) lock->token_state = TOKEN_STORED;
   if (!request->was_current) return;
-  bool is_renewal_due =
-      lock->reason != LEASEDOG_REASON_NONE || lock->since_us <= all->policy_changed_us;
+  bool is_renewal_due = lock->reason != LEASEDOG_REASON_NONE || is_outdated(all, lock->since_us);
   if (is_renewal_due) {
     set_holder_due(all, lock, all->now_us);
   } else {
@@ -261,7 +259,7 @@ static void on_restored(locks *all, hold *lock, int64_t deadline_us) {
   lock->attempt = 0;
   lock->has_failed = false;
   plan_renewal(all, lock, holding_grant_of(lock, deadline_us).lease_start_us, deadline_us,
-               lock->confirmed_us <= all->policy_changed_us);
+               is_outdated(all, lock->confirmed_us));
   if (lock->reason != LEASEDOG_REASON_UNREACHABLE) return;
   set_reason(all, lock, LEASEDOG_REASON_NONE);
   notify(all, lock,

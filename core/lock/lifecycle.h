@@ -136,7 +136,7 @@ typedef struct grant {
   uint32_t lease_ms;
   uint8_t spare_tokens;
   bool is_token_unstored;
-  bool is_outdated; /* it was asked for under an older policy, which a renewal at once puts right */
+  bool is_outdated; /* see is_outdated() */
   int64_t deadline_us;
   int64_t confirmed_us;
   int64_t lease_start_us; /* what the first renewal is timed from */
@@ -246,6 +246,12 @@ static inline bool sit_out_until(hold *lock, int64_t settles_us) {
 /* Whether the answer may speak of an era that has since ended. */
 static inline bool is_from_before_forgetting(const locks *all, const lock_request *request) {
   return request->base.sent_us < all->gates.forgot_us;
+}
+
+/* Whether a lease that was asked for then has to be renewed at once: the policy has changed since,
+ * or its key may have been evicted. */
+static inline bool is_outdated(const locks *all, int64_t asked_us) {
+  return asked_us <= max_i64(all->policy_changed_us, all->gates.evicted_us);
 }
 
 /* The lease that has the field outlast `deadline_us` by the usual margin. */

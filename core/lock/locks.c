@@ -14,7 +14,7 @@ bool locks_init(locks *all, const locks_setup *setup) {
                  .random_state = setup->seed,
                  .prefix_len = setup->prefix_len,
                  .serial = 1,
-                 .gates.due_us = NEVER_US,
+                 .gates = {.due_us = NEVER_US, .evicted_us = INT64_MIN},
                  .policy_changed_us = INT64_MIN,
                  .stats.smallest_margin_us = NEVER_US};
   if (table_init(&all->lone_holds, setup->seed) && table_init(&all->names, setup->seed) &&

@@ -119,7 +119,7 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
     lock->terms->permits = result->grant.permits;
   given.spare_tokens = result->grant.spare_token_count;
   names_set_free_count(lock, result->grant.free_count);
-  given.is_outdated = request->submitted_us <= all->policy_changed_us;
+  given.is_outdated = is_outdated(all, request->submitted_us);
   holding_start(all, lock, &given);
 }
 

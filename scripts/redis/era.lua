@@ -61,7 +61,8 @@ local now_ms = math.floor(now_us / 1000)
 for _, name in ipairs({ "began_ms", "evicted_ms", "earlier_evicted_ms" }) do
   era[name] = math.min(era[name], now_ms)
 end
-era.grace_ms = math.min(era.grace_ms, MOST_GRACE_MS)
+era.grace_ms = era.grace_ms <= MOST_GRACE_MS and era.grace_ms or LEAST_GRACE_MS
+era.is_shut, era.is_waived = math.min(era.is_shut, 1), math.min(era.is_waived, 1)
 
 local is_survey_due =
   math.abs(now_ms - era.surveyed_ms) >= (era.is_shut == 1 and SHUT_SURVEY_MS or SURVEY_MS)
@@ -136,7 +137,8 @@ local function take_part()
     era.java_until_ms, has_news = now_ms + caller.java_left_ms, true
   end
   has_news = roster.report(era, caller, now_us) and era.is_shut == 0 or has_news
-  if is_survey_due or era.is_changed == 1 and era.count <= roster.PAGE_SIZE then
+  local may_open = era.is_shut == 1 and era.missing_count == 0 and now_ms >= era.began_ms + era.grace_ms
+  if is_survey_due or era.is_changed == 1 and (may_open or era.count <= roster.PAGE_SIZE) then
     roster.survey(era, now_us)
   end
   local was_shut = era.is_shut == 1

@@ -203,7 +203,7 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
     return true;
   }
   store_result kept_back;
-  if (server->gate != NULL && gate_refuses(server->gate, requests[0], &kept_back)) {
+  if (node_needs_gate(server) && gate_refuses(server->gate, requests[0], &kept_back)) {
     fail_all(requests, count, kept_back);
     return true;
   }

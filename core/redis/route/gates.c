@@ -74,9 +74,13 @@ void router_place_gates(router *routes) {
   }
 }
 
+bool node_needs_gate(const node *server) {
+  return server->gate != NULL || server->lacks_gate ||
+         (server->routes->is_map_behind && server->role.is_primary);
+}
+
 bool node_may_send_acquires(node *server) {
-  if (server->gate != NULL) return gate_is_decided(server->gate);
-  return !server->lacks_gate && !(server->routes->is_map_behind && server->role.is_primary);
+  return server->gate != NULL ? gate_is_decided(server->gate) : !node_needs_gate(server);
 }
 
 const char *router_flush_witness(const router *routes) {

@@ -108,6 +108,9 @@ static inline bool node_has_waiting(const node *server) {
 /* Its server can no longer be vouched for. */
 void node_rest_gate(node *server);
 
+/* Whether it has a gate, or is yet to be given one. */
+bool node_needs_gate(const node *server);
+
 /* False until its gate has an answer, which brings another flush. */
 bool node_may_send_acquires(node *server);
 

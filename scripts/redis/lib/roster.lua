@@ -28,10 +28,11 @@ local function parse(text)
   local era, expires_ms, trust_ms, joined, process =
     string.match(text or "", "^(%-?%d+) (%d+) (%d+) (%d+) ([^\n]*)$")
   return era
+    and trust_ms + 0 <= MOST_TRUST_MS
     and {
       era = era + 0,
       expires_ms = expires_ms + 0,
-      trust_ms = math.min(trust_ms + 0, MOST_TRUST_MS),
+      trust_ms = trust_ms + 0,
       joined = joined + 0,
       process = process,
     }
@@ -207,7 +208,7 @@ function roster.memory(era, id)
   local head = string.format(
     "%.0f %.0f %.0f %.0f",
     era.version,
-    1 - math.min(era.is_shut, 1),
+    1 - era.is_shut,
     era.holder_count,
     era.longest_trust_ms
   )

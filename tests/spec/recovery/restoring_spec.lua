@@ -36,7 +36,8 @@ describe("when Redis forgets", function()
 
   before_each(function()
     redis = support.start_redis()
-    holder, rival = engines.connect(redis), engines.connect(redis)
+    holder = engines.connect(redis, nil, { log = false })
+    rival = engines.connect(redis, nil, { log = false })
   end)
 
   for name, forget in pairs(FORGETTINGS) do
@@ -71,27 +72,65 @@ describe("when Redis forgets", function()
     end)
   end
 
-  it("names a holder that is missing, and waits for its lease", function()
-    local proxy = support.start_proxy(redis)
-    local lock = engines.hold(engines.connect(proxy, "lease = 4000"), "door")
-    assert.equal("busy", outcome(rival:try "door"))
-    support.wait_until(function()
-      return redis:call("HLEN", "leasedog:tokens:era:roster") == 2
-    end, "the holder to be on the roster")
-    local fresh = engines.connect(redis)
-    assert.equal("busy", outcome(fresh:try "door"))
-    proxy:black_hole()
+  it("removes the released locks that a snapshot brings back, for a higher token", function()
+    local stale, held = {}, {}
+    for kind in pairs(KINDS) do
+      stale[kind] = engines.hold(rival, kind, options_for(kind == "read" and "write" or kind))
+    end
+    redis:call "SAVE"
+    for kind in pairs(KINDS) do
+      assert(stale[kind]:release { wait = true })
+      held[kind] = { engines.hold(holder, kind, options_for(kind)) }
+    end
     redis:restart()
-    support.wait_until(function()
-      local _, _, detail = fresh:try "door"
-      return detail:find "is recovering.*pid %d+ on ", detail
-    end, "the holder to be missed")
-    assert(rival:acquire("door", { wait = "20s" }))
-    assert.is_false(lock:is_held())
+    for kind, each in pairs(held) do
+      engines.await_event(holder, each[2], "recovered restored")
+      assert.equal("ok", outcome(each[1]:release { wait = true }))
+      if kind ~= "permit" then -- the stale permit has to lapse
+        assert.is_true(assert(rival:acquire(kind, options_for(kind, { wait = "9s" }))).token > each[1].token)
+      end
+    end
+    assert.equal("0", redis:call("GET", "permit"))
   end)
 
-  it("lets a try sit out the gate of a new server", function()
-    assert(engines.connect(support.start_redis { no_era = true }):try "door")
+  it("puts back a label, and only what is left of a fixed lease", function()
+    local lock, events = engines.hold(holder, "door", { lease = "1m", label = "night shift" })
+    local before = redis:call("HGETALL", "door")
+    redis:call "FLUSHALL"
+    engines.await_event(holder, events, "recovered")
+    assert.same(before, redis:call("HGETALL", "door"))
+    local ttl_ms = redis:call("PTTL", "door")
+    assert.is_true(lock:lease_left_ms() < ttl_ms and ttl_ms < 60000)
+  end)
+
+  it("puts back a permit whose holder never gave the total", function()
+    assert(rival:acquire("pool", { kind = "permit", permits = 3 })):release { wait = true }
+    local _, events = engines.hold(holder, "pool", { kind = "permit" })
+    redis:call "FLUSHALL"
+    engines.await_event(holder, events, "recovered restored")
+    assert.equal("2", redis:call("GET", "pool"))
+  end)
+
+  it("puts back a writer together with its own reader, and lets its owner re-enter", function()
+    local _, written = engines.hold(holder, "book", { kind = "write", owner = "me" })
+    local _, read = engines.hold(holder, "book", { kind = "read", owner = "me" })
+    redis:call "FLUSHALL"
+    assert(holder:acquire("book", { kind = "write", owner = "me", lease = "5m", wait = "9s" }))
+    engines.await_event(holder, written, "recovered restored")
+    engines.await_event(holder, read, "recovered restored")
+    assert.same({ "write", 3 }, { redis:call("HGET", "book", "mode"), redis:call("HLEN", "book") })
+  end)
+
+  it("puts nothing back once the gate has opened", function()
+    local proxy = support.start_proxy(redis)
+    local engine = engines.connect(proxy, "command_timeout = 300")
+    local _, events = engines.hold(engine, "door")
+    proxy:black_hole()
+    redis:restart()
+    redis:open_era()
+    proxy:heal()
+    engines.await_event(engine, events, "lost deleted")
+    assert.equal(0, redis:call("EXISTS", "door"))
   end)
 
   it("still loses a lock whose key alone is deleted", function()
