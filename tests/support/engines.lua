@@ -7,6 +7,11 @@ local engines = {}
 -- Nothing but a message or an expiry can wake a waiter within a test's time.
 engines.NO_POLLING = 'retry_interval = "1h"'
 
+-- `target`, for an engine that neither has a gate nor restores, and that sends no checks of an era.
+function engines.without_era(target)
+  return { url = target.url .. "?restart_grace=0&eviction=accept" }
+end
+
 -- `target` has a url; `policy` is the inside of a policy's table. Closed when the test ends.
 function engines.connect(target, policy, options)
   options = options or {}
@@ -103,6 +108,17 @@ function engines.await_calls(redis, command, count)
   support.wait_until(function()
     return redis:calls(command) >= wanted
   end, count .. " calls of " .. command)
+end
+
+-- Waits until Redis has prolonged the key `name` `count` more times.
+function engines.await_renewals(redis, name, count)
+  local read, seen_count = redis:monitor(), 0
+  support.wait_until(function()
+    for _, command in ipairs(read()) do
+      seen_count = seen_count + (command[1] == "PEXPIRE" and command[2] == name and 1 or 0)
+    end
+    return seen_count >= count, seen_count
+  end, count .. " renewals of " .. name)
 end
 
 -- Has Redis load the scripts, so that each step of a lock is one request from here on.

@@ -11,6 +11,7 @@ local Server = {}
 Server.__index = Server
 
 local PORT_ATTEMPTS = 5
+local ERA_KEY = "leasedog:tokens:era"
 
 function Server:command_line()
   local argv = { self.options.program or os.getenv "TEST_REDIS_SERVER" or "redis-server" }
@@ -91,7 +92,7 @@ function Server:open_era(key, database)
     client:call("SELECT", database)
   end
   local fields = { "leasedog", "era 1", "id", 1, "history", run_id .. ":" .. former_id }
-  local is_written = client:try("HSET", key or "leasedog:tokens:era", unpack(fields)) ~= nil
+  local is_written = client:try("HSET", key or ERA_KEY, unpack(fields)) ~= nil
   if database then
     client:close()
   end
@@ -168,6 +169,32 @@ function Server:monitor()
   end
 end
 
+-- As monitor, without the checks of an era, which engines make every second.
+function Server:monitor_locks()
+  local read, is_in_check = self:monitor(), false
+  return function()
+    local entries = {}
+    for _, entry in ipairs(read()) do
+      if not entry.from_script then
+        is_in_check = entry[1]:find "^EVAL" and (entry[4] or ""):find(ERA_KEY, 1, true)
+      end
+      entries[#entries + 1] = not is_in_check and entry or nil
+    end
+    return entries
+  end
+end
+
+-- Has `calls` start again from zero, and leave out what the checks of an era run.
+function Server:ignore_era_checks()
+  local read, counts = self:monitor_locks(), {}
+  function self.calls(_, command)
+    for _, entry in ipairs(read()) do
+      counts[entry[1]] = (counts[entry[1]] or 0) + 1
+    end
+    return counts[command:upper()] or 0
+  end
+end
+
 -- Returns a client whose receive() gives { "message", channel, payload }.
 function Server:subscribe(channel)
   local client = self:client()
@@ -196,6 +223,24 @@ local KEYS_BUT_COUNTERS = [[#!lua flags=no-writes,allow-cross-slot-keys
 -- Up to 20 keys other than eras, rosters and permanent strings, which is what token counters are.
 function Server:lock_keys()
   return self:call("EVAL", KEYS_BUT_COUNTERS, 0)
+end
+
+-- DBSIZE, less eras and rosters.
+function Server:key_count()
+  self:call "MULTI"
+  self:call "DBSIZE"
+  self:call("KEYS", "*" .. ERA_KEY .. "*")
+  local count, era_keys = unpack(self:call "EXEC")
+  return count - #era_keys
+end
+
+-- Deletes every key but eras, rosters and token counters. Unlike a flush, it starts no recovery.
+function Server:clear()
+  for _, key in ipairs(self:call("KEYS", "*")) do
+    if not key:find("leasedog:tokens", 1, true) then
+      self:call("DEL", key)
+    end
+  end
 end
 
 -- Raises if a lock key is left, or if a channel stays. Keys get no time to expire.
