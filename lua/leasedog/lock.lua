@@ -14,7 +14,7 @@ local waiting = require "leasedog.waiting"
 ---@field label? string shown to anyone who inspects the lock
 ---@field on_lost? fun(lock: leasedog.Lock, reason: string, detail: string)
 ---@field on_at_risk? fun(lock: leasedog.Lock, reason: string, detail: string)
----@field on_recovered? fun(lock: leasedog.Lock)
+---@field on_recovered? fun(lock: leasedog.Lock, reason?: "restored", detail?: string)
 
 ---The options that matter after the request is sent.
 ---@class leasedog.Terms: leasedog.AcquireOptions
@@ -139,8 +139,12 @@ function Lock:_on_at_risk(_, detail, reason)
   end
 end
 
-function Lock:_on_recovered()
-  if is_granted(self) then
+---@param detail string
+---@param reason string
+function Lock:_on_recovered(_, detail, reason)
+  if is_granted(self) and reason == "restored" then
+    announce(self, "recovered", reason, detail)
+  elseif is_granted(self) then
     announce(self, "recovered")
   end
 end

@@ -55,7 +55,12 @@ static void on_lock_event(const leasedog_event *event) {
     break;
   case LEASEDOG_EVENT_RECOVERED:
     run->is_at_risk = false;
-    if (!run->is_lost) complain("\"%s\" is confirmed again", run->shown_name);
+    if (run->is_lost) break;
+    if (event->reason == LEASEDOG_REASON_RESTORED) {
+      complain("\"%s\" is restored: Redis had forgotten it, and has it again", run->shown_name);
+    } else {
+      complain("\"%s\" is confirmed again", run->shown_name);
+    }
     break;
   case LEASEDOG_EVENT_LOST:
     if (!run->is_lost) complain("lost \"%s\": %s", run->shown_name, event->detail);

@@ -10,6 +10,7 @@ local BURST_LINES, BURST_MS = 20, 1000
 local STYLES = {
   connected = "green",
   recovered = "green",
+  gate_open = "green",
   policy_loaded = "green",
   policy_print = "cyan",
   lost = "red",

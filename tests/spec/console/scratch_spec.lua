@@ -31,10 +31,10 @@ describe("console --scratch", function()
     console:expect "acquired window"
   end)
 
-  it("shows that an empty restart loses the lock", function()
+  it("shows a lock being restored after an empty restart", function()
     local console = holding_door "30s"
     console:write "restart\n"
-    console:expect "lost door %(deleted%)"
+    console:expect "at_risk door.*recovered door %(restored%).*gate_open"
   end)
 
   it("takes its server and its files along when it ends, even paused", function()
