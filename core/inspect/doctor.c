@@ -120,6 +120,9 @@ static void on_info(query *asking, const store_result *result, void *context) {
   (void)context;
   doctor *self = doctor_of(asking);
   size_t primary_count = query_primary_count(asking);
+  replica_report replicas;
+  redis_client_report_replicas(self->engine->redis, &replicas);
+  judge_replica_report(&self->found, &replicas);
   judge_server(&self->found, result, &self->disk, primary_count > 1);
   if (++self->primary < primary_count) {
     examine_primary(asking);

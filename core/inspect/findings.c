@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "redis/net/connection.h"
 #include "redis/wire/reply.h"
 #include "redis/wire/text.h"
 
@@ -124,9 +125,10 @@ static void judge_persistence(findings *out, const store_result *info, const dis
 
 static void judge_replicas(findings *out, const store_result *info) {
   if (is_unknown(out, CHECK_REPLICAS, info, "connected_slaves")) return;
-  long long connected = INFO_NUMBER(info, "connected_slaves");
-  long long online = 0;
-  for (const char *at = info->text; (at = strstr(at, ",state=online")) != NULL; at++) online++;
+  replica_counts counts;
+  replicas_read_info(&counts, (bytes_view){info->text, info->text_len});
+  long long connected = counts.attached;
+  long long online = counts.online;
   if (strcmp(INFO_FIELD(info, "role"), "slave") == 0) {
     note(out, CHECK_REPLICAS, SEVERITY_PROBLEM, "Name the primary, or use a redis+sentinel:// URL.",
          "this server is a replica, and cannot grant locks");
@@ -136,10 +138,37 @@ static void judge_replicas(findings *out, const store_result *info) {
   } else if (connected == 0 && INFO_NUMBER(info, "cluster_enabled")) {
     note(out, CHECK_REPLICAS, SEVERITY_WARNING, "Give every primary a replica.",
          "no replica, so its locks are lost if it stays down for a lease");
+  } else if (connected + counts.reader_count == 0 && INFO_NUMBER(info, "repl_backlog_active")) {
+    note(out, CHECK_REPLICAS, SEVERITY_WARNING,
+         "If running clients say that no replica confirms their locks, check that this server is "
+         "still the primary. Then attach a replica, or restart those clients.",
+         "none is connected, but it has replicated lately, and older clients may still wait for "
+         "one");
   } else if (connected == 0) {
     note(out, CHECK_REPLICAS, SEVERITY_OK, "", "none is connected");
   } else {
     note(out, CHECK_REPLICAS, SEVERITY_OK, "", "%lld online", online);
+  }
+}
+
+void judge_replica_report(findings *out, const replica_report *report) {
+  switch (report->outlook) {
+  case REPLICAS_UNWATCHED:
+    return note(out, CHECK_REPLICAS, SEVERITY_WARNING,
+                "Let clients connect to the replica's port, through address_map if need be. Or "
+                "use Sentinel, or put min_replicas=0 in the URL.",
+                "%s, so running clients stop granting if the replicas go and this server stays",
+                report->cause);
+  case REPLICAS_DOWN:
+    return note(out, CHECK_REPLICAS, SEVERITY_WARNING, "Start a replica before any failover.",
+                "all are down, so locks go on without confirmation");
+  case REPLICAS_MISSING:
+    return note(out, CHECK_REPLICAS, SEVERITY_PROBLEM,
+                "Check that this server is still the primary, and get a replica online. If none "
+                "is wanted, restart this client or put min_replicas=0 in the URL.",
+                "none confirms locks: %s", report->cause);
+  case REPLICAS_FINE:
+    return;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "leasedog.h"
 #include "lock/store.h"
+#include "redis/client.h"
 
 #define DOCTOR_CHECKS(X)                                                                           \
   X(ROUND_TRIP, "round_trip")                                                                      \
@@ -37,6 +38,7 @@ typedef struct findings {
 /* `info` is the answer to OP_DESCRIBE. */
 void judge_server(findings *out, const store_result *info, const disk_settings *disk,
                   bool is_one_of_many);
+void judge_replica_report(findings *out, const replica_report *report);
 void judge_round_trip(findings *out, int64_t median_us, int64_t lease_us);
 /* `probe` is the answer to OP_PROBE, or its refusal. */
 void judge_probe(findings *out, const store_result *probe, int64_t wall_clock_us);

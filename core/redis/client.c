@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "redis/net/stream.h"
+#include "redis/route/batch.h"
 #include "redis/topology/topology.h"
 #include "redis/wire/text.h"
 
@@ -227,6 +228,20 @@ void redis_client_refresh_credentials(redis_client *client) {
 
 const char *redis_client_address(const redis_client *client) {
   return client->routes.home->link.peer.text;
+}
+
+void redis_client_report_replicas(const redis_client *client, replica_report *out) {
+  const node *server = client->routes.home;
+  *out = (replica_report){REPLICAS_FINE, ""};
+  if (client->routes.topology != NULL) return;
+  char cause[CAUSE_BYTES] = "";
+  if (!replicas_are_missing(server)) {
+    if (lone_replicas_find_blind_spot(server, cause)) out->outlook = REPLICAS_UNWATCHED;
+  } else {
+    out->outlook = replicas_needed(server) > 0 ? REPLICAS_MISSING : REPLICAS_DOWN;
+    lone_replicas_explain(server, cause);
+  }
+  printable(out->cause, sizeof out->cause, cause, strlen(cause));
 }
 
 bool redis_client_command(redis_client *client, size_t primary, const bytes_view *arguments,

@@ -43,6 +43,21 @@ bool redis_client_is_connected(const redis_client *client);
 /* The server's address, for a message. Has no password. */
 const char *redis_client_address(const redis_client *client);
 
+typedef enum replica_outlook {
+  REPLICAS_FINE,
+  REPLICAS_UNWATCHED, /* if they go, locks stop */
+  REPLICAS_DOWN,      /* so locks go on without them */
+  REPLICAS_MISSING,   /* so locks have stopped */
+} replica_outlook;
+
+typedef struct replica_report {
+  replica_outlook outlook;
+  char cause[512]; /* if UNWATCHED or MISSING */
+} replica_report;
+
+/* What this client knows of a lone server's replicas, beyond what the server says. */
+void redis_client_report_replicas(const redis_client *client, replica_report *out);
+
 /* ---- Plain commands, for the benchmark ---- */
 
 /* How many primaries are known; 0 before the first connection. */

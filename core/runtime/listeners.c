@@ -113,6 +113,8 @@ static int64_t command_timeout_us(void *self) {
   return locks_connection_setting_us(locks_of(self), POLICY_COMMAND_TIMEOUT, 0);
 }
 
+static bool holds_locks(void *self) { return locks_of(self)->stats.held_count > 0; }
+
 redis_listener listeners_for_redis(leasedog_engine *engine) {
   return (redis_listener){.self = engine,
                           .on_link_up = on_link_up,
@@ -124,7 +126,8 @@ redis_listener listeners_for_redis(leasedog_engine *engine) {
                           .find_gate = find_gate,
                           .on_notice = listeners_on_notice,
                           .backoff_us = backoff_us,
-                          .command_timeout_us = command_timeout_us};
+                          .command_timeout_us = command_timeout_us,
+                          .holds_locks = holds_locks};
 }
 
 static void refresh_credentials(leasedog_engine *engine, job *work) {

@@ -284,7 +284,8 @@ connection *connection_open(network *net, const address *peer, connection_purpos
                        .watcher.on_ready = on_ready,
                        .opened_us = leasedog_now_us()};
   reply_reader_init(&conn->reader);
-  dialer_start(&conn->dialer, net, peer, purpose != FOR_SENTINEL, rotation);
+  login *who = purpose == FOR_SENTINEL ? &net->sentinel_login : &net->data_login;
+  dialer_start(&conn->dialer, net, peer, who, rotation);
   return conn;
 }
 

@@ -28,10 +28,22 @@ typedef enum connection_state {
 /* How to learn about replicas, best first. */
 typedef enum replica_probe { PROBE_INFO, PROBE_ROLE, PROBE_WAIT, PROBE_NONE } replica_probe;
 
+enum { MOST_NAMED_REPLICAS = 8 };
+
+/* Where the primary says that a replica listens. */
+typedef struct named_replica {
+  char host[HOST_MAX_BYTES + 1];
+  uint16_t port; /* 0 if it gives no address */
+  bool is_online;
+} named_replica;
+
 typedef struct replica_counts {
   int64_t attached; /* online, or still synchronizing */
   int64_t online;
   int64_t acknowledging; /* online, and heard from in the last second or two */
+  int64_t reader_count;  /* clients that only read the stream, which the rest leave out */
+  size_t named_count;
+  named_replica named[MOST_NAMED_REPLICAS];
 } replica_counts;
 
 /* What the handshake and the pings have learnt about the server. */
@@ -86,6 +98,7 @@ struct connection {
 
   connection_state state;
   bool is_adopted; /* by its owner, after the handshake */
+  bool is_scout;   /* it was opened only to see which server answers */
   bool is_silent;  /* a reply is overdue, so new commands should take another connection */
   bool is_blocked; /* a blocking command is out; there is at most one */
   bool has_blocked;
@@ -166,6 +179,8 @@ void handshake_send_ping(connection *conn);
 
 /* Brings `missing_rights` up to date. */
 void handshake_check_rights(connection *conn);
+
+void replicas_read_info(replica_counts *counts, bytes_view info);
 
 /* Takes in the reply to a ping. */
 void facts_read_replication(server_facts *facts, const redisReply *reply);

@@ -35,6 +35,10 @@ bool dialer_is_looking_up(const dialer *dialing) {
   return list_node_is_linked(&dialing->lookup_watcher.link);
 }
 
+bool dialer_was_refused(const dialer *dialing) {
+  return dialing->dial_count > 0 && dialing->refused_count == dialing->dial_count;
+}
+
 static void give_up(dialer *dialing, store_code code, const char *cause) {
   stop_watching(dialing);
   dialing->on_failed(dialing, code, cause);
@@ -49,6 +53,7 @@ static void note_failure(dial *attempt, int error) {
   if (attempt->fd >= 0) reactor_close_socket(dialing->net->events, take_socket(attempt));
   dialing->last_errno = error;
   dialing->failed_count++;
+  dialing->refused_count += error == ECONNREFUSED;
   set_timer(dialing, 0);
 }
 
@@ -125,7 +130,8 @@ static void end_lookup(dialer *dialing) {
     lookup_use_endpoint(job, dialing->last_endpoint);
   }
   bool has_address = job->addresses != NULL || job->target.port == 0;
-  if (login_take(dialing->login, job) && has_address) return start_dialing(dialing);
+  bool can_log_in = dialing->login == NULL || login_take(dialing->login, job);
+  if (can_log_in && has_address) return start_dialing(dialing);
   give_up(dialing, STORE_UNAVAILABLE,
           job->thread_error != 0
               ? CAUSE("cannot start a thread: %s", strerrordesc_np(job->thread_error))
@@ -165,14 +171,14 @@ static void on_timer(timer_watcher *watcher) {
   }
 }
 
-void dialer_start(dialer *dialing, network *net, const address *target, bool is_data_server,
+void dialer_start(dialer *dialing, network *net, const address *target, login *who,
                   unsigned rotation) {
   dialing->net = net;
   dialing->rotation = rotation;
   dialing->timer.on_due = on_timer;
   dialing->lookup_watcher.on_ready = on_lookup_ready;
-  dialing->login = is_data_server ? &net->data_login : &net->sentinel_login;
-  dialing->lookup = lookup_start(target, &dialing->login->source);
+  dialing->login = who;
+  dialing->lookup = lookup_start(target, who != NULL ? &who->source : &(credentials_source){0});
   if (dialing->lookup == NULL || dialing->lookup->thread_error != 0) {
     set_timer(dialing, 0);
   } else if (dialing->lookup->done_fd < 0) {

@@ -29,16 +29,20 @@ typedef struct dialer {
   int64_t give_up_us;
   unsigned rotation;
   dial dials[DIALER_MAX_ADDRESSES];
-  size_t dial_count, started_count, failed_count;
+  size_t dial_count, started_count, failed_count, refused_count;
   int last_errno;
 } dialer;
 
 /* `dialing` is all zeroes but for its callbacks. `rotation` picks the address to begin with, so
- * that one which accepts and then stays mute cannot hide the others. */
-void dialer_start(dialer *dialing, network *net, const address *target, bool is_data_server,
+ * that one which accepts and then stays mute cannot hide the others. `who` is brought up to
+ * date on the way, unless it is NULL. */
+void dialer_start(dialer *dialing, network *net, const address *target, login *who,
                   unsigned rotation);
 
 bool dialer_is_looking_up(const dialer *dialing);
+
+/* After on_failed: whether every address said that nothing listens there. */
+bool dialer_was_refused(const dialer *dialing);
 
 /* May be called again, and from the callbacks. */
 void dialer_stop(dialer *dialing);

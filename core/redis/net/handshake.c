@@ -207,26 +207,63 @@ static void read_hello(connection *conn, const redisReply *reply) {
   conn->facts.is_replica = view_equals(reply_text(reply_field(reply, "role")), "replica");
 }
 
-/* A line is "slave0:ip=...,port=6380,state=online,offset=14,lag=0". A client that only reads the
- * stream, as for a backup, has no port. Some hosts give the count without the lines. */
-static void read_replica_lines(server_facts *facts, const redisReply *info) {
-  replica_counts counts = {0};
-  bool has_lines = false;
-  for (bytes_view rest = reply_text(info); rest.len > 0;) {
+/* A client that only reads the stream, as for a backup, has no port and acknowledges nothing.
+ * Returns false for such a one. */
+static bool count_replica(replica_counts *counts, bytes_view host, int64_t port, int64_t offset,
+                          bool is_online) {
+  if (port == 0 && offset <= 0) {
+    counts->reader_count++;
+    return false;
+  }
+  counts->attached++;
+  counts->online += is_online;
+  if (counts->named_count == MOST_NAMED_REPLICAS) return true;
+  named_replica *named = &counts->named[counts->named_count++];
+  *named = (named_replica){.is_online = is_online};
+  address valid;
+  if (!address_of_host(&valid, host, port)) return true;
+  memcpy(named->host, valid.host, sizeof named->host);
+  named->port = valid.port;
+  return true;
+}
+
+static bytes_view value_in_line(bytes_view pairs, const char *name) {
+  while (pairs.len > 0) {
+    bytes_view value = view_split(&pairs, ',');
+    if (view_equals(view_split(&value, '='), name)) return view_split(&value, '\r');
+  }
+  return VIEW_OF("");
+}
+
+/* A line is "slave0:ip=...,port=6380,state=online,offset=14,lag=0". Some hosts give the count
+ * without the lines. */
+void replicas_read_info(replica_counts *counts, bytes_view info) {
+  *counts = (replica_counts){0};
+  for (bytes_view rest = info; rest.len > 0;) {
     bytes_view line = view_split(&rest, '\n');
-    if (!view_starts_with(line, "slave") || !view_contains(line, "state=")) continue;
-    has_lines = true;
-    bool is_online = view_contains(line, "state=online");
-    counts.online += is_online;
-    counts.attached += !view_contains(line, ",port=0,");
-    counts.acknowledging += is_online && !view_contains(line, ",offset=0,") &&
-                            (view_contains(line, "lag=0\r") || view_contains(line, "lag=1\r"));
+    if (!view_starts_with(view_split(&line, ':'), "slave") || !view_contains(line, "state=")) {
+      continue;
+    }
+    bool is_online = view_equals(value_in_line(line, "state"), "online");
+    int64_t port = count_of_digits(value_in_line(line, "port"), UINT16_MAX);
+    int64_t offset = count_of_digits(value_in_line(line, "offset"), INT64_MAX);
+    if (!count_replica(counts, value_in_line(line, "ip"), port, offset, is_online)) continue;
+    bool is_recent = count_of_digits(value_in_line(line, "lag"), 1) >= 0;
+    counts->acknowledging += is_online && offset != 0 && is_recent;
   }
-  if (!has_lines) {
-    counts.online = counts.attached =
-        max_i64(count_of_digits(info_field(info, "connected_slaves"), INT32_MAX), 0);
+  if (counts->attached + counts->reader_count > 0) return;
+  counts->online = counts->attached =
+      max_i64(count_of_digits(info_text_field(info, "connected_slaves"), INT32_MAX), 0);
+}
+
+/* ROLE lists the replicas that are online, each as host, port and offset. */
+static void read_role_replicas(replica_counts *counts, const redisReply *listed) {
+  *counts = (replica_counts){0};
+  for (size_t i = 0; i < reply_count(listed); i++) {
+    const redisReply *each = reply_at(listed, i);
+    count_replica(counts, reply_text(reply_at(each, 0)), reply_number(reply_at(each, 1)),
+                  reply_number(reply_at(each, 2)), true);
   }
-  facts->replicas = counts;
 }
 
 void facts_read_replication(server_facts *facts, const redisReply *reply) {
@@ -234,12 +271,12 @@ void facts_read_replication(server_facts *facts, const redisReply *reply) {
   if (reply_is_error(reply)) return;
   if (facts->probe == PROBE_INFO) {
     facts->is_replica = view_equals(info_field(reply, "role"), "slave");
-    read_replica_lines(facts, reply);
+    replicas_read_info(&facts->replicas, reply_text(reply));
   } else if (facts->probe == PROBE_ROLE) {
     facts->is_replica = view_equals(reply_text(reply_at(reply, 0)), "slave");
-    facts->replicas.online = facts->replicas.attached = (int64_t)reply_count(reply_at(reply, 2));
+    read_role_replicas(&facts->replicas, reply_at(reply, 2));
   } else if (facts->probe == PROBE_WAIT) {
-    facts->replicas.online = max_i64(reply_number(reply), 0);
+    facts->replicas = (replica_counts){.online = max_i64(reply_number(reply), 0)};
   }
 }
 

@@ -4,6 +4,9 @@
 
 /* A connection that dies younger than this does not reset the backoff. */
 #define SETTLED_AGE_US (1 * US_PER_S)
+/* A server that has restarted must hear from holders soon. With the time that a failed attempt
+ * takes, this makes a dial at least every 250 ms. */
+#define HOLDER_REDIAL_GAP_US (200 * US_PER_MS)
 
 enum { MOST_ATTEMPTS = 3, MOST_READY = 4 };
 
@@ -40,9 +43,9 @@ bool link_is_responsive(const server_link *link) {
 
 /* ---- When to dial ---- */
 
-static int64_t next_attempt_us(const server_link *link) {
+static int64_t usual_attempt_us(const server_link *link) {
   bool has_demand = link->needed_within_us != NEVER_US;
-  if (link->is_held || !link->is_wanted || (link->is_up && !has_demand)) return NEVER_US;
+  if (link->is_up && !has_demand) return link->wants_scout ? 0 : NEVER_US;
   size_t attempt_count = those_that(link, is_attempt).count;
   if (attempt_count == 0) {
     int64_t gap_us = max_i64(link->needed_within_us / 2, LEAST_ATTEMPT_GAP_US);
@@ -53,6 +56,15 @@ static int64_t next_attempt_us(const server_link *link) {
   if (!has_demand) return NEVER_US;
   int64_t gap_us = max_i64(link->needed_within_us, LEAST_SILENCE_US * (int64_t)attempt_count);
   return link->attempted_us + gap_us;
+}
+
+static int64_t next_attempt_us(const server_link *link) {
+  if (link->is_held || !link->is_wanted) return NEVER_US;
+  const redis_listener *listener = &link->net->listener;
+  bool is_urgent = link->is_lost && link->purpose == FOR_LOCKS && listener->holds_locks != NULL &&
+                   listener->holds_locks(listener->self);
+  return min_i64(usual_attempt_us(link),
+                 is_urgent ? link->attempted_us + HOLDER_REDIAL_GAP_US : NEVER_US);
 }
 
 static void plan(server_link *link) {
@@ -89,6 +101,7 @@ static void on_timer(timer_watcher *watcher) {
     if (attempts.count >= MOST_ATTEMPTS) discard(link, attempts.newest, "it took too long");
     start_attempt(link);
   }
+  link->wants_scout = false;
   plan(link);
 }
 
@@ -97,11 +110,13 @@ static void on_timer(timer_watcher *watcher) {
 static void go_down(server_link *link, const char *cause) {
   if (!link->is_up) return;
   link->is_up = false;
+  link->is_lost = true;
   if (link->handler->on_down != NULL) link->handler->on_down(link, cause);
 }
 
 static void note_failed_attempt(server_link *link, store_code code, const char *cause) {
   back_off(link);
+  if (code == STORE_DENIED) link->is_lost = false;
   if (link->is_up || link->handler->on_attempt_failed == NULL) return;
   link->handler->on_attempt_failed(link, code, cause);
 }
@@ -134,8 +149,13 @@ static void adopt(server_link *link, connection *conn) {
   memcpy(link->run_id, conn->facts.run_id, sizeof link->run_id);
   link->backoff_ends_us = 0;
   link->attempt_count--; /* begin with the same address next time */
+  if (conn->is_scout && link->needed_within_us == NEVER_US &&
+      those_that(link, is_responsive).count > 1) {
+    discard(link, conn, "it found the same server");
+  }
   if (link->is_up) return;
   link->is_up = true;
+  link->is_lost = false;
   if (link->handler->on_up != NULL) link->handler->on_up(link);
 }
 
@@ -181,6 +201,7 @@ static void start_attempt(server_link *link) {
   connection *conn = connection_open(link->net, &link->peer, link->purpose, &handler, link,
                                      link->handler->attachment_bytes, link->attempt_count++);
   if (conn == NULL) return note_failed_attempt(link, STORE_UNAVAILABLE, "out of memory");
+  conn->is_scout = link->wants_scout;
   conn->dialer.last_endpoint = &link->last_endpoint;
   list_append(&link->connections, &conn->owner_link);
 }
@@ -234,6 +255,11 @@ void link_hurry(server_link *link) {
   plan(link);
 }
 
+void link_scout(server_link *link) {
+  link->wants_scout = those_that(link, is_attempt).count == 0;
+  plan(link);
+}
+
 void link_drop(server_link *link, const char *reason) {
   discard_all(link, is_attempt, reason);
   for (connection *conn; (conn = those_that(link, is_any).oldest) != NULL;) {
@@ -252,7 +278,7 @@ void link_move(server_link *link, const address *peer, const char *reason) {
 }
 
 void link_rest(server_link *link, const char *reason) {
-  link->is_wanted = link->is_up = false;
+  link->is_wanted = link->is_up = link->is_lost = false;
   link->needed_within_us = NEVER_US;
   discard_all(link, is_any, reason);
   plan(link);

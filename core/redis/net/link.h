@@ -38,6 +38,8 @@ struct server_link {
   bool is_wanted; /* keep it connected */
   bool is_held;   /* begin no attempt: the address is in doubt */
   bool is_up;     /* some connection is ready, though maybe silent */
+  bool is_lost;   /* it was up, and the server has not denied us since */
+  bool wants_scout;
   char run_id[RUN_ID_BYTES];
   ip_endpoint last_endpoint;
 
@@ -66,6 +68,9 @@ void link_hold(server_link *link, bool is_held);
 
 /* Skips what is left of the backoff, since there is reason to think that the server is back. */
 void link_hurry(server_link *link);
+
+/* Dials afresh although the link is up, and moves there if another server answers. */
+void link_scout(server_link *link);
 
 /* Closes every connection. A link that is wanted then reconnects. */
 void link_drop(server_link *link, const char *reason);

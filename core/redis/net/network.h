@@ -45,6 +45,7 @@ bool login_take(login *self, const lookup *job);
 typedef enum warning {
   WARNING_EVICTION,
   WARNING_REPLICAS_HIDDEN,
+  WARNING_REPLICAS_DOWN,
   WARNING_PUBSUB_DENIED,
   WARNING_SLOT_MAP_DENIED,
   WARNING_VOTE_DENIED,

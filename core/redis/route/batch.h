@@ -65,6 +65,9 @@ void replicas_abandon(connection *conn);
 
 /* ---- replicas.c: dropping the need ---- */
 
+/* How long a vote or a knock that finds the replicas down stays good. */
+#define WAIVER_US (3 * US_PER_S)
+
 /* Whether the replicas that this node needs seem to be gone, so that a vote is called for. */
 bool replicas_are_missing(const node *server);
 

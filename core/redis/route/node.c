@@ -223,6 +223,7 @@ void node_move(node *server, const address *peer, const char *reason) {
 }
 
 void node_close(node *server) {
+  lone_replicas_forget(server);
   if (list_node_is_linked(&server->busy_link)) {
     list_remove(&server->routes->busy_nodes, &server->busy_link);
   }

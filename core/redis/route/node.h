@@ -5,18 +5,20 @@
 #include "lock/gate.h"
 #include "redis/net/link.h"
 #include "redis/route/backlog.h"
+#include "redis/route/lone_replicas.h"
 #include "redis/route/subscriber.h"
 #include "redis/route/window.h"
 
 /* What is known of a node's replicas, which decides whether writes must be confirmed. */
 typedef struct replica_need {
-  /* Never unset: a deposed primary also shows no replica, and goes on accepting writes. */
+  /* Only a new run of a lone server unsets it: a deposed primary also shows no replica. */
   bool has_had_replica;
   bool has_looked, shows_none, did_wait_fail;
   bool has_unlisted_replica; /* the sentinels count one that they say nothing about */
   int64_t attached_count;    /* by the primary's own account */
   int64_t waived_until_us;
   size_t yes_count, no_count; /* in the current round of voting */
+  replica_history history;
 } replica_need;
 
 /* A node's part in a cluster. The topology keeps it. */

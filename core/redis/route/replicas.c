@@ -9,7 +9,6 @@
 #define SHORTEST_WAIT_US (20 * US_PER_MS)
 #define LONGEST_WAIT_US (5 * US_PER_S)
 #define WAIT_OVERRUN_US (200 * US_PER_MS) /* an idle Redis looks at timeouts ten times a second */
-#define WAIVER_US (3 * US_PER_S)
 
 /* A row may sit through the WAIT that is out and then its own, and still hear in time. */
 enum { WAITS_PER_BUDGET = 3 };
@@ -49,16 +48,19 @@ int64_t replicas_needed(const node *server) {
 void replicas_note_facts(node *server, const connection *conn) {
   network *net = &server->routes->net;
   replica_need *need = &server->replicas;
+  bool is_lone = server->routes->topology == NULL && net->url.min_replicas == MIN_REPLICAS_AUTO;
+  if (is_lone) lone_replicas_note_run(server, conn);
   bool were_missing = replicas_are_missing(server);
   const replica_counts *shown = &conn->facts.replicas;
   /* One that is synchronizing when we first look may hold older data, and could be promoted. One
    * that joins later has nothing to serve until it is online. */
   need->has_had_replica |= shown->online > 0 || (!need->has_looked && shown->attached > 0);
-  need->has_looked = true;
   need->attached_count = shown->attached;
   need->shows_none = shown->online == 0 && conn->facts.probe < PROBE_WAIT;
   /* No WAIT is sent while the need is waived, so none could show that a replica is back. */
   if (shown->acknowledging > 0) need->did_wait_fail = false;
+  if (is_lone) lone_replicas_note_facts(server, conn);
+  need->has_looked = true;
   if (!were_missing && replicas_are_missing(server)) router_doubt(server->routes);
   bool has_other_source = net->url.service != NULL || conn->facts.is_cluster;
   if (conn->facts.probe < PROBE_WAIT || has_other_source || need->has_had_replica ||
@@ -87,6 +89,22 @@ void replicas_count_vote(node *server, int64_t down_count, size_t voter_count, i
 
 static bool is_a_write(const store_request *request, const store_result *result) {
   return request->needs_replica && result->code == STORE_OK;
+}
+
+/* A replica that ran on after it left may have been a primary. What it granted must run out before
+ * this server grants alone. A renewal need not wait: its lock was confirmed, and has not lapsed. */
+static void answer_row(const node *server, store_request *request, const store_result *result) {
+  bool may_have_rival = server->replicas.history.rival_seen_us != 0 && result->code == STORE_OK &&
+                        store_takes_lock(request);
+  int64_t left_us =
+      may_have_rival ? lone_replicas_rival_lease_left_us(server, request->lease_us) : 0;
+  if (left_us == 0) return request->done(request, result);
+  const char *cause = CAUSE("a replica of %s ran on after it left, and may have granted locks; new "
+                            "ones wait %lld ms more for those to run out, unless a replica is "
+                            "attached or the URL has min_replicas=0",
+                            server->link.peer.text, (long long)(left_us / US_PER_MS));
+  store_result failure = failure_of(STORE_UNCONFIRMED, cause, true);
+  request->done(request, &failure);
 }
 
 /* Returns how many rows it took out of the call, or -1 if memory ran out. */
@@ -136,7 +154,7 @@ void replicas_answer(batch *sent, connection *conn, const store_result *results)
     if (count > 0) owe_wait(conn, sent->call.close_after_us);
   }
   for (size_t i = 0; i < sent->count; i++) {
-    if (sent->requests[i] != NULL) sent->requests[i]->done(sent->requests[i], &results[i]);
+    if (sent->requests[i] != NULL) answer_row(sent->server, sent->requests[i], &results[i]);
   }
 }
 
@@ -149,7 +167,7 @@ static void answer_withheld(connection *conn, const store_result *failure) {
     withheld *kept = CONTAINER_OF(first, withheld, link);
     batch_end_flight(kept->server, conn, &kept->flight, how);
     for (withheld_row *each = kept->rows; each < kept->rows + kept->count; each++) {
-      each->request->done(each->request, failure != NULL ? failure : &each->result);
+      answer_row(kept->server, each->request, failure != NULL ? failure : &each->result);
     }
     reserve_free(kept);
   }
@@ -174,16 +192,23 @@ static void fail_as_unconfirmed(const wait_command *wait, connection *conn, int6
                                (long long)count, conn->peer.text, timeout_ms,
                                (long long)wait->replica_count));
   }
-  const char *other_way = routes->topology == NULL ? ""
-                          : wait->server->replicas.has_unlisted_replica
+  if (routes->topology == NULL) {
+    char cause[CAUSE_BYTES];
+    const char *cure = lone_replicas_explain(wait->server, cause);
+    return fail_withheld(conn, STORE_UNCONFIRMED,
+                         CAUSE("no replica of %s confirmed the write within %lld ms: %s; %s, or "
+                               "put min_replicas=0 in the URL",
+                               conn->peer.text, timeout_ms, cause, cure));
+  }
+  const char *other_way = wait->server->replicas.has_unlisted_replica
                               ? "the sentinels list every replica (one has replica-announced no), "
                           : routes->net.url.service != NULL
                               ? "a majority of the sentinels finds its replicas down, "
                               : "a majority of the cluster's primaries finds its replicas down, ";
   fail_withheld(conn, STORE_UNCONFIRMED,
-                CAUSE("no replica of %s confirmed the write within %lld ms; one must, until %s%s"
+                CAUSE("no replica of %s confirmed the write within %lld ms; one must, until %sor "
                       "the URL has min_replicas=0",
-                      conn->peer.text, timeout_ms, other_way, other_way[0] ? "or " : ""));
+                      conn->peer.text, timeout_ms, other_way));
 }
 
 static void read_wait_reply(const wait_command *wait, connection *conn, const redisReply *reply) {
