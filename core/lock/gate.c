@@ -80,6 +80,13 @@ void gates_note_restored(locks *all) {
   if (--all->gates.forgotten_count == 0) hurry_all(all);
 }
 
+bool gates_is_witness(const locks *all) {
+  LIST_FOR_EACH(entry, &all->gates.all) {
+    if (GATE_OF(entry)->remembers_holders) return true;
+  }
+  return all->stats.held_count > 0;
+}
+
 bool gates_may_restore(const locks *all) {
   LIST_FOR_EACH(entry, &all->gates.all) {
     if (GATE_OF(entry)->era_id != 0 && GATE_OF(entry)->state != GATE_OFF) return true;
@@ -201,6 +208,7 @@ static void note_era(gate *door, const era_report *report) {
   door->era_id = report->era_id;
   door->evicted_count = report->evicted_count;
   door->may_evict = report->may_evict;
+  door->remembers_holders = report->lists_holders;
   door->joined_version = report->joined_version;
   door->missing_count = report->missing_count;
   all->gates.java_until_us = max_i64(

@@ -31,6 +31,7 @@ typedef struct gate {
   bool is_announced;       /* as shut */
   bool is_evicting;        /* it is shut for that reason, and not for a recovery */
   bool may_evict;
+  bool remembers_holders;
 
   uint64_t era_id; /* 0 if there is none */
   uint64_t era_to_open;
@@ -93,6 +94,9 @@ void gate_doubt(gate *door, int64_t sent_us);
 
 /* Checks now, since there is news. */
 void gate_hurry(gate *door);
+
+/* Whether a recovery would need to hear from this engine: it holds locks, or knows who does. */
+bool gates_is_witness(const struct locks *all);
 
 /* ---- For operators ---- */
 

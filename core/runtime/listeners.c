@@ -113,7 +113,7 @@ static int64_t command_timeout_us(void *self) {
   return locks_connection_setting_us(locks_of(self), POLICY_COMMAND_TIMEOUT, 0);
 }
 
-static bool holds_locks(void *self) { return locks_of(self)->stats.held_count > 0; }
+static bool is_witness(void *self) { return gates_is_witness(locks_of(self)); }
 
 redis_listener listeners_for_redis(leasedog_engine *engine) {
   return (redis_listener){.self = engine,
@@ -127,7 +127,7 @@ redis_listener listeners_for_redis(leasedog_engine *engine) {
                           .on_notice = listeners_on_notice,
                           .backoff_us = backoff_us,
                           .command_timeout_us = command_timeout_us,
-                          .holds_locks = holds_locks};
+                          .is_witness = is_witness};
 }
 
 static void refresh_credentials(leasedog_engine *engine, job *work) {

@@ -61,8 +61,8 @@ static int64_t usual_attempt_us(const server_link *link) {
 static int64_t next_attempt_us(const server_link *link) {
   if (link->is_held || !link->is_wanted) return NEVER_US;
   const redis_listener *listener = &link->net->listener;
-  bool is_urgent = link->is_lost && link->purpose == FOR_LOCKS && listener->holds_locks != NULL &&
-                   listener->holds_locks(listener->self);
+  bool is_urgent = link->is_lost && link->purpose == FOR_LOCKS && listener->is_witness != NULL &&
+                   listener->is_witness(listener->self);
   return min_i64(usual_attempt_us(link),
                  is_urgent ? link->attempted_us + HOLDER_REDIAL_GAP_US : NEVER_US);
 }

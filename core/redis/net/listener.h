@@ -26,7 +26,7 @@ typedef struct redis_listener {
   /* The policy's backoff before connect attempt `attempt` + 1, and its command_timeout. */
   int64_t (*backoff_us)(void *self, unsigned attempt);
   int64_t (*command_timeout_us)(void *self);
-  bool (*holds_locks)(void *self); /* optional */
+  bool (*is_witness)(void *self); /* optional; as gates_is_witness() */
 } redis_listener;
 
 /* `reply` may be an error reply. If it is NULL, `failure` says why there is none. */

@@ -6,7 +6,7 @@
 #include "redis/wire/reply.h"
 #include "redis/wire/text.h"
 
-enum { ENGINE_ID_DIGITS = 16, REPORT_NUMBER_COUNT = 12 };
+enum { ENGINE_ID_DIGITS = 16, REPORT_NUMBER_COUNT = 13 };
 
 void era_write_check(const identity *self, const store_request *request, const char *counter_key,
                      bool sends_source, era_command *out) {
@@ -62,6 +62,7 @@ store_code era_read_report(const redisReply *reply, era_report *report) {
                          .evicted_count = numbers[9],
                          .quiet_in_ms = numbers[10],
                          .keeps_evicting = numbers[11] != 0,
+                         .lists_holders = numbers[12] != 0,
                          .missing = reply_text(reply_at(reply, REPORT_NUMBER_COUNT)),
                          .memory = reply_text(reply_at(reply, REPORT_NUMBER_COUNT + 1))};
   return numbers[0] == STORE_OK ? STORE_OK : STORE_UNAVAILABLE;

@@ -45,7 +45,7 @@ describe("when Redis forgets", function()
       local held = {}
       for kind in pairs(KINDS) do
         local lock, events = engines.hold(holder, kind, options_for(kind, { label = "mine" }))
-        held[kind] = { lock = lock, events = events, token = lock.token }
+        held[kind] = { lock = lock, events = events, token = lock:token() }
       end
       forget(redis)
       for kind, each in pairs(held) do
@@ -58,9 +58,9 @@ describe("when Redis forgets", function()
         engines.await_event(holder, each.events, "recovered")
         assert.same({ "at_risk unreachable", "recovered restored" }, each.events)
         assert.is_true(each.lock:is_held())
-        assert.equal(each.token, each.lock.token)
+        assert.equal(each.token, each.lock:token())
         assert.equal("ok", outcome(each.lock:release { wait = true }))
-        assert.is_true(assert(rival:try(kind, options_for(other))).token > each.token)
+        assert.is_true(assert(rival:try(kind, options_for(other))):token() > each.token)
       end
     end)
 
@@ -87,7 +87,7 @@ describe("when Redis forgets", function()
       engines.await_event(holder, each[2], "recovered restored")
       assert.equal("ok", outcome(each[1]:release { wait = true }))
       if kind ~= "permit" then -- the stale permit has to lapse
-        assert.is_true(assert(rival:acquire(kind, options_for(kind, { wait = "9s" }))).token > each[1].token)
+        assert.is_true(assert(rival:acquire(kind, options_for(kind, { wait = "9s" }))):token() > each[1]:token())
       end
     end
     assert.equal("0", redis:call("GET", "permit"))
