@@ -9,7 +9,7 @@ local HINT_READ_WRITE = 1
 
 guard.check_counter()
 
-for row, key in ipairs(KEYS) do
+local function watch(row, key)
   local left_ms = redis.call("PTTL", key)
   if left_ms == -1 then
     refuse_data(row)
@@ -18,4 +18,9 @@ for row, key in ipairs(KEYS) do
     batch.answer(row, batch.BUSY, left_ms, is_read_write and HINT_READ_WRITE or 0)
   end
 end
-return batch.reply
+
+return batch.each_run(0, function(first_row, last_row)
+  for row = first_row, last_row do
+    watch(row, KEYS[row])
+  end
+end)

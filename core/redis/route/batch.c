@@ -133,6 +133,12 @@ static bool encode(router *routes, batch *call, const store_request *first, conn
   char guard[ERA_GUARD_BYTES];
   header.guard =
       era_write_guard(guard, call->server->gate, first->operation, router_flush_witness(routes));
+  /* On a cluster the era lies in another slot, and so cannot be declared. */
+  const gate *door = call->server->gate;
+  if (header.guard.len > 0 && door->era_id != 0 && !routes->has_slots) {
+    if (first->operation == OP_RESTORE) header.guard_key = view_of_string(door->key);
+    if (header.counter_key.len == 0) header.guard_key = view_of_string(routes->counters.base);
+  }
   header.wall_clock_us = wall_clock_us();
   size_t start = conn->stream.output.len;
   if (conn->stream.output.failed ||
