@@ -303,16 +303,18 @@ static void time_out(locks *all, hold *lock) {
 
 void waiting_abandon(locks *all, hold *lock) { waiting_refuse(all, lock, LEASEDOG_CLOSED, NULL); }
 
+static bool sits_out(locks *all, hold *lock) {
+  bool is_prolonged = names_is_failing(lock) && all->now_us < all->gates.settles_us &&
+                      sit_out_until(lock, all->gates.settles_us);
+  if (is_prolonged && lock->state == HOLD_QUEUED) set_due(all, lock, lock->wait_until_us);
+  return is_prolonged;
+}
+
 bool waiting_end_if_over(locks *all, hold *lock) {
   if (all->is_closing) {
     waiting_abandon(all, lock);
-  } else if (all->now_us < lock->wait_until_us) {
-    return false;
-  } else if (!names_is_failing(lock) || all->now_us >= all->gates.settles_us ||
-             !sit_out_until(lock, all->gates.settles_us)) {
+  } else if (all->now_us >= lock->wait_until_us && !sits_out(all, lock)) {
     time_out(all, lock);
-  } else if (lock->state == HOLD_QUEUED) {
-    set_due(all, lock, lock->wait_until_us);
   } else {
     return false;
   }

@@ -1,8 +1,8 @@
 -- An engine's check of one primary: notices that Redis has forgotten, keeps the roster, and decides
 -- whether the gate is shut. A plain call, not a batch; core/redis/wire/era.c is the other side.
 --
--- Keys: the era, the roster and, off a cluster, the token counter. docs/recovery.md has their forms.
--- Commands: EXISTS GET HDEL HMGET HSET INFO PUBLISH SET TIME
+-- Keys: the era, the roster and, off a cluster, the token counter. See docs/recovery.md.
+-- Commands: EXISTS GET HDEL HGETALL HMGET HSET INFO PUBLISH SET TIME
 local acl_refusal = require("lib.acl_refusal")
 local names = require("lib.names")
 local roster = require("lib.roster")
@@ -10,7 +10,7 @@ local roster = require("lib.roster")
 local LEAST_GRACE_MS, MOST_GRACE_MS = 1500, 3600000
 local QUIET_MS, SAME_SPELL_MS = 1500, 5000
 local SURVEY_MS, SHUT_SURVEY_MS = 1000, 200
-local PROVEN_UPTIME_S = 300
+local PROVEN_UPTIME_S, MINUTE_MS = 300, 60000
 local NOTICES_PER_S = 256 -- counted by the listener, so that a fleet's traffic is not its square
 local ASK_AGAIN, NOT_OURS = 2, 3
 
@@ -31,9 +31,15 @@ if refusal then
 end
 
 local NUMBERS = {
+  -- The era and its gate. An operator who opens the gate waives the rest of the wait.
   "id", "began_ms", "is_shut", "grace_ms", "is_waived", "had_holders", "top_token", "java_until_ms",
-  "version", "known_version", "crowd_count", "crowd_trust_ms", "count", "page_count", "holder_count",
-  "longest_trust_ms", "missing_count", "missing_until_ms", "surveyed_ms", "is_changed", "noticed_ms",
+  -- The newest whole memory of the roster that has come to this era.
+  "known_version", "crowd_count", "crowd_trust_ms",
+  -- The latest survey of the roster. Holders are counted only if they are a crowd.
+  "surveyed_ms", "is_changed", "version", "count", "page_count", "holder_count", "longest_trust_ms",
+  "missing_count", "missing_until_ms",
+  -- The notices sent so far have used their allowance up to this time.
+  "noticed_ms",
   "may_evict", "evicted_count", "evicted_ms", "earlier_evicted_ms",
 }
 local TEXTS = { names.MARK_FIELD, "history", "digest", "missing" }
@@ -99,7 +105,8 @@ local function has_lost_nothing()
 end
 
 local function begin_era(history)
-  local is_proven = era.history == "" and caller.era == 0 and caller.grace_ms < 0 and has_lost_nothing()
+  local is_first = era.history == "" and caller.era == 0
+  local is_proven = is_first and caller.grace_ms < 0 and has_lost_nothing()
   -- A roster that has come through, in a snapshot or on a replica, was whole at its version.
   era.known_version = era.is_shut == 0 and redis.call("EXISTS", KEYS[2]) == 1 and era.version or 0
   if era.is_shut == 0 then
@@ -118,9 +125,13 @@ local function keep_counter()
   end
 end
 
+local function may_open()
+  return era.is_shut == 1 and era.missing_count == 0 and now_ms >= era.began_ms + era.grace_ms
+end
+
 local function open_if_due()
   era.is_waived = caller.opens_era == era.id and 1 or 0
-  if era.is_waived == 1 or now_ms >= era.began_ms + era.grace_ms and era.missing_count == 0 then
+  if era.is_waived == 1 or may_open() then
     era.is_shut, has_news = 0, true
     roster.survey(era, now_us)
   end
@@ -133,12 +144,12 @@ local function take_part()
     era.had_holders = math.max(era.had_holders, caller.is_holding)
     is_survey_due = caller.era ~= era.id and roster.recall(era, caller.memory) or is_survey_due
   end
-  if caller.java_left_ms > era.java_until_ms - now_ms + 60000 or caller.java_left_ms > 0 and era.java_until_ms < now_ms then
+  local java_left_ms = math.max(era.java_until_ms - now_ms, 0)
+  if caller.java_left_ms > (java_left_ms > 0 and java_left_ms + MINUTE_MS or 0) then
     era.java_until_ms, has_news = now_ms + caller.java_left_ms, true
   end
   has_news = roster.report(era, caller, now_us) and era.is_shut == 0 or has_news
-  local may_open = era.is_shut == 1 and era.missing_count == 0 and now_ms >= era.began_ms + era.grace_ms
-  if is_survey_due or era.is_changed == 1 and (may_open or era.count <= roster.PAGE_SIZE) then
+  if is_survey_due or era.is_changed == 1 and (may_open() or era.count <= roster.PAGE_SIZE) then
     roster.survey(era, now_us)
   end
   local was_shut = era.is_shut == 1
@@ -153,7 +164,7 @@ local function take_part()
 end
 
 local function tell_others()
-  if math.abs(era.noticed_ms - now_ms) > 60000 then
+  if math.abs(era.noticed_ms - now_ms) > MINUTE_MS then
     era.noticed_ms = 0
   end
   if era.noticed_ms <= now_ms then
@@ -201,7 +212,8 @@ if has_gate or era.may_evict == 1 or era.evicted_count > 0 then
 end
 
 local grace_ms = math.max(era.is_shut * era.grace_ms, (1 - era.is_waived) * caller.grace_ms)
-local opens_ms = math.max(grace_ms > 0 and era.began_ms + grace_ms or 0, era.is_shut * era.missing_until_ms)
+local opens_ms =
+  math.max(grace_ms > 0 and era.began_ms + grace_ms or 0, era.is_shut * era.missing_until_ms)
 local opens_in_ms = has_gate and math.max(opens_ms - now_ms, era.is_shut) or 0
 local is_brief = opens_in_ms <= LEAST_GRACE_MS and era.had_holders + era.missing_count == 0
 return {

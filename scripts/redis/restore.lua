@@ -27,10 +27,11 @@ local function has_way(keys, field, token, side)
   if mode == "read" and redis.call("PTTL", keys.lock) >= 0 then
     return true
   end
-  return claims.clear_the_way(keys.lock, field, token, (side == "read" or side == "write") and side or nil)
+  local is_side = side == "read" or side == "write"
+  return claims.clear_the_way(keys.lock, field, token, is_side and side or nil)
 end
 
-return rows.each({ "lock", "second" }, 6, function(row, keys, field, lease_ms, token, may_put_back, label, side)
+local function restore(row, keys, field, lease_ms, token, may_put_back, label, side)
   local is_there = hash_lock.call("HEXISTS", keys.lock, field) == 1
     and (side ~= "read" or redis.call("EXISTS", keys.second) == 1)
   if is_there then
@@ -50,4 +51,6 @@ return rows.each({ "lock", "second" }, 6, function(row, keys, field, lease_ms, t
   elseif (tonumber(redis.call("GET", keys.second) or "0") or math.huge) < token + 0 then
     redis.call("SET", keys.second, token)
   end
-end)
+end
+
+return rows.each({ "lock", "second" }, 6, restore)

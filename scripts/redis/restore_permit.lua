@@ -1,5 +1,5 @@
 -- Puts back permits. Arguments: those of lib/restoring.lua, and the semaphore's total (0: unknown).
--- A snapshot may have brought back other permits, and then fewer than none are free until they lapse.
+-- A snapshot may have brought back other permits, and then the free count may fall below zero.
 -- Commands: INCRBY ZSCORE
 local batch = require("lib.batch")
 local permits = require("lib.permits")
@@ -9,7 +9,7 @@ local semaphore = require("lib.semaphore")
 
 permits.write_despite_full_memory(KEYS[2])
 
-return rows.each(semaphore.KEY_NAMES, 5, function(row, keys, id, lease_ms, token, may_put_back, total)
+local function restore(row, keys, id, lease_ms, token, may_put_back, total)
   if not permits.is_live(keys, id) then
     local found = restoring.is_allowed(may_put_back) and semaphore.read(keys)
     if not found or not found.free_count and total == "0" then
@@ -21,4 +21,6 @@ return rows.each(semaphore.KEY_NAMES, 5, function(row, keys, id, lease_ms, token
   end
   permits.lease(keys, id, lease_ms)
   restoring.note_token(token)
-end)
+end
+
+return rows.each(semaphore.KEY_NAMES, 5, restore)

@@ -117,7 +117,8 @@ static int64_t wall_clock_us(void) {
   return now.tv_sec * US_PER_S + now.tv_nsec / 1000;
 }
 
-static bool encode(router *routes, batch *call, const store_request *first, connection *conn) {
+static bool encode(const node *server, batch *call, const store_request *first, connection *conn) {
+  router *routes = server->routes;
   uint64_t script_bit = UINT64_C(1) << row_script(first)->index;
   /* A call that is refused loads nothing, so the calls of a second try each bring the source. */
   call_header header = {.send_source = !(traffic_of(conn)->loaded_scripts & script_bit) ||
@@ -132,9 +133,9 @@ static bool encode(router *routes, batch *call, const store_request *first, conn
   if (call->is_asking) connection_tell(conn, VIEWS(WORD("ASKING")));
   char guard[ERA_GUARD_BYTES];
   header.guard =
-      era_write_guard(guard, call->server->gate, first->operation, router_flush_witness(routes));
+      era_write_guard(guard, server->gate, first->operation, router_flush_witness(routes));
   /* On a cluster the era lies in another slot, and so cannot be declared. */
-  const gate *door = call->server->gate;
+  const gate *door = server->gate;
   if (header.guard.len > 0 && door->era_id != 0 && !routes->has_slots) {
     if (first->operation == OP_RESTORE) header.guard_key = view_of_string(door->key);
     if (header.counter_key.len == 0) header.guard_key = view_of_string(routes->counters.base);
@@ -221,7 +222,7 @@ static bool send_call(node *server, connection *conn, store_request *const *requ
                     .count = count};
     fill(call, server, conn, requests);
   }
-  if (call == NULL || !encode(server->routes, call, requests[0], conn)) {
+  if (call == NULL || !encode(server, call, requests[0], conn)) {
     reserve_free(call);
     fail_all(requests, count, failure_of(STORE_UNAVAILABLE, "out of memory", false));
     return false;

@@ -36,15 +36,15 @@ function claims.clear_the_way(key, field, token, side)
   end
   for at = 1, #fields, 2 do
     local owner, is_writer = owner_of(fields[at])
-    local other = holders.of_owner(owner) or { client = owner == names.COOLDOWN_OWNER and "cooldown" }
+    local other, is_cooldown = holders.of_owner(owner) or {}, owner == names.COOLDOWN_OWNER
     local other_side = values.mode and (is_writer and "write" or "read")
     local may_stay = side and other_side
       and (side == "read" and other_side == "read" or side ~= other_side and other.engine == engine)
     if fields[at] ~= "mode" and not may_stay then
       local hold_key = other_side == "read" and read_hold_key(key, owner, 1)
       local value = hold_key and (redis.call("GET", hold_key) or "t0") or fields[at + 1]
-      local other_token = other.client == "cooldown" and "0" or string.match(value, "^t(%d+)")
-      if other.client ~= "cooldown" and not other.engine or not other_token or other_token + 0 > token + 0 then
+      local other_token = is_cooldown and "0" or other.engine and string.match(value, "^t(%d+)")
+      if not other_token or other_token + 0 > token + 0 then
         return false
       end
       losers[#losers + 1] = { field = fields[at], hold_key = hold_key, holder = other }
@@ -56,7 +56,8 @@ function claims.clear_the_way(key, field, token, side)
       redis.call("DEL", loser.hold_key)
     end
     if loser.holder.engine then
-      redis.pcall("PUBLISH", names.ENGINE_CHANNEL .. loser.holder.engine, loser.holder.serial .. ":" .. key)
+      local channel = names.ENGINE_CHANNEL .. loser.holder.engine
+      redis.pcall("PUBLISH", channel, loser.holder.serial .. ":" .. key)
     end
   end
   if values.mode and #fields == 2 * (#losers + 1) then

@@ -1,8 +1,8 @@
 -- Putting locks back while the gate is shut.
 --
--- ARGV[3] is "" if the engine has no gate, and then a restore only finds what is there. Otherwise it
--- is "<era id>:<1 on a cluster, else 0>:<era key>". Each row's arguments start with its field, what
--- is left of its lease, its token, and 1 if it may be put back.
+-- ARGV[3] is "" if the engine has no gate, and then a restore only finds what is there. Otherwise
+-- it is "<era id>:<1 on a cluster, else 0>:<era key>". Each row's arguments start with its field,
+-- what is left of its lease, its token, and 1 if it may be put back.
 -- Commands: GET HMGET SET
 local clock = require("lib.clock")
 

@@ -116,7 +116,8 @@ function roster.report(era, caller, now_us)
   local now_ms, entry = math.floor(now_us / 1000), read(caller.id)
   local trust_ms = math.min(caller.trust_ms, MOST_TRUST_MS)
   -- During a recovery, one that has left must say so, for others may still remember it.
-  if trust_ms == 0 and (era.is_shut == 0 or not entry and (caller.era == 0 or caller.era == era.id)) then
+  local may_be_remembered = entry or caller.era ~= 0 and caller.era ~= era.id
+  if trust_ms == 0 and (era.is_shut == 0 or not may_be_remembered) then
     caller.joined = 0
     if entry then
       redis.call("HDEL", KEY, caller.id)
@@ -130,10 +131,14 @@ function roster.report(era, caller, now_us)
   local has_reported = caller.is_holding == 0 or caller.era == era.id and caller.is_restoring == 0
   local entry_era = has_reported and era.id or -era.id
   local spare_ms = entry and entry.expires_ms - now_ms - trust_ms or -1
-  local is_changed = not entry or entry.era ~= entry_era or entry.trust_ms ~= trust_ms or spare_ms < 0
+  local is_changed = not entry
+    or entry.era ~= entry_era
+    or entry.trust_ms ~= trust_ms
+    or spare_ms < 0
   if is_changed or spare_ms < REFRESH_MS then
     local expires_ms = now_ms + trust_ms + 2 * REFRESH_MS
-    write(caller.id, entry_era, expires_ms, trust_ms, caller.joined, (string.gsub(caller.process, "%c", "?")))
+    local process = string.gsub(caller.process, "%c", "?")
+    write(caller.id, entry_era, expires_ms, trust_ms, caller.joined, process)
   end
   era.is_changed = is_changed and 1 or era.is_changed
   return is_changed
@@ -147,7 +152,8 @@ local function store_pages(era, lines, now_us)
   end
   local page_count = math.max(1, math.ceil(#lines / roster.PAGE_SIZE))
   for page = 1, page_count do
-    local first, last = math.floor((page - 1) * #lines / page_count), math.floor(page * #lines / page_count)
+    local first = math.floor((page - 1) * #lines / page_count)
+    local last = math.floor(page * #lines / page_count)
     redis.call("HSET", KEYS[1], "page" .. page, table.concat(lines, "", first + 1, last))
   end
   for page = page_count + 1, math.min(era.page_count, 10000) do
@@ -184,7 +190,8 @@ function roster.survey(era, now_us)
   end)
   era.holder_count = #lines > roster.PAGE_SIZE and #lines or 0
   local crowd_until_ms = era.began_ms + math.min(era.crowd_trust_ms, MOST_TRUST_MS)
-  if era.is_shut == 1 and crowd_until_ms > now_ms and era.crowd_count - counted > era.missing_count then
+  local is_crowd_awaited = era.is_shut == 1 and crowd_until_ms > now_ms
+  if is_crowd_awaited and era.crowd_count - counted > era.missing_count then
     era.missing_count = era.crowd_count - counted
     era.missing_until_ms = math.max(era.missing_until_ms, crowd_until_ms)
     era.holder_count = math.max(era.crowd_count, #lines)
@@ -194,7 +201,8 @@ function roster.survey(era, now_us)
   era.missing = table.concat(named, ", ", 1, math.min(#named, NAMED_COUNT))
   if era.missing_count > math.min(#named, NAMED_COUNT) then
     local others = string.format("%.0f", era.missing_count - math.min(#named, NAMED_COUNT))
-    era.missing = named[1] and era.missing .. " and " .. others .. " more" or others .. " of a large fleet"
+    era.missing = named[1] and era.missing .. " and " .. others .. " more"
+      or others .. " of a large fleet"
   end
   era.surveyed_ms, era.is_changed = now_ms, 0
   store_pages(era, lines, now_us)

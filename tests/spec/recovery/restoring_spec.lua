@@ -87,7 +87,8 @@ describe("when Redis forgets", function()
       engines.await_event(holder, each[2], "recovered restored")
       assert.equal("ok", outcome(each[1]:release { wait = true }))
       if kind ~= "permit" then -- the stale permit has to lapse
-        assert.is_true(assert(rival:acquire(kind, options_for(kind, { wait = "9s" }))):token() > each[1]:token())
+        local later = assert(rival:acquire(kind, options_for(kind, { wait = "9s" })))
+        assert.is_true(later:token() > each[1]:token())
       end
     end
     assert.equal("0", redis:call("GET", "permit"))
