@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "base/clock.h"
+#include "cli/bench/server.h"
 #include "cli/options.h"
 
 const char *const workload_names[] = {"sequential", "pipelined", "contended", "hold", "idle", NULL};
@@ -109,7 +110,7 @@ static bench_settings read_settings(int argc, char **argv) {
   return bench;
 }
 
-/* Under a prefix of its own, the run has its own token counter too. The caller frees it. */
+/* Under a prefix of its own, the run has its own token counter and era too. The caller frees it. */
 static char *make_prefix(bench_settings *bench) {
   uint64_t id = 0;
   if (getrandom(&id, sizeof id, 0) != sizeof id) return NULL;
@@ -136,6 +137,7 @@ int bench_command(int argc, char **argv) {
   bench_result result = {0};
   int interruption = 0;
   leasedog_outcome outcome = check_connection(&bench);
+  if (outcome == LEASEDOG_OK) outcome = count_primaries(&bench.shared, &bench.primary_count);
   if (outcome == LEASEDOG_OK) outcome = run_crew(&bench, &result, &interruption);
   free(prefix);
   if (interruption != 0) return exit_status_of_signal(interruption);

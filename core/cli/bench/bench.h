@@ -28,6 +28,7 @@ typedef struct bench_settings {
   int64_t in_flight; /* in each process */
   int64_t processes;
   int64_t name_bytes;
+  int64_t primary_count;
 } bench_settings;
 
 /* What one client process measured, in memory that it shares with the parent. */

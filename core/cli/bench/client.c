@@ -12,6 +12,9 @@
 /* How soon a client on the engine's thread notices an interrupt. */
 enum { LONGEST_TURN_MS = 1000 };
 
+/* Names fall on a cluster's primaries by chance, and so many miss none. */
+enum { WARM_UP_PAIRS_PER_PRIMARY = 32 };
+
 static void on_alarm(timer_watcher *alarm) { (void)alarm; }
 
 /* Figures that span an outage mean nothing, so the client does not wait one out. It leaves its keys
@@ -44,18 +47,26 @@ static void on_warm_up_event(const leasedog_event *event) {
   client_end_turn(self);
 }
 
-/* One pair, so that connecting and loading the scripts are not measured. */
+/* Reaches each primary that the workload will, so that connecting, loading the scripts and waiting
+ * for the gate of the run's new prefix are not measured. */
 static leasedog_outcome warm_up(client *self) {
-  leasedog_options options = self->settings->lock;
+  const bench_settings *settings = self->settings;
+  leasedog_options options = settings->lock;
   options.on_event = on_warm_up_event;
   options.data = self;
+  bool is_spread = settings->primary_count > 1 && settings->work != CONTENDED;
+  int64_t pair_count = is_spread ? WARM_UP_PAIRS_PER_PRIMARY * settings->primary_count : 1;
   name_space space = {0};
-  bytes_view name = client_name(self, 0, &space);
-  leasedog_lock *lock = NULL;
-  leasedog_outcome outcome = leasedog_acquire(self->engine, name.bytes, name.len, &options, &lock);
-  while (outcome == LEASEDOG_OK && self->result->ops == 0) client_turn(self, NEVER_US);
+  for (int64_t number = 0; number < pair_count; number++) {
+    bytes_view name = client_name(self, number, &space);
+    leasedog_lock *lock = NULL;
+    leasedog_outcome outcome =
+        leasedog_acquire(self->engine, name.bytes, name.len, &options, &lock);
+    if (outcome != LEASEDOG_OK) return outcome;
+  }
+  while (self->result->ops < pair_count) client_turn(self, NEVER_US);
   self->result->ops = 0;
-  return outcome;
+  return LEASEDOG_OK;
 }
 
 void client_main(client *self) {

@@ -118,6 +118,22 @@ server_usage probe_usage(server_probe *probe) {
   return probe->usage;
 }
 
+static void on_pong(const redisReply *reply, const store_result *failure, void *data) {
+  (void)failure;
+  accept_reply(data, reply, REDIS_REPLY_STATUS);
+}
+
+leasedog_outcome count_primaries(const shared_options *shared, int64_t *count) {
+  server_probe probe;
+  leasedog_outcome outcome = probe_open(&probe, shared);
+  if (outcome != LEASEDOG_OK) return outcome;
+  ask(&probe, on_pong, VIEWS(VIEW_OF("PING")));
+  await_replies(&probe);
+  *count = (int64_t)redis_client_primary_count(probe.redis);
+  probe_close(&probe);
+  return LEASEDOG_OK;
+}
+
 static void on_unlinked(const redisReply *reply, const store_result *failure, void *data) {
   (void)failure;
   accept_reply(data, reply, REDIS_REPLY_INTEGER);

@@ -18,6 +18,9 @@ typedef struct server_probe {
 leasedog_outcome probe_open(server_probe *probe, const shared_options *shared);
 void probe_close(server_probe *probe);
 
+/* Opens a probe just for this. */
+leasedog_outcome count_primaries(const shared_options *shared, int64_t *count);
+
 server_usage probe_usage(server_probe *probe);
 
 /* Removes every key that has `tag` in its name. False if the server refused or did not answer. */
