@@ -19,7 +19,10 @@ local function capture_pair(redis)
     end
   end
   redis:call("CLIENT", "KILL", "TYPE", "normal") -- Monitoring would cost more than the scripts.
-  return calls[#calls - 1], calls[#calls]
+  local acquire, release = calls[#calls - 1], calls[#calls]
+  -- The run has removed its token counter, the last key, and an acquire takes that for a flush.
+  redis:call("SET", acquire[3 + acquire[3]], ("%d000000"):format(os.time()))
+  return acquire, release
 end
 
 local function for_every_name(command)

@@ -12,6 +12,7 @@ local PREFIX = "leasedog-bench:0123456789:"
 local TRIAL_SECONDS = 1
 local QUIET_JIT_SHARE = 0.03
 local BURST_LANES, BURST_LIMIT_SECONDS = 1024, 40
+local COUNT_KEYS = "return #redis.call('KEYS', ARGV[1])"
 
 -- `setup` has label, argv, variants (its ways to do the work) and, optionally, is_peer and
 -- start(redis), which stands in for argv.
@@ -102,7 +103,8 @@ function Contender:hold(count, seconds, lease_ms)
   local bytes_before = ask("memory", 1, 0).bytes
   ask("take", count, BURST_LIMIT_SECONDS)
   support.sleep(seconds * 1000)
-  local kept = self.redis:call("EVAL", "return #redis.call('KEYS', '*')", 0)
+  -- An idle leasedog driver writes its era again after a flush, so not every key is a lock.
+  local kept = self.redis:call("EVAL", COUNT_KEYS, 0, "*" .. PREFIX .. "*")
   local bytes = ask("memory", 1, 0).bytes - bytes_before
   ask("drop", 1, 0)
   return { kept = kept, bytes_per_lock = bytes / math.max(kept, 1) }

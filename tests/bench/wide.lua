@@ -86,7 +86,7 @@ function sections.kinds(redis, options)
         return entrant:measure(column[2], options.seconds)
       end
       local sample = column.driven:run(column[2], kind, options.seconds)
-      redis:call "FLUSHALL" -- Some kinds leave permanent keys.
+      redis:clear() -- Some kinds leave permanent keys. A flush would shut the gate.
       return sample
     end, show_rate)
 end
@@ -191,6 +191,6 @@ harness.main("wide", DEFAULTS, ROW_NAMES, function(redis, options, report)
     cleanup.scoped(function()
       report:add_table(sections[name](redis, options))
     end)
-    redis:call "FLUSHALL"
+    redis:clear()
   end
 end)
