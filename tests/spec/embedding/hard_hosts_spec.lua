@@ -34,10 +34,19 @@ describe("the library, in a difficult host", function()
 
   before_each(function()
     redis:call "FLUSHALL"
+    redis:open_era()
   end)
 
+  -- Each round has a prefix of its own, and would otherwise wait for a new gate.
+  local function run_rounds(host, count)
+    for round = 1, count do
+      redis:open_era(round .. ":leasedog:tokens:era")
+    end
+    output_of(start { host, tostring(count) })
+  end
+
   it("ends every handle with one RELEASED, wherever the close falls", function()
-    output_of(start { build("handles", "cc", "handles.c"), "40" })
+    run_rounds(build("handles", "cc", "handles.c"), 40)
   end)
 
   it("accepts the structs of earlier and later headers, unless a new field is set", function()
@@ -48,7 +57,7 @@ describe("the library, in a difficult host", function()
   -- The sanitizers have an allocator of their own.
   if not support.is_sanitized then
     it("works with an allocator that has four calls and aligns as skynet's does", function()
-      output_of(start { build("allocator", "cc -fno-builtin", "handles.c own_allocator.c"), "12" })
+      run_rounds(build("allocator", "cc -fno-builtin", "handles.c own_allocator.c"), 12)
     end)
   end
 

@@ -11,19 +11,29 @@ return {
 }
 ]]
 
+local MOST_RUNS = 2500
+
 describe("running out of memory", function()
   local MODES =
     { once = "at each allocation in turn", lasting = "for a while", for_good = "for good" }
   for mode, what in pairs(MODES) do
     it(what .. " gives each request one outcome, and leaves no lock", function()
       local redis = support.start_redis { unix = true }
+      -- Each run has a prefix of its own, and would otherwise wait for a new gate.
+      for run = 1, MOST_RUNS do
+        redis:open_era(("run%d:leasedog:tokens:era"):format(run))
+      end
       local argv = { support.paths.program "allocations", mode, redis.url }
       table.insert(argv, support.temp_file("policy.lua", POLICY))
       local result = support.run(argv, { timeout_ms = 300000 })
       local last_line = result.stdout:match "([^\n]*)\n$"
       assert.same({ 0, "" }, { result.status, result.stderr }, last_line)
       assert.is_true(tonumber(last_line:match "^%d+") > 100, last_line)
-      assert.same({ "0", {} }, redis:call("SCAN", 0, "COUNT", 1e6, "TYPE", "hash"))
+      local cursor, hashes = unpack(redis:call("SCAN", 0, "COUNT", 1e6, "TYPE", "hash"))
+      assert.equal("0", cursor)
+      for _, key in ipairs(hashes) do
+        assert.matches("leasedog:tokens:era", key)
+      end
     end)
   end
 
