@@ -7,7 +7,7 @@ describe("leasedog bench", function()
   local redis
 
   before_each(function()
-    redis = support.start_redis()
+    redis = support.start_redis { no_era = true }
     redis:call("SET", "theirs", "precious")
   end)
 
@@ -33,6 +33,7 @@ describe("leasedog bench", function()
 
   for _, mode in ipairs { "loop", "thread", "blocking" } do
     it("counts the pairs that Redis saw, in " .. mode .. " mode", function()
+      redis:ignore_era_checks()
       local result = bench("pipelined", "--mode", mode, "--count", "2,000", "--in-flight", 16)
       local warm_up_pairs = 1
       assert.same({ 2000, 2000 + warm_up_pairs }, { result.ops, redis:calls "HDEL" })
@@ -61,12 +62,28 @@ describe("leasedog bench", function()
   end)
 
   it("leaves nothing on any primary of a cluster", function()
-    local cluster = deployments.start_cluster { node_timeout_ms = 60000 }
+    local cluster = deployments.start_cluster { node_timeout_ms = 60000, no_era = true }
     local result = cli.call("bench", "pipelined", "--url", cluster.url, "--count", 500, "--json")
     assert.equal(500, cjson.decode(result.stdout).ops)
     for _, primary in ipairs(cluster:primaries()) do
       assert.is_true(primary:calls "UNLINK" > 0)
       assert.equal(0, primary:call "DBSIZE")
+    end
+  end)
+
+  it("has every gate of a cluster open before it starts to measure", function()
+    local cluster, readers = deployments.start_cluster { node_timeout_ms = 60000 }, {}
+    for i, primary in ipairs(cluster:primaries()) do
+      readers[i] = primary:monitor_locks()
+    end
+    cli.call("bench", "pipelined", "--url", cluster.url, "--count", 500)
+    for _, read_commands in ipairs(readers) do
+      local first
+      for _, command in ipairs(read_commands()) do
+        local is_sample = command[1] == "INFO" and command[2] == "cpu"
+        first = first or is_sample and "a sample" or command[1] == "HDEL" and "a release"
+      end
+      assert.equal("a release", first)
     end
   end)
 

@@ -49,6 +49,7 @@ describe("arguments from Lua", function()
   end)
 
   it("give invalid for a bad value, before any write", function()
+    local read_commands = redis:monitor_locks()
     local bad = {
       lease = { 0, -1, 0 / 0, 99, 31 * 86400 * 1000, 1e300, math.huge, "soon", "" },
       wait = { -1, 0 / 0, -math.huge, "later" },
@@ -74,7 +75,7 @@ describe("arguments from Lua", function()
     for _, options in ipairs(bad_forces) do
       assert.equal("invalid", outcome(engine:force_release("door", options)))
     end
-    assert.equal(0, redis:call "DBSIZE")
+    assert.same({}, read_commands())
   end)
 
   it("round a fraction up, and take a huge wait as for ever", function()

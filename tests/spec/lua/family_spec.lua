@@ -133,9 +133,9 @@ describe("the lock family from Lua", function()
   it("does not spin while it observes a name that has no single holder", function()
     assert(rival:acquire("zone", { kind = "read" }))
     engine:observe("zone", function() end)
-    local calls = redis:calls "evalsha"
+    redis:ignore_era_checks()
     engine:sleep(300)
-    assert.is_true(redis:calls "evalsha" - calls < 15)
+    assert.is_true(redis:calls "evalsha" < 15)
   end)
 
   it("keeps observing through a restart of Redis", function()

@@ -44,7 +44,7 @@ describe("looking at Redis from Lua", function()
       end,
     }))
     support.wait_until(function()
-      return #redis:channels() > 0
+      return #redis:call("PUBSUB", "CHANNELS", "leasedog:engine:[0-9a-f]*") > 0
     end, "the engine's own channel")
     local _, why, _, current = engine:force_release("door", { token = lock:token_number() - 1 })
     assert.same({ "busy", lock:token() }, { why, current.holders[1].token })

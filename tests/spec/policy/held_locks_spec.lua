@@ -38,7 +38,7 @@ describe("held locks", function()
     support.wait_until(function()
       return lock:lease_ms() == 600000
     end, "the longer lease")
-    local take_commands = redis:monitor()
+    local take_commands = redis:monitor_locks()
     support.throughout(1000, function()
       return lock:is_held()
     end)
