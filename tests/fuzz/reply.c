@@ -5,6 +5,7 @@
 #include "fuzz.h"
 #include "redis/net/connection.h"
 #include "redis/wire/call.h"
+#include "redis/wire/era.h"
 
 enum { ROW_COUNT = 3 };
 
@@ -18,8 +19,16 @@ static void decode_call(const redisReply *reply) {
   }
 }
 
+static void read_era_report(const redisReply *reply) {
+  era_report report;
+  if (reply_is_error(reply) || era_read_report(reply, &report) != STORE_OK) return;
+  HOLDS(report.opens_in_ms >= 0 && report.quiet_in_ms >= 0 && report.java_left_ms >= 0);
+  HOLDS(report.missing_count >= 0 && report.evicted_count >= 0);
+}
+
 static void read_every_way(const redisReply *reply) {
   decode_call(reply);
+  read_era_report(reply);
   reply_number(reply_field(reply, "port"));
   reply_number(reply_at(reply, 1));
   reply_is_forbidden(reply);

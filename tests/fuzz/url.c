@@ -13,6 +13,8 @@ static void parse(const char *text, bool has_secret) {
     return;
   }
   HOLDS(url.host_count >= 1 && url.host_count <= URL_MAX_HOSTS && url.database >= 0);
+  HOLDS(url.restart_grace_ms == GRACE_AUTO ||
+        (url.restart_grace_ms >= 0 && url.restart_grace_ms <= 3600000));
   for (size_t i = 0; i < url.host_count; i++) {
     HOLDS(url.hosts[i].host[0] != '\0' && is_one_printable_line(url.hosts[i].text));
   }

@@ -28,6 +28,14 @@ describe("a URL", function()
       ["redis://127.0.0.1/x"] = { '"x"', "database" },
       ["redis://127.0.0.1?min_replica=1"] = { '"min_replica"', "min_replicas" },
       ["redis://127.0.0.1?min_replicas=-1"] = { '"-1"', "0 to 1000" },
+      ["redis://127.0.0.1?restart_grace=never"] = { '"never"', "auto, 0, or a duration" },
+      ["redis://127.0.0.1?restart_grace="] = { 'restart_grace is ""', "auto" },
+      ["redis://127.0.0.1?restart_grace=30"] = { '"30"', "with its unit" },
+      ["redis://127.0.0.1?restart_grace=-1s"] = { '"-1s"', "duration" },
+      ["redis://127.0.0.1?restart_grace=1h1ms"] = { '"1h1ms"', "up to 1h" },
+      ["redis://127.0.0.1?restartgrace_ms=0"] = { '"restartgrace_ms"', "restart_grace, eviction" },
+      ["redis://127.0.0.1?eviction=allow"] = { '"allow"', "refuse or accept" },
+      ["redis://127.0.0.1?eviction="] = { 'eviction is ""', "refuse or accept" },
       ["redis://127.0.0.1?pubsub=on"] = { '"on"', "sharded" },
       ["redis://127.0.0.1?tls_ca=ca.pem"] = { "tls_ca", "rediss://" },
       ["rediss://127.0.0.1?tls_verify=no"] = { '"no"', "true or false" },
@@ -107,6 +115,7 @@ describe("a URL", function()
     local shut = support.start_redis { config = config, args = { "--sentinel" }, password = "own" }
     local places = { HOST = redis.port, OPEN = open.port, SHUT = shut.port }
     places.GONE = support.free_port()
+    redis:open_era(nil, 2)
     redis:call("SELECT", 2)
     for _, form in ipairs {
       "redis://:data@HOST/2?protocol=3&socket_timeout=5&health_check_interval=30",
@@ -133,8 +142,39 @@ describe("a URL", function()
     end
   end)
 
+  it("says how long a new server grants nothing", function()
+    for value, grace_ms in pairs {
+      auto = 1500,
+      ["45s"] = 45000,
+      ["1m30s"] = 90000,
+      ["1h"] = 3600000,
+    } do
+      local redis = support.start_redis { no_era = true }
+      engines.connect { url = redis.url .. "?restart_grace=" .. value }
+      local stored = support.wait_until(function()
+        return redis:call("HGET", "leasedog:tokens:era", "grace_ms")
+      end, "an era")
+      assert.equal(grace_ms, tonumber(stored), value)
+    end
+  end)
+
+  it("may do without an era, and without its checks too if it accepts eviction", function()
+    for query, has_checks in pairs {
+      ["restart_grace=0"] = true,
+      ["restart_grace=0s&eviction=refuse"] = true,
+      ["restart_grace=0&eviction=accept"] = false,
+    } do
+      local redis = support.start_redis { no_era = true }
+      assert(engines.connect({ url = redis.url .. "?" .. query }):try "door")
+      assert.same({}, redis:call("KEYS", "*:era*"), query)
+      assert.equal(has_checks, redis:calls "hmget" > 0, query)
+    end
+  end)
+
   it("selects a database", function()
     local redis = support.start_redis()
+    redis:open_era(nil, 3)
+    redis:open_era(nil, 4)
     assert(engines.connect({ url = redis.url .. "/3" }):try "three")
     assert(engines.connect({ url = redis.unix_url .. "?db=4" }):try "four")
     redis:call("SELECT", 3)
