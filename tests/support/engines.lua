@@ -7,6 +7,9 @@ local engines = {}
 -- Nothing but a message or an expiry can wake a waiter within a test's time.
 engines.NO_POLLING = 'retry_interval = "1h"'
 
+-- Matches the channel that each engine has to itself, and not the roster's.
+engines.OWN_CHANNELS = "leasedog:engine:[0-9a-f]*"
+
 -- `target`, for an engine that neither has a gate nor restores, and that sends no checks of an era.
 function engines.without_era(target)
   return { url = target.url .. "?restart_grace=0&eviction=accept" }

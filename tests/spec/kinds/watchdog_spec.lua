@@ -29,20 +29,37 @@ describe("the watchdog of every kind", function()
     mine, theirs = engines.connect(redis, "lease = 1000"), engines.connect(redis)
   end)
 
-  it("reports a restart as a loss, renews the next hold, and stops with its release", function()
-    local locks, events = hold_all(mine)
-    redis:restart()
-    for kind, lock in pairs(locks) do
-      engines.await_event(mine, events[kind], "lost")
-      assert.equal("lost", engines.outcome(lock:release()))
-    end
-    assert_renewed((hold_all(mine)))
+  local function assert_stopped()
     assert.same({}, redis:lock_keys())
-    local monitor = redis:monitor()
+    local monitor = redis:monitor_locks()
     support.sleep(700)
     for _, command in ipairs(monitor()) do
       assert.is_nil(command[1]:find "^EVAL", command.line)
     end
+  end
+
+  it("goes on renewing through a restart, and stops with the release", function()
+    local engine = engines.connect(redis, "lease = 3000")
+    local locks, events = hold_all(engine)
+    redis:restart()
+    for kind in pairs(locks) do
+      engines.await_event(engine, events[kind], "recovered restored")
+    end
+    support.sleep(1000) -- so that a whole lease passes before the probes
+    assert_renewed(locks)
+    assert_stopped()
+  end)
+
+  it("reports a restart as a loss with restart_grace=0, and renews the next hold", function()
+    local engine = engines.connect({ url = redis.url .. "?restart_grace=0" }, "lease = 1000")
+    local locks, events = hold_all(engine)
+    redis:restart()
+    for kind, lock in pairs(locks) do
+      engines.await_event(engine, events[kind], "lost")
+      assert.equal("lost", engines.outcome(lock:release()))
+    end
+    assert_renewed((hold_all(engine)))
+    assert_stopped()
   end)
 
   it("dies with its process, which frees the lock", function()

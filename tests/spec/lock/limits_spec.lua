@@ -25,7 +25,8 @@ describe("an engine's limits", function()
   end)
 
   it("delivers every one of 100,000 losses", function()
-    local engine, lost, options = engines.connect(redis, "lease = '10 min'"), 0, {}
+    local target = { url = redis.url .. "?restart_grace=0" }
+    local engine, lost, options = engines.connect(target, "lease = '10 min'"), 0, {}
     function options.on_lost(_, reason)
       lost = lost + (reason == "deleted" and 1 or 0)
     end

@@ -76,24 +76,28 @@ describe("losing a lock", function()
   end)
 
   for what, lease in pairs { ["a watchdog's"] = false, ["a fixed"] = "1h" } do
-    it("checks " .. what .. " lease as soon as it has reconnected", function()
-      local engine = engines.connect(redis, "lease = '1h'")
-      local _, events = engines.hold(engine, "door", { lease = lease or nil })
-      redis:call("CLIENT", "KILL", "TYPE", "normal")
-      engines.await_event(engine, events, "recovered")
-      redis:restart()
-      engines.await_event(engine, events, "lost")
-      local at_risk = "at_risk unreachable"
-      assert.same({ at_risk, "recovered", at_risk, "lost deleted" }, events)
-    end)
+    for grace, ending in pairs { auto = "recovered restored", ["0"] = "lost deleted" } do
+      it(("checks %s lease once it has reconnected, at grace %s"):format(what, grace), function()
+        local target = { url = redis.url .. "?restart_grace=" .. grace }
+        local engine = engines.connect(target, "lease = '1h'")
+        local _, events = engines.hold(engine, "door", { lease = lease or nil })
+        redis:call("CLIENT", "KILL", "TYPE", "normal")
+        engines.await_event(engine, events, "recovered")
+        redis:restart()
+        engines.await_event(engine, events, ending)
+        local at_risk = "at_risk unreachable"
+        assert.same({ at_risk, "recovered", at_risk, ending }, events)
+      end)
+    end
   end
 
   it("tells the holder of a forced release at once, and wakes waiters", function()
     local engine, lock, events = hold(redis, "lease = '1h'")
     local waiter = engines.start_waiting(rival, "door")
     support.wait_until(function()
-      return #redis:channels() == 3
-    end, "both engines and the waiter to subscribe")
+      return #redis:call("PUBSUB", "CHANNELS", engines.OWN_CHANNELS) == 2
+    end, "both engines to subscribe")
+    engines.await_subscribers(redis, "door", 1)
     assert.equal("busy", outcome(rival:force_release("door", { token = lock:token_number() - 1 })))
     assert(rival:force_release "door")
     engines.await_event(engine, events, "lost forced")
@@ -119,7 +123,7 @@ describe("losing a lock", function()
     local _, refusal, detail = engine:try "window"
     assert.equal("unavailable", refusal)
     assert.matches("OOM", detail)
-    engines.await_calls(redis, "pexpire", 3)
+    engines.await_renewals(redis, "door", 3)
     assert(lock:release { wait = "20s" })
     local waiter = engines.start_waiting(engine, "window")
     redis:call("CONFIG", "SET", "maxmemory", 0)
@@ -158,7 +162,7 @@ describe("losing a lock", function()
     child:expect "holding"
     for _, step_s in ipairs { 300, -600 } do
       own_clock:step(step_s)
-      engines.await_calls(redis, "pexpire", 3)
+      engines.await_renewals(redis, "door", 3)
     end
     child:write "\n"
     assert.equal("holding\ntrue\n", child:succeed())

@@ -54,10 +54,14 @@ describe("a host name", function()
     support.wait_until(function()
       return select(2, support.read_file(env.STUB_RESOLVER_LOG):gsub("\n", "")) > 8
     end, "several look-ups")
-    local args = { "--protected-mode", "no" }
-    local new = support.start_redis { host = "127.0.0.2", port = old.port, args = args }
-    holder:expect "lost"
-    assert.is_true(new:calls "eval" > 0)
+    local new = support.start_redis {
+      host = "127.0.0.2",
+      port = old.port,
+      args = { "--protected-mode", "no" },
+      no_era = true,
+    }
+    holder:expect "recovered"
+    assert.equal(1, new:call("EXISTS", "door"))
     stop(holder)
   end)
 
