@@ -12,8 +12,8 @@ describe("the link to Redis", function()
   end)
 
   -- Returns once both of the engine's connections are up.
-  local function connect(policy, options)
-    local engine = engines.connect(proxy, policy, options)
+  local function connect(policy, target)
+    local engine = engines.connect(target or proxy, policy)
     engines.warm_up(engine)
     support.wait_until(function()
       return #redis:channels() > 0
@@ -100,7 +100,9 @@ describe("the link to Redis", function()
   end)
 
   it("is found dead by pings alone, the subscriber's too", function()
-    local engine = connect("command_timeout = 300, backoff = 10, " .. engines.NO_POLLING)
+    -- The checks of an era would find it dead too.
+    local policy = "command_timeout = 300, backoff = 10, " .. engines.NO_POLLING
+    local engine = connect(policy, engines.without_era(proxy))
     local _, events = engines.hold(engine, "idle", { lease = "1h" })
     local door = assert(engines.connect(redis):acquire("door", { lease = "1h" }))
     local waiter = engines.start_waiting(engine, "door")
@@ -209,7 +211,11 @@ describe("a try while Redis is known to be down", function()
     for _ = 1, 50 do
       assert.equal("unavailable", outcome_of_try(engine))
     end
-    assert.matches("Connection refused", select(2, outcome_of_try(engine)))
+    -- A dial that met the server as it died was reset instead.
+    support.wait_until(function()
+      local _, detail = outcome_of_try(engine)
+      return detail:find "Connection refused", detail
+    end, "the cause")
     redis:restart()
     support.wait_until(function()
       return outcome_of_try(engine) == nil
