@@ -274,13 +274,14 @@ function deployments.start_cluster(options)
   return self
 end
 
--- As Server:open_era. A primary's era has the first tag that falls in one of its slots.
+-- As Server:open_era. A primary's era has the first tag that falls in one of its slots. Under a
+-- prefix with a tag of its own, only one primary has an era.
 function Cluster:open_eras(prefix)
   for _, primary in ipairs(self:primaries()) do
-    local tag = 0
-    while not primary:open_era(("%sleasedog:tokens:era:{%d}"):format(prefix or "", tag)) do
-      tag = tag + 1
-      assert(tag < 100, "a primary refuses its era")
+    for tag = 0, 99 do
+      if primary:open_era(("%sleasedog:tokens:era:{%d}"):format(prefix or "", tag)) then
+        break
+      end
     end
   end
 end

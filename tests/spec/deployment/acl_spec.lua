@@ -4,6 +4,7 @@ local deployments = require "support.deployments"
 local engines = require "support.engines"
 
 local DOCUMENT = support.read_file(support.paths.root .. "/docs/deployment.md")
+local ERA = "app:leasedog:tokens:era"
 
 -- Creates the user "ann" from rules of docs/deployment.md, by name, and from rules as they are.
 local function allow(server, ...)
@@ -54,7 +55,7 @@ describe("the documented ACL", function()
   local redis
 
   before_each(function()
-    redis = support.start_redis()
+    redis = support.start_redis { no_era = true }
   end)
 
   it("is enough at its smallest: no pub/sub, INFO, WAIT, TIME or SCRIPT", function()
@@ -119,8 +120,9 @@ describe("the documented ACL", function()
     it("refuses " .. kind .. " before any write, or lets it renew and release", function()
       local rules = DOCUMENT:match "acl: smallest %-%->\n```(.-)```"
         .. DOCUMENT:match "acl: everything %-%->\n```(.-)```"
+      redis:open_era(ERA)
       for command in rules:gsub("%+eval", ""):gmatch "%+(%a+)" do
-        redis:call "FLUSHALL"
+        redis:clear()
         allow(redis, "smallest", "recommended", "everything", "-" .. command)
         redis:call("ACL", "LOG", "RESET")
         local engine = connect(redis)
@@ -130,16 +132,18 @@ describe("the documented ACL", function()
           assert.equal("denied", outcome, command)
           -- Newer servers name the command themselves, in quotes.
           assert.matches(command:upper(), (detail:gsub("'%a+'", string.upper)))
-          assert.equal(0, redis:call "DBSIZE", command)
+          -- The check of the era makes the token counter.
+          assert.equal(redis:call("EXISTS", "app:leasedog:tokens"), redis:key_count(), command)
         end
       end
     end)
   end
 
   it("changes a latch, or forces a permit, wholly or not at all", function()
+    redis:open_era(ERA)
     local admin = engines.connect(redis, nil, { prefix = "app:" })
     for command in ("del incrby pexpire set zadd zrem zremrangebyscore zscore"):gmatch "%a+" do
-      redis:call "FLUSHALL"
+      redis:clear()
       allow(redis, "smallest", "recommended", "everything", "-" .. command)
       local engine = connect(redis)
       assert(admin:latch("gate"):set(2))

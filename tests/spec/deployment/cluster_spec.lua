@@ -64,6 +64,7 @@ describe("a cluster", function()
 
   it("wakes waiters whatever braces a name or the prefix has", function()
     for _, prefix in ipairs { "", "app:", "{app}:", "app{", "{}" } do
+      cluster:open_eras(prefix)
       local holder = engines.connect(cluster, nil, { prefix = prefix })
       local engine = engines.connect(cluster, engines.NO_POLLING, { prefix = prefix })
       for _, name in ipairs(ODD_NAMES) do
@@ -91,7 +92,7 @@ describe("a cluster", function()
     local _, events = engines.hold(engine, "forced")
     support.wait_until(function()
       return total(function(primary)
-        return #primary:call("PUBSUB", "CHANNELS")
+        return #primary:call("PUBSUB", "CHANNELS", engines.OWN_CHANNELS)
       end) > 0
     end, "the engine's own channel")
     assert(engines.connect(cluster):force_release "forced")
@@ -101,11 +102,12 @@ describe("a cluster", function()
   it("uses sharded pub/sub unless the URL says otherwise", function()
     for mode, expected in pairs { auto = "S", sharded = "S", classic = "C", both = "SC" } do
       local target = { url = cluster.url .. "?pubsub=" .. mode }
-      local sharded_count, classic_count = calls "spublish", calls "publish"
+      local read, has_run = cluster:owner_of(mode):monitor_locks(), {}
       hand_over(engines.connect(target), engines.connect(target, engines.NO_POLLING), mode)
-      local used = (calls "spublish" > sharded_count and "S" or "")
-        .. (calls "publish" > classic_count and "C" or "")
-      assert.equal(expected, used)
+      for _, command in ipairs(read()) do
+        has_run[command[1]] = true
+      end
+      assert.equal(expected, (has_run.SPUBLISH and "S" or "") .. (has_run.PUBLISH and "C" or ""))
     end
   end)
 

@@ -58,7 +58,7 @@ describe("a cluster behind port forwards", function()
   it("of one shard is used there if the announced address is shut, silent or another's", function()
     local cluster = deployments.start_cluster { primary_count = 1, has_replicas = true }
     local primary = cluster.servers[1]
-    local stranger = deployments.start_cluster({ primary_count = 1 }).servers[1]
+    local stranger = deployments.start_cluster({ primary_count = 1, no_era = true }).servers[1]
     cluster.servers[2]:call("CONFIG", "SET", "cluster-replica-no-failover", "yes")
     cluster.servers[2]:pause() -- or it would follow the announcement
     for _, port in ipairs { support.free_port(), silent_port(), stranger.port } do

@@ -28,7 +28,7 @@ describe("a primary with a replica", function()
 
   it("hands over only grants that the replica has, at one WAIT for many", function()
     engines.hold_many(engines.connect(primary), "door", 5000)
-    assert.equal(5001, replica:call "DBSIZE")
+    assert.equal(5001, replica:key_count())
     assert.is_true(primary:calls "wait" > 0 and primary:calls "wait" < 500)
   end)
 
@@ -74,7 +74,7 @@ describe("a primary with a replica", function()
     end, "a WAIT")
     local wait_count = primary:calls "wait"
     assert(released:release { wait = true })
-    engines.await_calls(primary, "pexpire", 1)
+    engines.await_renewals(primary, "renewed", 1)
     assert.equal(wait_count, primary:calls "wait")
     replica:resume()
     assert(blocked.answer())

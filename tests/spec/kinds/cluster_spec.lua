@@ -17,6 +17,7 @@ describe("the lock family on a cluster", function()
 
   it("keeps all the keys of a lock in one slot, with a hash tag or a prefix too", function()
     for _, prefix in ipairs { "", "app:", "{app}:" } do
+      cluster:open_eras(prefix)
       local holder = engines.connect(cluster, nil, { prefix = prefix })
       local rival = engines.connect(cluster, nil, { prefix = prefix })
       for _, kind in ipairs(fixture.KINDS) do

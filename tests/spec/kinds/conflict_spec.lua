@@ -46,7 +46,7 @@ describe("one name for two purposes", function()
     }
     for _, command in ipairs(data) do
       for _, has_ttl in ipairs { false, true } do
-        redis:call "FLUSHALL"
+        redis:clear()
         redis:call(unpack(command))
         if has_ttl then
           redis:call("PEXPIRE", "key", 20000)
@@ -84,9 +84,10 @@ describe("one name for two purposes", function()
   end)
 
   it("never arises from braces or a prefix", function()
+    redis:open_era "app:leasedog:tokens:era"
     local prefixed = engines.connect(redis, nil, { prefix = "app:" })
     for _, kind in ipairs(fixture.EXCLUSIVE_KINDS) do
-      redis:call "FLUSHALL"
+      redis:clear()
       local locks = {}
       for _, name in ipairs { "a", "{a}:b", "{}x", "a}b{", "a\0\255" } do
         table.insert(locks, (assert(mine:try(name, as(kind)))))

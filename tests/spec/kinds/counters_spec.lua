@@ -33,7 +33,7 @@ describe("a bare number", function()
       assert.equal("conflict", try_permit("orders:next", 3))
       assert.equal("conflict", engines.outcome(engine:force_release "orders:next"))
       assert.equal(count, redis:call("GET", "orders:next"))
-      assert.equal(1, redis:call "DBSIZE")
+      assert.equal(1, redis:key_count() - redis:call("EXISTS", "leasedog:tokens"))
     end
   end)
 
@@ -76,7 +76,7 @@ describe("a bare number", function()
       end,
     }
     for _, open in ipairs(ways_to_open) do
-      redis:call "FLUSHALL"
+      redis:clear()
       assert(latch:set(1))
       open()
       redis:call("SET", "gate", 1)
@@ -105,7 +105,7 @@ describe("a bare number", function()
 
     it("is a semaphore once it is seen with a permit in use, or one that has lapsed", function()
       for _, left_ms in ipairs { 60000, -60000 } do
-        redis:call "FLUSHALL"
+        redis:clear()
         operator.store_java_permit(redis, "pool", "0123456789abcdef", left_ms)
         assert.equal("ok", try_permit "pool")
         redis:call("DEL", "{pool}:timeout")

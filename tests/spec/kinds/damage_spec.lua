@@ -100,7 +100,7 @@ describe("a helper key that is deleted or overwritten", function()
 
     it("does not stop the release of " .. kind .. ", and is left as it is", function()
       for _, helper in ipairs(helpers) do
-        redis:call "FLUSHALL"
+        redis:clear()
         local lock = assert(mine:acquire("door", as(kind)))
         redis:call("DEL", helper)
         redis:call("SADD", helper, "data")
@@ -179,7 +179,7 @@ describe("forcing a semaphore with its total", function()
 
   it("leaves alone what cannot be that semaphore", function()
     assert.equal("not_held", engines.outcome(reset(2)))
-    assert.equal(0, redis:call "DBSIZE")
+    assert.equal(0, redis:key_count() - redis:call("EXISTS", "leasedog:tokens"))
     local setups = {
       function()
         redis:call("SET", "pool", 1000)
@@ -195,7 +195,7 @@ describe("forcing a semaphore with its total", function()
       end,
     }
     for _, set_up in ipairs(setups) do
-      redis:call "FLUSHALL"
+      redis:clear()
       set_up()
       local before = redis:call("DUMP", "pool")
       assert.equal("conflict", engines.outcome(reset(2)))

@@ -69,7 +69,7 @@ describe("a fair lock", function()
 
   it("wakes only the head, on its own channel", function()
     local head, second = join(theirs), join(theirs)
-    local monitor = redis:monitor()
+    local monitor = redis:monitor_locks()
     local channel = engines.channel_of "door" .. ":" .. redis:call("LINDEX", QUEUE, 0)
     release(holder)
     local woken = {}
@@ -172,7 +172,7 @@ describe("a fair lock", function()
     release(holder)
     assert(waiter.answer())
     support.defer(function()
-      redis:call "FLUSHALL"
+      redis:clear()
     end)
   end)
 

@@ -43,7 +43,7 @@ end
 -- An engine subscribes to its own channel along with its first request.
 function fixture.await_listening_for_force(redis)
   support.wait_until(function()
-    return #redis:call("PUBSUB", "CHANNELS", "leasedog:engine:*") > 0
+    return #redis:call("PUBSUB", "CHANNELS", engines.OWN_CHANNELS) > 0
   end, "the holder's own channel")
 end
 
@@ -97,7 +97,7 @@ end
 
 -- Returns a function that runs again the script calls that Redis has run since, as late copies.
 function fixture.record_calls(redis)
-  local monitor, calls = redis:monitor(), nil
+  local monitor, calls = redis:monitor_locks(), nil
   return function()
     calls = calls or monitor()
     return function()

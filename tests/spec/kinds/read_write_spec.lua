@@ -155,7 +155,7 @@ describe("a read-write lock", function()
     redis:call("ZADD", "leasedog_rwlock_writers:{doc}", 1, "ld:other")
     for _, kind in ipairs { "read", "write" } do
       for lease, wake_up_count in pairs { [1500] = 1, [60000] = 0 } do
-        redis:call("CONFIG", "RESETSTAT")
+        redis:ignore_era_checks()
         local lock = hold(mine, kind, { lease = lease })
         assert.equal(wake_up_count, redis:calls "PUBLISH", kind)
         release(lock)

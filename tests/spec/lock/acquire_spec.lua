@@ -110,11 +110,15 @@ describe("acquiring an exclusive lock", function()
   end)
 
   it("keeps apart the same name under another prefix or database", function()
+    redis:open_era "game:leasedog:tokens:era"
+    redis:open_era(nil, 3)
     assert(holder:try "door")
     assert(engines.connect(redis, nil, { prefix = "game:" }):try "door")
     assert(engines.connect({ url = redis.url .. "/3" }):try "door")
     assert.equal(1, redis:call("EXISTS", "game:door"))
-    assert.matches("^keys=", redis:info "db3")
+    local client = redis:client()
+    client:call("SELECT", 3)
+    assert.equal(1, client:call("EXISTS", "door"))
     assert.equal("busy", outcome(engines.connect({ url = redis.unix_url }):try "door"))
   end)
 

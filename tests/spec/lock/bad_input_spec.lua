@@ -4,11 +4,12 @@ local engines = require "support.engines"
 local leasedog = require "leasedog"
 
 describe("bad input", function()
-  local redis, engine
+  local redis, engine, read_commands
 
   before_each(function()
     redis = support.start_redis()
     engine = engines.connect(redis)
+    read_commands = redis:monitor_locks()
   end)
 
   local function assert_refused(patterns, lock, outcome, detail)
@@ -16,7 +17,9 @@ describe("bad input", function()
     for _, pattern in ipairs(patterns) do
       assert.matches(pattern, detail:lower())
     end
-    assert.equal(0, redis:info "rdb_changes_since_last_save")
+    for _, command in ipairs(read_commands()) do
+      assert.is_nil(command[1]:find "^EVAL", command.line)
+    end
   end
 
   it("refuses an empty name and one over 1,024 bytes", function()

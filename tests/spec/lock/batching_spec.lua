@@ -49,6 +49,7 @@ describe("locks that travel in one call", function()
   end
 
   it("wake their one waiter, and publish nothing else", function()
+    redis:ignore_era_checks()
     release_all_under_a_waiter(redis)
     assert.equal(1, redis:calls "publish")
   end)

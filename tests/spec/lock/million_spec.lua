@@ -8,7 +8,7 @@ describe("a million locks", function()
     local program, policy = support.paths.program "lock_host", "return { lease = '1h' }"
     local host = support.spawn({ program, redis.url, "million", policy }, { stdin = true })
     assert.equal("1000000", host:expect("(%d+) held", "stdout", TIMEOUT_MS))
-    assert.equal(1000000 + 1, redis:call "DBSIZE")
+    assert.equal(1000000 + 1, redis:key_count())
     assert.is_true(redis:call("PTTL", "seat:999999") > 3600000)
     host:write "\n"
     host:succeed(TIMEOUT_MS)

@@ -83,7 +83,7 @@ describe("re-entry by owner", function()
       support.throughout(1000, function()
         return outcome(rival:try("door", options)) == "busy"
       end, "the name stays taken")
-      redis:call("FLUSHALL")
+      redis:clear()
     end)
   end
 
@@ -94,7 +94,7 @@ describe("re-entry by owner", function()
     support.wait_until(function()
       return redis:call("HEXISTS", "door", "ld:cooldown") == 1
     end, "the cooldown")
-    redis:call("FLUSHALL")
+    redis:clear()
   end)
 
   it("refuses a write that was asked for together with its owner's read", function()

@@ -20,12 +20,13 @@ describe("fencing tokens", function()
     for i = 1, 100 do
       assert.is_true(next_token("door" .. i) < 2 ^ 53)
     end
-    assert.equal(1, redis:call "DBSIZE")
+    assert.equal(1, redis:key_count())
   end)
 
   it("are shown, and forced by, as the present holder's after a hand-over", function()
     local operator = engines.connect(redis)
     local earlier, present
+    redis:ignore_era_checks()
     -- A hand-over needs the first holder to let go within 10 ms of its grant.
     support.wait_until(function()
       local gate = assert(operator:acquire "door")

@@ -10,6 +10,7 @@ describe("an acquire whose answer is late or missing", function()
     redis = support.start_redis { expect_clean = true }
     proxy = support.start_proxy(redis)
     engine = engines.connect(proxy, "lease = 60000, command_timeout = 500")
+    redis:ignore_era_checks()
     engines.warm_up(engine)
   end)
 

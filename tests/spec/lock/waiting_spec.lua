@@ -136,13 +136,14 @@ describe("waiting for a lock", function()
       end
       await_sleeping_waiter()
       assert.is_true(redis:calls "pttl" <= 4, "only the head of the queue asks Redis")
+      redis:ignore_era_checks()
       lock:release()
       engine:run()
       for place, grant in ipairs(grants) do
         assert.equal(place, grant[1])
         assert.is_true(grant[2] > (grants[place - 1] or { 0, lock:token_number() })[2])
       end
-      return redis:calls "hset" - 1
+      return redis:calls "hset"
     end
 
     it("serves them in order, mostly by hand-over, with rising tokens", function()

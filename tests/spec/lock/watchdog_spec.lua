@@ -24,6 +24,7 @@ describe("the watchdog", function()
 
   it("never renews a fixed lease, and ends it before Redis does", function()
     local engine = engines.connect(redis, "lease = 100")
+    redis:ignore_era_checks()
     local lock, events = engines.hold(engine, "door", { lease = 400 })
     engines.await_free(redis, "door")
     assert.is_false(lock:is_held())
@@ -38,7 +39,7 @@ describe("the watchdog", function()
     proxy:on_request { match = "door", drop = "requests" }
     engines.await_event(engine, events, "recovered")
     assert.same({ "at_risk unreachable", "recovered" }, { events[1], events[2] })
-    engines.await_calls(redis, "pexpire", 3)
+    engines.await_renewals(redis, "door", 3)
     assert.is_true(lock:is_held())
   end)
 
@@ -57,9 +58,9 @@ describe("the watchdog", function()
   it("goes on after SCRIPT FLUSH and CLIENT KILL", function()
     local lock = engines.hold(engines.connect(redis, "lease = 1500, renew_ratio = 0.1"), "door")
     redis:call("SCRIPT", "FLUSH")
-    engines.await_calls(redis, "pexpire", 2)
+    engines.await_renewals(redis, "door", 2)
     redis:call("CLIENT", "KILL", "TYPE", "normal")
-    engines.await_calls(redis, "pexpire", 2)
+    engines.await_renewals(redis, "door", 2)
     assert.is_true(lock:is_held())
   end)
 
@@ -74,7 +75,7 @@ describe("the watchdog", function()
   it("renews at the cadence of an edited policy file", function()
     local path = support.temp_file("policy.lua", "return { lease = '1h' }")
     local lock = engines.hold(engines.connect(redis, nil, { policy = path }), "door")
-    local commands, renewals = redis:monitor(), {}
+    local commands, renewals = redis:monitor_locks(), {}
     local function count_renewals()
       for _, command in ipairs(commands()) do
         renewals[#renewals + 1] = command[1] == "PEXPIRE" and command[4] == "GT" and command or nil
