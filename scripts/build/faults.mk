@@ -1,12 +1,13 @@
-# make faults [FAULT_SECONDS=n] [SEED=n] [FAMILY=name] [TOPOLOGY=name]
-# Real processes under faults, in rounds of about 20 s. Without a SEED it picks one, and prints it.
+# make faults [FAULT_SECONDS=n] [SEED=n] [FAMILY=name] [TOPOLOGY=name] [FAULTS=set]
+# Real processes under faults, in rounds of about 40 s. Without a SEED it picks one, and prints it.
 # A round that fails leaves its histories and logs in $(BUILD)/round-SEED-*.
 
 FAULT_SECONDS ?= 60
 
 .PHONY: faults
 faults: all $(BUILD)/tests/shifted_clock.so $(BUILD)/tests/hoarder
-	@$(TEST_ENV) $(LUAJIT) tests/faults/main.lua '$(FAULT_SECONDS)' '$(SEED)' '$(FAMILY)' '$(TOPOLOGY)'
+	@$(TEST_ENV) $(LUAJIT) tests/faults/main.lua '$(FAULT_SECONDS)' '$(SEED)' '$(FAMILY)' '$(TOPOLOGY)' \
+	  '$(FAULTS)'
 
 $(BUILD)/tests/hoarder: $(BUILD)/obj/tests/faults/hoarder.o $(BUILD)/libleasedog-internal.a
 	@mkdir -p $(@D)

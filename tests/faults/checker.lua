@@ -1,6 +1,8 @@
--- Judges one round: { family, lease_ms, holds, stalls, totals, leftovers, windows }. A window is
--- the time of a lossy fault: { started_ms, reachable_ms, wipes }. `upsets` are those of all faults.
--- `hoarder_problem` is what the hoarder found wrong.
+-- Judges one round: { family, lease_ms, kept_lease_ms, holds, stalls, totals, leftovers, windows }.
+-- A window is the time of a lossy fault: { started_ms, reachable_ms, wipes, only, is_guarded }.
+-- `upsets` are the times of all faults, and `kills_ms` those at which a worker was killed.
+-- `forgettings` come from forgettings.lua. They excuse nothing, but for what is_intruder and
+-- is_recounted describe. `hoarder_problem` is what the hoarder found wrong.
 local checker = {}
 
 -- What a busy machine may add, beyond the stalls that the worker itself noticed.
@@ -8,6 +10,10 @@ local ANNOUNCE_SLACK_MS, RENEWAL_SLACK_MS = 50, 250
 -- A hand-over passes on a grant that Redis confirmed this recently, with time to spare.
 local HAND_OVER_MS = 50
 local RENEWALS_PER_LEASE = 3
+-- The time that a holder needs to redial, learn of a forgetting, restore and renew.
+local RESTORE_MS = 700
+-- The time between an engine's checks of an open gate, and by when a shut one is open again.
+local CHECK_MS, RECOVERY_MS = 1000, 2500
 
 local function describe(hold)
   local parts = { ("%s %s of %s by %s"):format(hold.kind, hold.token, hold.name, hold.worker) }
@@ -46,17 +52,65 @@ local function claimed_until_ms(hold)
   return math.min(hold.deadline_ms or -never, hold.released_ms or never, hold.lost_ms or never)
 end
 
--- The lossy faults that may have taken the hold's key.
-local function windows_of(round, hold)
-  local found = {}
-  for _, window in ipairs(round.windows) do
-    local may_predate = hold.asked_ms < window.reachable_ms + HAND_OVER_MS
-      and hold.granted_ms < window.reachable_ms + round.lease_ms
-    if may_predate and (hold.lost_ms or hold.released_ms or math.huge) > window.started_ms then
-      table.insert(found, window)
+local function lease_of(round, hold)
+  local is_kept = not hold.is_fixed and hold.name:find(":kept:", 1, true)
+  return is_kept and round.kept_lease_ms or round.lease_ms
+end
+
+local function may_span(round, hold, window)
+  return hold.asked_ms < window.reachable_ms + HAND_OVER_MS
+    and hold.granted_ms < window.reachable_ms + lease_of(round, hold)
+    and (hold.lost_ms or hold.released_ms or math.huge) > window.started_ms
+end
+
+-- A cluster may grant a name after a flush, until the asking engine's next check.
+local function is_intruder(round, hold, flush)
+  return hold.granted_ms > flush.started_ms
+    and running_ms(round, hold, flush.reachable_ms, hold.granted_ms) < CHECK_MS + RENEWAL_SLACK_MS
+end
+
+local function has_met_intruder(round, hold, flush, rivals)
+  for _, rival in ipairs(rivals) do
+    if rival ~= hold and is_intruder(round, rival, flush) then
+      return true
     end
   end
-  return found
+  return hold.reason == "taken" -- by a request that was cancelled, and so is in no history
+end
+
+-- Sets `losses`, the faults that may have cost the hold its key, and `windows`, those of them that
+-- also excuse it from exclusion and from the order of tokens.
+local function find_excuses(round, hold, rivals)
+  hold.losses, hold.windows = {}, {}
+  local function excuse(window)
+    local has_outlived = (hold.seen_ms or 0) > window.reachable_ms + lease_of(round, hold)
+    if window.wipes or not has_outlived then
+      table.insert(hold.losses, window)
+      hold.windows[#hold.windows + 1] = not window.is_guarded and window or nil
+    end
+  end
+  for _, window in ipairs(round.windows) do
+    if may_span(round, hold, window) and hold.name:find(window.only or "", 1, true) then
+      excuse(window)
+    end
+  end
+  for _, flush in ipairs(round.forgettings) do
+    local is_exposed = flush.may_go_unnoticed and may_span(round, hold, flush)
+    if is_exposed and has_met_intruder(round, hold, flush, rivals) then
+      count(round, "holds excused by a flush that a cluster's engines had yet to notice")
+      excuse(flush)
+    end
+  end
+end
+
+-- Whether Redis forgot a counter of the kind that starts again, between these times.
+local function is_recounted(round, from_ms, to_ms)
+  for _, forgetting in ipairs(round.family.recounts and round.forgettings or {}) do
+    if forgetting.started_ms < to_ms and forgetting.reachable_ms + HAND_OVER_MS > from_ms then
+      return true
+    end
+  end
+  return false
 end
 
 local function check_told_in_time(round, hold, window)
@@ -71,6 +125,22 @@ local function check_told_in_time(round, hold, window)
   end
 end
 
+-- A holder that has had time to reach Redis must have renewed its lock there, and still hold it.
+local function check_kept(round, hold, forgetting)
+  local scene, lease_ms = forgetting.scene, lease_of(round, hold)
+  local from_ms = hold.worker == scene.hindered and scene.relented_ms or forgetting.reachable_ms
+  local until_ms = math.min(hold.seen_ms, forgetting.calm_until_ms)
+  -- A retry may pause for a quarter of the lease.
+  if running_ms(round, hold, from_ms, until_ms) < math.max(RESTORE_MS, lease_ms / 4) then
+    return
+  end
+  count(round, "locks that had to outlast a forgetting")
+  local is_lost = (hold.lost_ms or math.huge) < forgetting.calm_until_ms
+  if is_lost or hold.deadline_ms - lease_ms < forgetting.started_ms then
+    violate(round, "a holder that could reach Redis did not keep its lock", hold)
+  end
+end
+
 local function check_hold(round, hold)
   count(round, "grants")
   if hold.lost_ms then
@@ -82,12 +152,19 @@ local function check_hold(round, hold)
   if hold.refused_while then
     count(round, "stale accesses refused by the store")
   end
-  if #hold.windows == 0 and hold.refused_while == "held" then
+  local is_fenced = #hold.windows == 0 and not is_recounted(round, 0, hold.granted_ms)
+  if is_fenced and hold.refused_while == "held" then
     violate(round, "the store refused the token of a lock that was still held", hold)
-  elseif #hold.windows == 0 and (hold.reason == "deleted" or hold.reason == "taken") then
+  elseif #hold.losses == 0 and (hold.reason == "deleted" or hold.reason == "taken") then
     violate(round, "a key went before its holder's deadline", hold)
   end
-  for _, window in ipairs(hold.windows) do
+  local is_renewed = hold.seen_ms and not hold.is_fixed and #hold.losses == 0
+  for _, forgetting in ipairs(is_renewed and round.forgettings or {}) do
+    if hold.granted_ms < forgetting.started_ms then
+      check_kept(round, hold, forgetting)
+    end
+  end
+  for _, window in ipairs(hold.losses) do
     if window.wipes and hold.granted_ms < window.started_ms then
       return check_told_in_time(round, hold, window)
     end
@@ -127,8 +204,12 @@ local function check_announced_first(round, earlier, later)
 end
 
 -- Workers learn of grants late, so the order in which they saw them is not always Redis's.
-local function certainly_precedes(earlier, later, conflicts)
-  if #later.windows > 0 and earlier.granted_ms > later.windows[1].started_ms then
+local function certainly_precedes(round, earlier, later, conflicts)
+  -- A lock that was put back has brought its token with it.
+  local unrestored_ms = math.max(earlier.asked_ms, (earlier.deadline_ms or 0) - lease_of(round, earlier))
+  if is_recounted(round, unrestored_ms, later.granted_ms) then
+    return false
+  elseif #later.windows > 0 and earlier.granted_ms > later.windows[1].started_ms then
     return false
   end
   local are_safe = #earlier.windows + #later.windows == 0
@@ -143,7 +224,8 @@ local function check_order(round, holds)
     for j = i + 1, #holds do
       local later = holds[j]
       local conflicts = not round.family.allows { earlier, later }
-      if certainly_precedes(earlier, later, conflicts) and tonumber(later.token) <= token then
+      local has_risen = tonumber(later.token) > token
+      if not has_risen and certainly_precedes(round, earlier, later, conflicts) then
         violate(round, "a token did not rise", earlier, later)
         break
       elseif conflicts and later.granted_ms < unaware_until_ms then
@@ -156,7 +238,7 @@ end
 
 local function is_calm(round, from_ms, to_ms)
   for _, upset in ipairs(round.upsets) do
-    if upset.started_ms < to_ms and upset.reachable_ms > from_ms then
+    if upset.started_ms < to_ms and (upset.settled_ms or upset.reachable_ms) > from_ms then
       return false
     end
   end
@@ -184,7 +266,27 @@ local function check_first_come_first_served(round, holds)
   end
 end
 
+-- A gate may wait for a hindered worker until it is back, and for a killed one until its lease ends.
+local function check_recovery(round, forgetting)
+  local due_ms = math.max(forgetting.reachable_ms, forgetting.scene.relented_ms or 0) + RECOVERY_MS
+  for _, killed_ms in ipairs(round.kills_ms) do
+    local age_ms = forgetting.scene.started_ms - killed_ms
+    if age_ms > 0 and age_ms < 2 * round.kept_lease_ms then
+      due_ms = due_ms + round.kept_lease_ms
+    end
+  end
+  if forgetting.opened_ms > due_ms then
+    local text = "a gate stayed shut until %.1f, though every holder was back"
+    violate(round, text:format(forgetting.opened_ms))
+  end
+end
+
 local function check_remains(round)
+  for _, forgetting in ipairs(round.forgettings) do
+    if forgetting.opened_ms then -- Otherwise another forgetting cut its recovery short.
+      check_recovery(round, forgetting)
+    end
+  end
   for name, total in pairs(round.totals) do
     if total.value ~= total.writes then
       local text = "the store lost an update: %s is %d after %d increments"
@@ -210,12 +312,14 @@ function checker.check(round)
     return a.granted_ms < b.granted_ms
   end)
   for _, hold in ipairs(round.holds) do
-    hold.windows = windows_of(round, hold)
-    check_hold(round, hold)
     by_name[hold.name] = by_name[hold.name] or {}
     table.insert(by_name[hold.name], hold)
   end
   for _, holds in pairs(by_name) do
+    for _, hold in ipairs(holds) do
+      find_excuses(round, hold, holds)
+      check_hold(round, hold)
+    end
     check_exclusion(round, holds)
     check_order(round, holds)
     if round.family.is_fair then

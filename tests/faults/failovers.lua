@@ -89,4 +89,4 @@ local cluster = {
   end),
 }
 
-return { sentinel = sentinel, cluster = cluster }
+return { sentinel = sentinel, cluster = cluster, await_promotion = await_promotion }

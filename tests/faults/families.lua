@@ -1,7 +1,7 @@
 -- What the workers contend for. A family is the kinds of lock that may share a name:
 --   requests   acquire options, of which each attempt picks one
 --   allows     whether these holds (each has `kind`) may exist together
---   keeps_data   its tokens start again if Redis loses its data, so it is spared lossy faults
+--   recounts   its tokens start again if Redis forgets a name that nobody holds
 --   is_fair    requests are served in the order of their arrival
 --   outlasts   a fault that wipes other locks, but not these
 --   is_spent   whether a key that is left in the end is harmless
@@ -30,7 +30,7 @@ end
 
 return {
   { name = "exclusive", requests = { { kind = "exclusive" } }, allows = at_most(1) },
-  { name = "fenced", requests = { { kind = "fenced" } }, allows = at_most(1), keeps_data = true },
+  { name = "fenced", requests = { { kind = "fenced" } }, allows = at_most(1), recounts = true },
   {
     name = "fair",
     requests = { { kind = "fair" } },

@@ -1,17 +1,27 @@
 -- The faults. `start(world, lasts_ms)` injects one, and may return a function that ends it.
 --   needs_proxy  it acts on a worker's proxy
 --   is_on_redis  it acts on Redis, and may coincide with one that acts on a worker
---   is_lossy     Redis may lose locks, so exclusion is not promised around it
---   wipes        Redis certainly loses every lock
+--   is_lossy     Redis may lose locks that nobody puts back, so exclusion is not promised around it
+--   wipes        Redis certainly loses every lock, or those whose names contain the text `only`
+--   is_guarded   although it is lossy, exclusion and the order of tokens are promised
+--   set          the value of FAULTS that chooses it, unless that is "ordinary"
+-- `prepare(world)` runs before the fault counts as begun, and `settle(world)` after its end.
+-- forgettings.lua has the faults after which holders put their locks back.
 local support = require "support"
 local random = require "faults.random"
 
 local CLOCK_STEP_S = 300
+-- An engine reads the server's settings within two checks, and grants so long after an eviction.
+local SETTINGS_KNOWN_MS, EVICTION_QUIET_MS = 2200, 1500
 
 local SPIN = [[
   local function now_ms() local time = redis.call("TIME") return time[1] * 1e3 + time[2] / 1e3 end
   local until_ms = now_ms() + ARGV[1]
   while now_ms() < until_ms do end
+]]
+
+local DELETE_MATCHES = [[
+  for _, key in ipairs(redis.call("KEYS", ARGV[1])) do redis.call("DEL", key) end
 ]]
 
 local function any_direction()
@@ -49,39 +59,11 @@ local function pause(target)
   end
 end
 
-local function limit_memory(redis, policy)
-  redis:call("CONFIG", "SET", "maxmemory-policy", policy, "maxmemory", 1)
-  return function()
-    redis:call("CONFIG", "SET", "maxmemory", 0)
-  end
-end
-
 -- Sets the soft limit, and returns the one before.
 local function limit_descriptors(process, most)
   local before = support.read_file("/proc/" .. process.pid .. "/limits"):match "open files%s+(%w+)"
   support.spawn({ "prlimit", "--pid", process.pid, "--nofile=" .. most .. ":" }):succeed()
   return before
-end
-
-local function on_primaries(inject)
-  return function(world)
-    local endings = {}
-    for i, redis in ipairs(world.deployment.primaries()) do
-      endings[i] = inject(redis)
-    end
-    return function()
-      for _, ending in ipairs(endings) do
-        ending()
-      end
-    end
-  end
-end
-
-local function kill_redis(redis)
-  redis:stop()
-  return function()
-    redis:restart()
-  end
 end
 
 return {
@@ -96,6 +78,7 @@ return {
     start = function(world)
       local worker = world:any_worker()
       worker.process:kill()
+      table.insert(world.kills_ms, support.now_ms())
       return function()
         world:start_worker(worker)
       end
@@ -189,23 +172,44 @@ return {
     name = "OOM",
     is_on_redis = true,
     start = function(world)
-      return limit_memory(world:any_primary(), "noeviction")
+      local redis = world:any_primary()
+      redis:call("CONFIG", "SET", "maxmemory-policy", "noeviction", "maxmemory", 1)
+      return function()
+        redis:call("CONFIG", "SET", "maxmemory", 0)
+      end
     end,
   },
 
   {
-    name = "SIGKILL of Redis and an empty restart",
+    name = "DEL of held locks",
+    set = "deletion",
     is_lossy = true,
     wipes = true,
-    start = on_primaries(kill_redis),
+    only = ":worker",
+    start = function(world)
+      world:any_primary():call("EVAL", DELETE_MATCHES, 0, "*" .. world.family.name .. ":worker*")
+    end,
   },
   {
     name = "eviction",
+    set = "forgetting",
     is_lossy = true,
+    is_guarded = true,
     wipes = true,
-    start = on_primaries(function(redis)
-      return limit_memory(redis, "volatile-lru")
-    end),
+    prepare = function(world)
+      world:any_primary():call("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
+      support.sleep(SETTINGS_KNOWN_MS)
+    end,
+    start = function(world)
+      world:any_primary():call("CONFIG", "SET", "maxmemory", 1)
+      return function()
+        world:any_primary():call("CONFIG", "SET", "maxmemory", "1gb")
+      end
+    end,
+    settle = function(world)
+      support.sleep(EVICTION_QUIET_MS - world.lease_ms / 2)
+      world:any_primary():call("CONFIG", "SET", "maxmemory", 0)
+    end,
   },
   {
     name = "Redis's wall clock steps forward",

@@ -1,13 +1,14 @@
 -- Runs rounds of real workers under faults until the time is up, or a round breaks a guarantee.
--- A round has one strain, and injects every fault once. Its seed fixes which strain, and the order
--- and the lengths of the faults.
--- Usage: main.lua SECONDS SEED [FAMILY [TOPOLOGY]]
+-- A round has one strain, and injects every fault of the chosen set once. Its seed fixes which
+-- strain, and the order and the lengths of the faults.
+-- Usage: main.lua SECONDS SEED [FAMILY [TOPOLOGY [FAULTS]]]
 local uv = require "luv"
 local support = require "support"
 local cleanup = require "support.cleanup"
 local files = require "support.files"
 local World = require "faults.world"
 local checker = require "faults.checker"
+local forgettings = require "faults.forgettings"
 local random = require "faults.random"
 local strains = require "faults.strains"
 
@@ -17,6 +18,15 @@ jit.off()
 local LEASE_MS = 900
 local STEPS_BESIDE_HOARDER = 8
 local PROBLEMS_SHOWN = 10
+
+-- The values of FAULTS. The last two are single scenes, for the planted bugs.
+local SETS = {
+  { name = "all", ordinary = true, forgetting = true, deletion = true },
+  { name = "ordinary", ordinary = true },
+  { name = "forgetting", forgetting = true, deletion = true },
+  { name = "absence", absence = true },
+  { name = "deletion", deletion = true },
+}
 
 local is_interrupted = false
 
@@ -42,12 +52,12 @@ local function chosen(entries, name, what)
 end
 
 -- Steps of one or two faults. A lossy fault runs alone, so that it is clear when Redis is back.
-local function plan(world, topology)
+local function plan(world, topology, set)
   local steps, on_redis = {}, {}
   for _, faults in ipairs { require "faults.faults", topology.faults } do
     for _, fault in ipairs(faults) do
       local applies = (world.workers[1].proxy or not fault.needs_proxy)
-        and not (fault.is_lossy and world.family.keeps_data)
+        and set[fault.set or "ordinary"]
         and not (topology.skips and topology.skips(fault))
       steps[#steps + 1] = applies and { fault } or nil
       on_redis[#on_redis + 1] = applies and fault.is_on_redis and fault or nil
@@ -58,13 +68,29 @@ local function plan(world, topology)
       step[2] = random.pick(on_redis)
     end
   end
-  return random.shuffled(steps)
+  steps[#steps + 1] = set.absence and forgettings.absence() or nil
+  -- Tokens that start again are of no use to the store, so for those Redis forgets last.
+  local last = set.forgetting and forgettings.steps() or {}
+  while #last > 0 and not world.family.recounts do
+    table.insert(steps, table.remove(last))
+  end
+  steps = random.shuffled(steps)
+  for _, step in ipairs(random.shuffled(last)) do
+    table.insert(steps, step)
+  end
+  return steps
 end
 
 local function inject(world, step, log)
+  if step.play then
+    return step.play(world, log)
+  elseif step[1].prepare then
+    step[1].prepare(world)
+  end
   local longest_ms = step[1].is_lossy and 200 or random.pick { LEASE_MS / 2, LEASE_MS * 1.5 }
   local lasts_ms, endings = random.between(longest_ms / 4, longest_ms), {}
   local window = { started_ms = support.now_ms(), wipes = step[1].wipes }
+  window.only, window.is_guarded = step[1].only, step[1].is_guarded
   window.wipes = window.wipes and step[1].name ~= world.family.outlasts
   for _, fault in ipairs(step) do
     table.insert(log, ("  %.1f: %s, for %d ms"):format(support.now_ms(), fault.name, lasts_ms))
@@ -77,6 +103,11 @@ local function inject(world, step, log)
   window.reachable_ms = support.now_ms()
   table.insert(world.upsets, window)
   support.sleep(step[1].is_lossy and LEASE_MS or random.between(100, 300))
+  if step[1].settle then
+    step[1].settle(world)
+    window.settled_ms = support.now_ms()
+  end
+  world:await_open_gates()
   return step[1].is_lossy and window or nil
 end
 
@@ -84,7 +115,7 @@ end
 local function split(steps)
   local beside, after = {}, {}
   for _, step in ipairs(steps) do
-    local spares_redis = not (step[2] or step[1].is_on_redis or step[1].is_lossy)
+    local spares_redis = not (step.play or step[2] or step[1].is_on_redis or step[1].is_lossy)
     table.insert(spares_redis and #beside < STEPS_BESIDE_HOARDER and beside or after, step)
   end
   return beside, after
@@ -100,12 +131,19 @@ local function play_round(setup, dir, log)
       assert(not is_interrupted, "interrupted")
     end
   end
-  local beside, after = split(plan(world, setup.topology))
-  table.insert(log, ("  %.1f: the %s strain"):format(support.now_ms(), setup.strain.name))
-  local await_hoarder = world:start_hoarder(setup.strain)
-  support.sleep(LEASE_MS / 2)
-  play(beside)
-  round.hoarded, round.hoarder_problem = await_hoarder()
+  round.forgettings, round.kills_ms = world.forgettings, world.kills_ms
+  round.kept_lease_ms = world.kept_lease_ms
+  local beside, after = split(plan(world, setup.topology, setup.set))
+  world:await_kept_locks()
+  if setup.set.ordinary then
+    table.insert(log, ("  %.1f: the %s strain"):format(support.now_ms(), setup.strain.name))
+    local await_hoarder = world:start_hoarder(setup.strain)
+    support.sleep(LEASE_MS / 2)
+    play(beside)
+    round.hoarded, round.hoarder_problem = await_hoarder()
+  else
+    support.sleep(LEASE_MS / 2)
+  end
   play(after)
   round.leftovers = world:wind_down()
   round.holds, round.stalls, round.totals = world:collect()
@@ -135,6 +173,7 @@ local function play_and_check(setup, dir, log)
   assert(has_ended, round)
   local violations, counts = checker.check(round)
   counts["locks kept by hoarders"] = round.hoarded
+  counts.faults, counts.forgettings = #round.upsets, #round.forgettings
   return { violations = violations, counts = counts }
 end
 
@@ -144,8 +183,9 @@ local function fail(setup, dir, log, label, problems)
     for i = 1, math.min(#problems, most) do
       table.insert(lines, label .. ": " .. problems[i])
     end
-    local again = "%d in all. Again: make faults FAULT_SECONDS=1 SEED=%d FAMILY=%s TOPOLOGY=%s\n"
-    table.insert(lines, again:format(#problems, setup.seed, setup.family.name, setup.topology.name))
+    local again = "%d in all. Again: make faults FAULT_SECONDS=1 SEED=%d FAMILY=%s TOPOLOGY=%s"
+    again = again:format(#problems, setup.seed, setup.family.name, setup.topology.name)
+    table.insert(lines, ("%s FAULTS=%s\n"):format(again, setup.set.name))
     return table.concat(lines, "\n")
   end
   support.write_file(dir .. "/report", report(math.huge))
@@ -170,12 +210,13 @@ local function run_round(setup, totals)
     refuse "interrupted"
   end
   local counts = result.counts
-  counts.faults, counts.rounds = #log, 1
+  counts.rounds = 1
   for what, count in pairs(counts) do
     totals[what] = (totals[what] or 0) + count
   end
   local name = ("seed %d: %s on %s"):format(setup.seed, setup.family.name, setup.topology.name)
-  print(("%s, %s strain, %d grants"):format(name, setup.strain.name, counts.grants))
+  local strain = setup.set.ordinary and setup.strain.name or "no"
+  print(("%s, %s strain, %d grants"):format(name, strain, counts.grants))
 end
 
 local function print_totals(totals, elapsed_ms)
@@ -194,6 +235,7 @@ local seconds = whole_number(arg[1], "FAULT_SECONDS")
 local first_seed = arg[2] == "" and os.time() or whole_number(arg[2], "SEED")
 local families = chosen(require "faults.families", arg[3] or "", "FAMILY")
 local topologies = chosen(require "faults.topologies", arg[4] or "", "TOPOLOGY")
+local set = chosen(SETS, arg[5] or "", "FAULTS")[1]
 
 io.stdout:setvbuf "line"
 for _, name in ipairs { "sigint", "sigterm", "sighup" } do
@@ -206,6 +248,7 @@ local started_ms, totals, index = support.now_ms(), {}, 0
 repeat
   run_round({
     seed = first_seed + index,
+    set = set,
     strain = strains[(first_seed + index) % #strains + 1],
     family = families[index % #families + 1],
     topology = topologies[math.floor(index / #families) % #topologies + 1],

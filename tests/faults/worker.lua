@@ -23,10 +23,21 @@ local now_ms, lease_ms = support.now_ms, setup.lease_ms
 local record = history.open(setup.history_path)
 local resource = support.connect_redis { socket = setup.store_socket }
 local descriptors_before = descriptors.list()
-local policy = ("return { lease = %d, retry_interval = 250 }"):format(lease_ms)
+-- A kept lock has a long lease, but is renewed as often as the others.
+local POLICY = [[
+  local lease_ms, kept_lease_ms = %d, %d
+  local function lease_of(lock)
+    return lock.name:find(":kept:", 1, true) and kept_lease_ms or lease_ms
+  end
+  return {
+    lease = lease_of,
+    renew_ratio = function(lock) return lease_ms / 3 / lease_of(lock) end,
+    retry_interval = 250,
+  }
+]]
 local engine = assert(leasedog.connect {
   url = setup.url,
-  policy_source = policy,
+  policy_source = POLICY:format(lease_ms, setup.kept_lease_ms),
   wait = false,
   log = function(notice, message)
     print(("%.1f %s: %s"):format(now_ms(), notice, message))
@@ -113,7 +124,7 @@ end
 
 local EXPECTED_REFUSALS = { busy = true, timeout = true, unavailable = true, cancelled = true }
 
-local function attempt(name, options, patience_ms, lasts_ms)
+local function attempt(name, options, patience_ms, lasts_ms, on_granted)
   local hold, asked_ms = { number = next_number() }, now_ms()
   for key, value in entries(random.pick(family.requests)) do
     options[key] = value
@@ -139,6 +150,9 @@ local function attempt(name, options, patience_ms, lasts_ms)
     asked_ms = asked_ms,
     granted_ms = now_ms(),
   })
+  if on_granted then
+    on_granted()
+  end
   use(lock, hold, lasts_ms)
 end
 
@@ -180,10 +194,29 @@ local function outstay_leases()
   end
 end
 
--- So that every fault finds a lock that is held and being renewed.
+-- So that every fault finds a lock that is held and being renewed, and mostly a new one.
 local function keep_own_lock()
   while is_working do
-    attempt(family.name .. ":" .. setup.name, {}, nil, math.huge)
+    attempt(family.name .. ":" .. setup.name, {}, nil, random.between(lease_ms, 2 * lease_ms))
+  end
+end
+
+-- So that every forgetting finds a lock that outlasts the gate's shortest wait, and has a rival.
+local function keep_seat()
+  local name = family.name .. ":kept:" .. setup.seat
+  while is_working do
+    local lasts_ms = random.between(setup.kept_lease_ms / 2, setup.kept_lease_ms * 2)
+    attempt(family.groups and { name, name .. ":too" } or name, {}, nil, lasts_ms, function()
+      print "keeping"
+    end)
+  end
+end
+
+local function covet_seat()
+  while is_working do
+    local options = { wait = random.pick { 0, 200 }, lease = lease_ms }
+    attempt(family.name .. ":kept:" .. setup.rival_seat, options, nil, 2 * SAMPLE_MS)
+    engine:sleep(random.between(20, 60))
   end
 end
 
@@ -219,7 +252,10 @@ end
 assert(jit.status(), "the JIT is off, but users have it on")
 random.seed(setup.seed)
 print "started"
-run { contend, contend, contend, contend, rush, outstay_leases, keep_own_lock }
+for _ = 1, family.requests[1].permits or 1 do
+  spawn(keep_seat)
+end
+run { contend, contend, contend, contend, rush, outstay_leases, keep_own_lock, covet_seat }
 print "drained"
 assert(io.read())
 run { cancel_grants }

@@ -8,6 +8,8 @@ local random = require "faults.random"
 local store = require "faults.store"
 
 local WORKER_COUNT = 4
+-- Longer than a gate's shortest wait, so that the gate has to know who is missing.
+local KEPT_LEASE_MS = 6000
 local FAR_DELAY_MS = 30 -- One worker's replies are always slow.
 local LEFTOVER_TIMEOUT_MS, HOARDER_TIMEOUT_MS = 8000, 60000
 
@@ -17,12 +19,13 @@ World.__index = World
 -- The histories and the output of the workers and the hoarder go to `dir`.
 function World.start(topology, family, lease_ms, dir)
   local self = setmetatable({ family = family, lease_ms = lease_ms, workers = {} }, World)
-  self.dir, self.lives, self.upsets = dir, {}, {}
+  self.dir, self.lives, self.upsets, self.forgettings, self.kills_ms = dir, {}, {}, {}, {}
+  self.kept_lease_ms = KEPT_LEASE_MS
   self.store, self.redis_clock = support.start_redis { unix = true }, support.new_wall_clock()
   local args = { "--busy-reply-threshold", 20 }
   self.deployment = topology.start { args = args, env = self.redis_clock.env }
   for i = 1, WORKER_COUNT do
-    local worker = { clock = support.new_wall_clock(), is_far = i == 1 }
+    local worker = { clock = support.new_wall_clock(), is_far = i == 1, seat = i }
     worker.url, worker.proxy = self.deployment.route()
     self.workers[i] = worker
     self:heal(worker)
@@ -84,6 +87,9 @@ function World:start_worker(worker)
     seed = random.between(1, 2 ^ 30),
     family = self.family.name,
     lease_ms = self.lease_ms,
+    kept_lease_ms = KEPT_LEASE_MS,
+    seat = worker.seat,
+    rival_seat = worker.seat % WORKER_COUNT + 1,
     store_socket = self.store.socket,
     stop_path = self.dir .. "/stop",
     history_path = support.write_file(self.dir .. "/" .. name .. ".history", ""),
@@ -91,6 +97,7 @@ function World:start_worker(worker)
   local options = { args = { cjson.encode(setup) }, env = worker.clock.env, stdin = true }
   local path = support.paths.root .. "/tests/faults/worker.lua"
   worker.process = start_named(self, name, support.spawn_lua_file, path, options)
+  worker.name = name
   table.insert(self.lives, setup)
 end
 
@@ -107,6 +114,30 @@ end
 
 function World:any_primary()
   return random.pick(self.deployment.primaries())
+end
+
+local function is_recovering(redis)
+  for _, key in ipairs(redis:call("KEYS", "leasedog:tokens:era*")) do
+    if redis:call("HGET", key, "is_shut") == "1" then
+      return true
+    end
+  end
+  return false
+end
+
+-- A fault that met a shut gate would find few locks to harm.
+function World:await_open_gates()
+  for _, redis in ipairs(self.deployment.primaries()) do
+    wait.wait_until(function()
+      return not is_recovering(redis)
+    end, "a gate to open")
+  end
+end
+
+function World:await_kept_locks()
+  for _, worker in ipairs(self.workers) do
+    worker.process:expect "\nkeeping\n"
+  end
 end
 
 local function each_process(self, action, ...)
