@@ -13,8 +13,13 @@ $(BUILD)/tests/hoarder: $(BUILD)/obj/tests/faults/hoarder.o $(BUILD)/libleasedog
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(LIBRARY_LIBS) -o $@
 
-# Shows that `make faults` catches each bug of tests/planted.
+# Shows that `make faults` catches each bug of tests/planted, with the faults that provoke it.
+FAULTS_ROUND := faults FAULT_SECONDS=1 SEED=1 FAMILY=exclusive TOPOLOGY=single
+RECOVERY_BUGS := gate_opens_early restore_after_opening
+ORDINARY_BUGS := $(filter-out $(RECOVERY_BUGS),$(basename $(notdir $(wildcard tests/planted/*.patch))))
+
 .PHONY: faults-planted
 PACKAGES_faults-planted := build demo test ci
 faults-planted: packages
-	+@tests/planted/prove.sh -- faults FAULT_SECONDS=60 SEED=1 FAMILY=exclusive TOPOLOGY=single
+	+@tests/planted/prove.sh $(ORDINARY_BUGS) -- $(FAULTS_ROUND) FAULTS=ordinary FAULT_SECONDS=60
+	+@tests/planted/prove.sh $(RECOVERY_BUGS) -- $(FAULTS_ROUND) FAULTS=gate

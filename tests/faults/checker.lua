@@ -130,8 +130,7 @@ local function check_kept(round, hold, forgetting)
   local scene, lease_ms = forgetting.scene, lease_of(round, hold)
   local from_ms = hold.worker == scene.hindered and scene.relented_ms or forgetting.reachable_ms
   local until_ms = math.min(hold.seen_ms, forgetting.calm_until_ms)
-  -- A retry may pause for a quarter of the lease.
-  if running_ms(round, hold, from_ms, until_ms) < math.max(RESTORE_MS, lease_ms / 4) then
+  if running_ms(round, hold, from_ms, until_ms) < RESTORE_MS then
     return
   end
   count(round, "locks that had to outlast a forgetting")

@@ -11,8 +11,7 @@ local support = require "support"
 local random = require "faults.random"
 
 local CLOCK_STEP_S = 300
--- An engine reads the server's settings within two checks, and grants so long after an eviction.
-local SETTINGS_KNOWN_MS, EVICTION_QUIET_MS = 2200, 1500
+local SETTINGS_KNOWN_MS = 2200 -- An engine learns the server's settings within two checks.
 
 local SPIN = [[
   local function now_ms() local time = redis.call("TIME") return time[1] * 1e3 + time[2] / 1e3 end
@@ -207,7 +206,7 @@ return {
       end
     end,
     settle = function(world)
-      support.sleep(EVICTION_QUIET_MS - world.lease_ms / 2)
+      world:await_kept_locks()
       world:any_primary():call("CONFIG", "SET", "maxmemory", 0)
     end,
   },

@@ -136,6 +136,7 @@ local function forget(world, way, prepared, scene, log)
 end
 
 local function play(way, twist, world, log)
+  world:await_kept_locks()
   local scene, worker = { started_ms = support.now_ms() }, world:any_worker()
   table.insert(log, ("  %.1f: %s, %s"):format(scene.started_ms, way.name, twist.name))
   local prepared = way.prepare and way.prepare(world)

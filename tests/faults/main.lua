@@ -19,13 +19,12 @@ local LEASE_MS = 900
 local STEPS_BESIDE_HOARDER = 8
 local PROBLEMS_SHOWN = 10
 
--- The values of FAULTS. The last two are single scenes, for the planted bugs.
+-- The values of FAULTS. The last has just the two scenes that the planted bugs of the gate need.
 local SETS = {
   { name = "all", ordinary = true, forgetting = true, deletion = true },
   { name = "ordinary", ordinary = true },
   { name = "forgetting", forgetting = true, deletion = true },
-  { name = "absence", absence = true },
-  { name = "deletion", deletion = true },
+  { name = "gate", absence = true, deletion = true },
 }
 
 local is_interrupted = false

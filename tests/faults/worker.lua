@@ -124,7 +124,8 @@ end
 
 local EXPECTED_REFUSALS = { busy = true, timeout = true, unavailable = true, cancelled = true }
 
-local function attempt(name, options, patience_ms, lasts_ms, on_granted)
+local function attempt(name, options, patience_ms, lasts_ms, on_change)
+  on_change = on_change or function() end
   local hold, asked_ms = { number = next_number() }, now_ms()
   for key, value in entries(random.pick(family.requests)) do
     options[key] = value
@@ -150,10 +151,9 @@ local function attempt(name, options, patience_ms, lasts_ms, on_granted)
     asked_ms = asked_ms,
     granted_ms = now_ms(),
   })
-  if on_granted then
-    on_granted()
-  end
+  on_change "taken"
   use(lock, hold, lasts_ms)
+  on_change "left"
 end
 
 local function contend()
@@ -201,14 +201,16 @@ local function keep_own_lock()
   end
 end
 
+local function tell_seat(change)
+  print("seat " .. change)
+end
+
 -- So that every forgetting finds a lock that outlasts the gate's shortest wait, and has a rival.
 local function keep_seat()
   local name = family.name .. ":kept:" .. setup.seat
   while is_working do
     local lasts_ms = random.between(setup.kept_lease_ms / 2, setup.kept_lease_ms * 2)
-    attempt(family.groups and { name, name .. ":too" } or name, {}, nil, lasts_ms, function()
-      print "keeping"
-    end)
+    attempt(family.groups and { name, name .. ":too" } or name, {}, nil, lasts_ms, tell_seat)
   end
 end
 
