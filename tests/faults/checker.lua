@@ -59,7 +59,7 @@ end
 
 local function may_span(round, hold, window)
   return hold.asked_ms < window.reachable_ms + HAND_OVER_MS
-    and hold.granted_ms < window.reachable_ms + lease_of(round, hold)
+    and hold.first_deadline_ms < window.reachable_ms + lease_of(round, hold)
     and (hold.lost_ms or hold.released_ms or math.huge) > window.started_ms
 end
 

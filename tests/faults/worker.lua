@@ -149,6 +149,7 @@ local function attempt(name, options, patience_ms, lasts_ms, on_change)
     kind = options.kind,
     is_fixed = options.lease ~= nil,
     asked_ms = asked_ms,
+    first_deadline_ms = now_ms() + lock:lease_left_ms(),
     granted_ms = now_ms(),
   })
   on_change "taken"
