@@ -47,7 +47,8 @@ end
 
 local function answer_busy(row, keys)
   local id, lapses_ms = unpack(redis.call("ZRANGE", keys.in_use, 0, 0, "WITHSCORES"))
-  local is_java = id and string.sub(id, 9, 11) ~= "\0\0\0" -- ours end in a small serial number
+  -- Ours end in a small serial number, or are cooldowns.
+  local is_java = id and string.sub(id, 9, 11) ~= "\0\0\0" and not string.find(id, "^cooldown")
   batch.answer(row, batch.BUSY, id and lapses_ms - clock.now_ms() or -1, is_java and 1 or 0)
 end
 
