@@ -122,7 +122,9 @@ static bool is_behind(const gate *door, const hold *lock) {
 
 static int64_t forget_hold(void *context, hold *lock) {
   gate *door = context;
-  if (!is_holding(lock) || !is_behind(door, lock)) return NEVER_US;
+  if (!(is_holding(lock) || is_leaving(lock)) || !is_behind(door, lock)) return NEVER_US;
+  lock->was_restored = false; /* a release may have to put it back, too */
+  if (!is_holding(lock)) return NEVER_US;
   holding_note_forgotten(door->locks, lock);
   return door->locks->now_us;
 }

@@ -127,11 +127,10 @@ struct hold {
   bool may_be_released : 1;  /* a release with an unknown result may have removed its field */
 
   /* Its part in a recovery. */
-  bool has_sat_out : 1;      /* its wait was prolonged while a gate settled */
-  bool needs_restore : 1;    /* its field may be missing, so its next request is a restore */
-  bool is_forgotten : 1;     /* by a new era, whose gate waits for that restore */
-  bool was_restored : 1;     /* in this era, so if it goes again it has been deleted */
-  bool has_sought_field : 1; /* its release found none, and a restore has followed */
+  bool has_sat_out : 1;   /* its wait was prolonged while a gate settled */
+  bool needs_restore : 1; /* its field may be missing, so its next request is a restore */
+  bool is_forgotten : 1;  /* by a new era, whose gate waits for that restore */
+  bool was_restored : 1;  /* in this era, so if it goes again it has been deleted */
 
   /* Where it stands with its caller. */
   bool is_given_back : 1;

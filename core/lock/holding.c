@@ -232,7 +232,6 @@ static void after_storing_token(locks *all, const lock_request *request, bool is
 void holding_note_forgotten(locks *all, hold *lock) {
   all->gates.forgotten_count += !lock->is_forgotten;
   lock->needs_restore = lock->is_forgotten = true;
-  lock->was_restored = false;
   lock->spare_tokens = 0;
   requests_abandon(all, lock);
   enter(all, lock, HOLD_HELD);

@@ -93,8 +93,8 @@ static void send_release(locks *all, hold *lock, hold_state state);
 /* If Redis has forgotten the field and the gate is shut, nobody else has had the lock. So it is put
  * back and then released, which also keeps its cooldown. */
 static bool may_have_been_forgotten(const locks *all, const hold *lock) {
-  return lock->owes_release_event && !lock->has_sought_field && !lock->may_be_released &&
-         all->now_us < lock->held_until_us && gates_may_restore(all);
+  return lock->owes_release_event && !lock->may_be_released && all->now_us < lock->held_until_us &&
+         gates_may_restore(all);
 }
 
 static void on_result(locks *all, const lock_request *request, const store_result *result) {
@@ -107,9 +107,9 @@ static void on_result(locks *all, const lock_request *request, const store_resul
   if (is_restore && result->code == STORE_OK) {
     lock->needs_restore = false;
     send_release(all, lock, lock->state);
-  } else if (result->code != STORE_OK && is_answer(result) && request->was_current &&
+  } else if (result->code != STORE_OK && is_answer(result) && request->was_current && !is_restore &&
              may_have_been_forgotten(all, lock)) {
-    lock->needs_restore = lock->has_sought_field = true;
+    lock->needs_restore = true;
     send_release(all, lock, lock->state);
   } else if (result->code == STORE_OK) {
     report(all, lock, LEASEDOG_OK, LEASEDOG_REASON_NONE);
