@@ -201,6 +201,7 @@ static void ask(locks *all, group *self, group_slot *slot, bool is_try) {
   *header_of(slot->member) = (member_header){self, slot};
   slot->member->is_member = true;
   slot->member->wait_until_us = whole->wait_until_us;
+  slot->member->has_sat_out = whole->has_sat_out;
   locks_acquire(all, slot->member);
 }
 
@@ -217,7 +218,6 @@ static void on_gathered_member_event(const locks *all, group *self, group_slot *
                                      const hold_event *event) {
   bool may_wait = !self->whole->is_try;
   self->whole->has_waited |= slot->member->has_waited;
-  if (slot->member->has_sat_out) sit_out_until(self->whole, all->now_us);
   if (event->type == LEASEDOG_EVENT_REFUSED) {
     bool has_time = all->now_us < self->whole->wait_until_us;
     bool may_pass =

@@ -235,14 +235,6 @@ void gates_destroy(locks *all);
 /* How long a hold pauses when a gate keeps it back. A change of the gate ends the pause sooner. */
 #define GATE_PAUSE_US (250 * US_PER_MS)
 
-/* Starts a wait afresh from the end of a gate's settling, once. Says whether it did. */
-static inline bool sit_out_until(hold *lock, int64_t settles_us) {
-  if (lock->has_sat_out) return false;
-  lock->has_sat_out = true;
-  lock->wait_until_us += settles_us - lock->since_us;
-  return true;
-}
-
 /* Whether the answer may speak of an era that has since ended. */
 static inline bool is_from_before_forgetting(const locks *all, const lock_request *request) {
   return request->base.sent_us < all->gates.forgot_us;

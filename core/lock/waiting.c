@@ -1,4 +1,5 @@
 /* From a request to its outcome: the local queue, attempts, sleeps and the deadline. */
+#include "lock/group.h"
 #include "lock/lifecycle.h"
 
 /* A wait that ends after this long without an answer blames Redis, not a holder. */
@@ -302,6 +303,19 @@ static void time_out(locks *all, hold *lock) {
 }
 
 void waiting_abandon(locks *all, hold *lock) { waiting_refuse(all, lock, LEASEDOG_CLOSED, NULL); }
+
+/* Starts a wait afresh from the end of a gate's settling, once. Says whether it did. */
+static bool sit_out_until(hold *lock, int64_t settles_us) {
+  if (lock->has_sat_out) return false;
+  lock->has_sat_out = true;
+  lock->wait_until_us += settles_us - lock->since_us;
+  const group *joined = lock->is_member ? header_of(lock)->group : NULL;
+  if (joined != NULL) {
+    joined->whole->has_sat_out = true;
+    joined->whole->wait_until_us = lock->wait_until_us;
+  }
+  return true;
+}
 
 static bool sits_out(locks *all, hold *lock) {
   bool is_prolonged = names_is_failing(lock) && all->now_us < all->gates.settles_us &&
