@@ -30,6 +30,20 @@ void queries_note_sighting(sim_query *asked);
 void check_forced_claim(sim_query *asked, const claim *removed);
 void check_queries_in_time(const sim_process *process);
 
+/* ---- recovery.c: the gates, and G14 ---- */
+
+void recovery_wake_gate(sim_process *process);
+void recovery_on_notice(void *self, leasedog_notice_type type, const char *message);
+void recovery_note_forgetting(void);
+bool recovery_is_shut(void);
+
+/* A check is made, Redis answers it with a report, and its gate gets that. */
+void recovery_note_prepared(sim_call *check, const sim_process *process);
+void recovery_note_check_run(sim_call *check);
+void recovery_note_report(const sim_call *check);
+
+void check_gate_in_time(sim_process *process);
+
 /* ---- safety_checks.c: what must never happen ---- */
 
 void check_after_step(void);

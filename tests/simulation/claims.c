@@ -51,8 +51,13 @@ static const sim_row *find_row(const sim_call *call, const sim_name *name, const
 #define CLAIM_FORMAT "the field %" PRIx64 " of P%" PRIu64 " on %s"
 #define CLAIM_WORDS(shown, name) (shown)->field.serial, (shown)->field.engine_id, (name)->key
 
-static void rob(sim_name *name, const claim *old) {
-  if (claim_find(&name->robbed, old->field) == NULL) claim_add(&name->robbed, *old);
+static void rob(sim_name *name, const claim *old, bool is_protected) {
+  claim *robbed = claim_find(&name->robbed, old->field);
+  if (robbed == NULL) {
+    claim_add(&name->robbed, *old)->is_protected = is_protected;
+  } else {
+    robbed->is_protected &= is_protected;
+  }
 }
 
 static void check_kept(const sim_call *call, sim_name *name, const claim *old, const claim *now) {
@@ -61,8 +66,12 @@ static void check_kept(const sim_call *call, sim_name *name, const claim *old, c
   if (force != NULL && now == NULL) {
     check_forced_claim(force->asker, old);
     name->forced_us = true_now_us;
-    return rob(name, old);
+    return rob(name, old, false);
   }
+  /* A restore clears away what a snapshot brought back. If that has a holder, its loss will tell.
+   */
+  if (now == NULL && find_row(call, name, NULL, OP_RESTORE) != NULL && recovery_is_shut())
+    return rob(name, old, true);
   bool is_own =
       find_row(call, name, &old->field, OP_RELEASE) != NULL || name->family == FAMILY_LATCH;
   EXPECT(is_own, now != NULL ? "G5" : "G8", "call %u %s " CLAIM_FORMAT, call->number,
@@ -79,6 +88,16 @@ static void check_written(const sim_call *call, sim_name *name, const claim *old
   name->had_cooldown |= is_cooldown;
   if (is_cooldown || is_latch || has_own_reader) return;
   const sim_row *writer = find_row(call, name, &now->field, OP_ACQUIRE);
+  if (writer == NULL && (writer = find_row(call, name, &now->field, OP_RESTORE)) != NULL &&
+      old == NULL) {
+    EXPECT(recovery_is_shut(), "G14", "call %u put back " CLAIM_FORMAT " through an open gate",
+           call->number, CLAIM_WORDS(now, name));
+    seen.happenings[SEEN_RESTORE]++;
+  }
+  EXPECT(old != NULL || writer == NULL || writer->operation == OP_RESTORE ||
+             !(world.is_recovering || recovery_is_shut()),
+         "G14", "call %u granted " CLAIM_FORMAT " during a recovery", call->number,
+         CLAIM_WORDS(now, name));
   if (writer == NULL && old != NULL) writer = find_row(call, name, &now->field, OP_RENEW);
   EXPECT(writer != NULL, "G3", "call %u %s " CLAIM_FORMAT ", which it may not", call->number,
          old != NULL ? "prolonged" : "created", CLAIM_WORDS(now, name));
@@ -136,7 +155,7 @@ static void compare_after_call(const sim_call *call, sim_name *name) {
     }
     check_written(call, name, old, now, fresh.count);
     if (old == NULL) {
-      check_issued(name, now);
+      if (find_row(call, name, &now->field, OP_RESTORE) == NULL) check_issued(name, now);
       past_field *added = run_allocate(sizeof *added);
       *added = (past_field){name->past, now->field};
       name->past = added;
@@ -156,17 +175,20 @@ void claims_after_call(const sim_call *call) {
   FOR_EACH_NAME(name) { compare_after_call(call, name); }
 }
 
-void claims_after_fault(sim_name *name) {
+static void compare_after_fault(sim_name *name, bool is_protected) {
   claim_set fresh;
   forms_read(name, &fresh);
   for (claim *old = name->live.claims; old < name->live.claims + name->live.count; old++) {
     claim *now = claim_find(&fresh, old->field);
     if (old->ends_us <= true_now_us) continue;
-    if (now != NULL) {
+    if (now == NULL || now->ends_us < old->ends_us || now->token != old->token) {
+      rob(name, old, is_protected);
+    } else if (now->ends_us == old->ends_us) {
       *now = *old;
-    } else {
-      rob(name, old);
     }
   }
   replace_claims(name, &fresh);
 }
+
+void claims_after_fault(sim_name *name) { compare_after_fault(name, false); }
+void claims_after_forgetting(sim_name *name) { compare_after_fault(name, world.has_gates); }

@@ -16,9 +16,11 @@ int64_t claims_end_for_reader_us(const sim_name *name);
 /* Each reads the keys again. The first checks that the script changed only what it may. */
 void claims_after_call(const sim_call *call);
 void claims_after_fault(sim_name *name);
+void claims_after_forgetting(sim_name *name);
 
 static inline bool is_part_robbed(const sim_part *part) {
-  return claim_find(&part->name->robbed, part->field) != NULL;
+  const claim *robbed = claim_find(&part->name->robbed, part->field);
+  return robbed != NULL && !robbed->is_protected;
 }
 
 static inline bool is_robbed(const sim_request *request) {

@@ -50,6 +50,7 @@ unsigned coverage_print(const coverage *total) {
                             BIT(BUSY) | BIT(TIMEOUT) | BIT(UNAVAILABLE) | BIT(CANCELLED) |
                                 BIT(CLOSED) | BIT(CONFLICT) | BIT(INVALID) | BIT(EXHAUSTED));
   for (unsigned i = LEASEDOG_REASON_NONE + 1; i < LEASEDOG_REASON_COUNT; i++) {
+    if (i == LEASEDOG_REASON_RESTORED) continue; /* it is the reason of a recovery */
     missing += print_count(total->losses[i], "lost: ", leasedog_reason_name(i));
   }
   return missing +

@@ -21,6 +21,9 @@
   X(CRASH, "crashes")                                                                              \
   X(FOREIGN_KEY, "foreign keys")                                                                   \
   X(RESTART, "empty restarts")                                                                     \
+  X(FLUSH, "flushes")                                                                              \
+  X(SNAPSHOT, "old snapshots")                                                                     \
+  X(PROMOTION, "promotions of a lagging replica")                                                  \
   X(DELETE, "deleted keys")                                                                        \
   X(FORCE, "forced releases")
 
@@ -29,6 +32,11 @@
   X(CALL, "script calls")                                                                          \
   X(BATCH, "calls with several rows")                                                              \
   X(LATE_LANDING, "calls that landed from a closed connection")                                    \
+  X(SECOND_FORGETTING, "forgettings soon after another")                                           \
+  X(ERA_CHECK, "checks of the era")                                                                \
+  X(FORGOTTEN, "calls refused because Redis had forgotten")                                        \
+  X(RESTORE, "fields put back")                                                                    \
+  X(OPENING, "recoveries that ended")                                                              \
   X(LATE_REPLY, "replies from a replaced connection")                                              \
   X(MESSAGE, "messages delivered")                                                                 \
   X(RENEWAL, "renewals confirmed")                                                                 \
@@ -51,6 +59,9 @@
 #define HAPPENING_CONSTANT(constant, text) SEEN_##constant,
 typedef enum fault { FAULTS(FAULT_CONSTANT) FAULT_COUNT } fault;
 typedef enum happening { HAPPENINGS(HAPPENING_CONSTANT) HAPPENING_COUNT } happening;
+
+#define FORGETTINGS                                                                                \
+  (1U << FAULT_RESTART | 1U << FAULT_FLUSH | 1U << FAULT_SNAPSHOT | 1U << FAULT_PROMOTION)
 
 typedef struct coverage {
   uint64_t happenings[HAPPENING_COUNT], faults[FAULT_COUNT];

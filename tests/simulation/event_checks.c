@@ -70,14 +70,32 @@ static bool is_refusal_due(const sim_request *request, leasedog_outcome outcome)
   }
 }
 
+/* After a failed check, a gate keeps restores back until the next. */
+static bool is_in_the_dark(const sim_process *process) {
+  bool has_gate_in_way = process->kept_back_us >= true_now_us - SETTLE_US;
+  int64_t pause_us = has_gate_in_way ? 255 * US_PER_MS : 0;
+  return process_reach_us(process) >= true_now_us - pause_us - SETTLE_US;
+}
+
+/* A foreign key ignores the gate. And a holder that finds its field missing, and then cannot reach
+ * Redis to learn why, has to assume that it was deleted. */
+static bool may_fail_to_restore(const sim_request *request) {
+  FOR_EACH_PART(part, request) {
+    bool was_forgotten = claim_find(&part->name->robbed, part->field) != NULL;
+    if (was_forgotten && (is_in_the_dark(request->process) || part->name->foreign_us != 0))
+      return true;
+  }
+  return false;
+}
+
 static bool is_loss_due(const sim_request *request, leasedog_reason reason) {
   const sim_process *process = request->process;
   bool has_run_out = process_clock_us(process) >= request->deadline_us;
   switch (reason) {
   case LEASEDOG_REASON_EXPIRED:
   case LEASEDOG_REASON_UNREACHABLE:
-    return has_run_out && (!has_watchdog(request) || process->has_had_limits ||
-                           was_troubled_since(request, true_now_us - SETTLE_US));
+    return has_run_out &&
+           (!has_watchdog(request) || process->has_had_limits || is_in_the_dark(process));
   case LEASEDOG_REASON_MAX_HOLD:
     return process_clock_us(process) >= request->limit_us ||
            (has_run_out && process->has_had_limits);
@@ -86,7 +104,7 @@ static bool is_loss_due(const sim_request *request, leasedog_reason reason) {
   case LEASEDOG_REASON_CLOSED:
     return process->is_closing;
   default:
-    return is_robbed(request);
+    return is_robbed(request) || may_fail_to_restore(request);
   }
 }
 
@@ -107,6 +125,7 @@ static void on_acquired(sim_request *request) {
   EXPECT(!request->was_cancelled && !request->process->is_closing, "G7",
          "%s was granted after a cancel or a close", request->label);
   check_grant(request);
+  if (takes_name(request)) faults_follow_grant(request->process);
   seen.grants[request->order.kind]++;
   seen.happenings[SEEN_GROUP] += request->part_count > 1;
   seen.happenings[SEEN_FIXED_LEASE] += !has_watchdog(request);
@@ -150,7 +169,7 @@ static bool is_release_outcome_due(const sim_request *request, const hold_event 
   if (event->outcome != LEASEDOG_LOST) return event->outcome == LEASEDOG_OK;
   return event->reason == LEASEDOG_REASON_EXPIRED
              ? process_clock_us(request->process) >= request->deadline_us
-             : is_robbed(request);
+             : is_robbed(request) || may_fail_to_restore(request);
 }
 
 static void on_released(sim_request *request, const hold_event *event) {

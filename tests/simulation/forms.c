@@ -69,8 +69,10 @@ static void read_permits(const sim_name *name, const stored_key *counter, claim_
   const stored_key *in_use = helper_key(name, "timeout", "");
   size_t used_count = in_use != NULL ? in_use->count : 0;
   long free_count = strtol(counter->entries[0].name.bytes, NULL, 10);
-  EXPECT(free_count >= 0 && (size_t)free_count + used_count == world.permits, "G1",
-         "%s has %ld permits free and %zu in use, of %u", name->key, free_count, used_count,
+  /* Permits that a snapshot brought back may stand beside those that are restored. */
+  EXPECT((free_count >= 0 || world.forgetting_count > 0) &&
+             (size_t)free_count + used_count == world.permits,
+         "G1", "%s has %ld permits free and %zu in use, of %u", name->key, free_count, used_count,
          world.permits);
   for (size_t i = 0; i < used_count; i++) {
     const entry *permit = &in_use->entries[i];
@@ -88,8 +90,8 @@ void forms_read(const sim_name *name, claim_set *set) {
   set->count = 0;
   if (name->family == FAMILY_LATCH) {
     long count = key != NULL ? strtol(key->entries[0].name.bytes, NULL, 10) : 0;
-    EXPECT(count == name->latch_count && (key == NULL) == (count == 0), "the latch's count",
-           "%s is at %ld, not %ld", name->key, count, (long)name->latch_count);
+    EXPECT(count == name->latch.count && (key == NULL) == (count == 0), "the latch's count",
+           "%s is at %ld, not %ld", name->key, count, (long)name->latch.count);
   }
   if (key == NULL) return;
   if (name->family == FAMILY_PERMIT) {

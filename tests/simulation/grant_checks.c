@@ -16,7 +16,7 @@ bool requests_conflict(const sim_request *a, const sim_request *b) {
 static bool are_tokens_comparable(const sim_request *a, const sim_request *b) {
   bool is_fenced = a->order.kind == LEASEDOG_KIND_FENCED;
   if (is_fenced != (b->order.kind == LEASEDOG_KIND_FENCED)) return false;
-  return !is_fenced || world.restart_count == 0;
+  return !is_fenced || world.forgetting_count == 0;
 }
 
 /* Grants that may overlap are in order only if one was made before the other was asked for. */
@@ -58,7 +58,7 @@ static bool overtakes_locally(const sim_request *request, const sim_request *oth
  * readers, apart from those that the writer before it invited. */
 static bool overtakes_in_redis(const sim_request *request, const sim_request *other) {
   bool has_place = other->joined_us != 0 && other->joined_us < request->started_us &&
-                   !other->process->is_closing && world.restart_count == 0 &&
+                   !other->process->is_closing && world.forgetting_count == 0 &&
                    process_calm_us(other->process) < other->started_us &&
                    request->parts[0].name->foreign_us == 0;
   bool is_uninvited = request->order.kind == LEASEDOG_KIND_READ && request->joined_us == 0 &&

@@ -1,6 +1,9 @@
 #include "network.h"
 
 #include "checks.h"
+#include "fake_redis/scripting.h"
+
+enum { MOST_RESENDS = 8 };
 
 static void try_connecting(void *subject);
 
@@ -11,6 +14,8 @@ static void connect_after(sim_process *process, int64_t delay_us) {
 
 static void submit(void *self, store_request *request) {
   sim_process *process = self;
+  if (request->operation == OP_CHECK_ERA)
+    return list_append(&process->link->checks, &server_prepare_check(process, request)->link);
   check_submission(process, CONTAINER_OF(request, lock_request, base));
   request->queue = &process->link->queues[request->priority];
   list_append(request->queue, &request->link);
@@ -39,6 +44,7 @@ static void hear_forced_releases(void *self) {
   char space[ENGINE_CHANNEL_BYTES];
   pubsub_subscribe(self,
                    &(store_channel){.name = engine_channel(space, process->sender.engine_id)});
+  pubsub_subscribe(self, &(store_channel){.name = VIEW_OF(NAME_ROSTER_CHANNEL)});
 }
 
 static size_t primary_count(void *self) { return ((sim_process *)self)->link->has_tried; }
@@ -72,7 +78,10 @@ static void fail_request(store_request *request, const char *cause, bool may_hav
 }
 
 static bool fail_queued(sim_link *link, const char *cause) {
-  bool has_failed_any = false;
+  bool has_failed_any = !list_is_empty(&link->checks);
+  for (list_node *node; (node = list_shift(&link->checks)) != NULL;) {
+    fail_request(CONTAINER_OF(node, sim_call, link)->rows[0].request, cause, false);
+  }
   for (list *queue = link->queues; queue < link->queues + STORE_PRIORITY_COUNT; queue++) {
     while (!list_is_empty(queue)) {
       fail_request(unqueue(queue, queue->first), cause, false);
@@ -112,10 +121,16 @@ void network_close(sim_process *process) {
 
 /* ---- Connections ---- */
 
+static int64_t most_redial_us(const sim_process *process) {
+  return world.has_gates && gates_is_witness(&process->locks) ? 250 * US_PER_MS : NEVER_US;
+}
+
 static void report_down(sim_process *process) {
   if (!process->link->is_up) return;
   TRACE(process->label, "link down");
   process->link->is_up = false;
+  if (process->link->gate != NULL) gate_rest(process->link->gate);
+  process->link->gate = NULL;
   pubsub_drop(process);
   locks_on_link_down(&process->locks, (key_filter){0}, "the link dropped");
   check_link_down(process);
@@ -124,7 +139,8 @@ static void report_down(sim_process *process) {
 void network_cut(sim_process *process) {
   sim_connection *connection = process->link->current;
   if (connection == NULL) return;
-  connect_after(process, chance_duration_us(world.lease_ms * US_PER_MS / 4));
+  connect_after(process, chance_duration_us(
+                             min_i64(world.lease_ms * US_PER_MS / 4, most_redial_us(process))));
   process_trouble(process, true_now_us);
   bool reports_first = one_in(2);
   if (reports_first) report_down(process);
@@ -141,8 +157,14 @@ static void try_connecting(void *subject) {
   if (is_cut_off(process)) {
     report_down(process);
     if (one_in(2)) fail_queued(link, "cannot connect");
-    connect_after(process, chance_between(10, world.lease_ms / 2) * US_PER_MS);
+    connect_after(process, min_i64(chance_between(10, world.lease_ms / 2) * US_PER_MS,
+                                   most_redial_us(process)));
     return;
+  }
+  if (link->run_id != fake_redis.run_id) {
+    close_connection(process, NULL);
+    report_down(process);
+    link->run_id = fake_redis.run_id;
   }
   TRACE(process->label, "connected");
   link->current = run_allocate(sizeof *link->current);
@@ -150,6 +172,7 @@ static void try_connecting(void *subject) {
   if (link->is_up) return;
   link->is_up = true;
   pubsub_restore(process);
+  recovery_wake_gate(process);
   locks_on_link_up(&process->locks, (key_filter){0});
 }
 
@@ -182,6 +205,20 @@ static void lose(sim_call *call, const char *what) {
 
 /* ---- A call's way there and back ---- */
 
+static void send_again(const sim_call *call) {
+  sim_link *link = call->connection->process->link;
+  if (link->gate != NULL) gate_doubt(link->gate, call->rows[0].request->sent_us);
+  for (size_t i = 0; i < call->row_count; i++) {
+    store_request *request = call->rows[i].request;
+    if (request->redirects++ >= MOST_RESENDS) {
+      fail_request(request, "too many redirects", false);
+      continue;
+    }
+    request->queue = &link->queues[request->priority];
+    list_append(request->queue, &request->link);
+  }
+}
+
 static void on_reply(void *subject) {
   sim_call *call = subject;
   sim_process *process = call->connection->process;
@@ -190,6 +227,9 @@ static void on_reply(void *subject) {
   seen.happenings[SEEN_LATE_REPLY] += call->connection != process->link->current;
   list_remove(&process->link->calls, &call->link);
   call->answered_us = true_now_us;
+  if (call->is_forgotten) return send_again(call);
+  const gate *door = process->link->gate;
+  if (door != NULL && (void *)door->check == call->rows[0].request) recovery_note_report(call);
   for (size_t i = 0; i < call->row_count; i++) {
     if (call->rows[i].asker != NULL && call->results[i].code != STORE_UNAVAILABLE)
       queries_note_answer(call->rows[i].asker);
@@ -239,14 +279,14 @@ static int64_t one_way_us(void) {
   return delay_us;
 }
 
-static void send_call(sim_process *process, store_request **requests, size_t count) {
+static void send_call(sim_process *process, sim_call *call) {
   sim_connection *connection = process->link->current;
-  sim_call *call = server_prepare_call(process, requests, count);
   call->connection = connection;
   call->overdue_us = NEVER_US;
-  for (size_t i = 0; i < count; i++) {
-    requests[i]->sent_us = process_clock_us(process);
-    int64_t overdue_us = process_true_us(process, requests[i]->sent_us + requests[i]->timeout_us);
+  for (size_t i = 0; i < call->row_count; i++) {
+    store_request *request = call->rows[i].request;
+    request->sent_us = process_clock_us(process);
+    int64_t overdue_us = process_true_us(process, request->sent_us + request->timeout_us);
     call->overdue_us = min_i64(call->overdue_us, overdue_us);
     call->all_overdue_us = max_i64(call->all_overdue_us, overdue_us);
   }
@@ -274,12 +314,33 @@ static void send_batch(sim_process *process, list *queue) {
     if (server_script(CONTAINER_OF(node, store_request, link)) != script) continue;
     requests[count++] = unqueue(queue, node);
   }
-  send_call(process, requests, count);
+  store_result refusal;
+  const gate *door = process->link->gate;
+  if (door == NULL || !gate_refuses(door, requests[0], &refusal))
+    return send_call(process, server_prepare_call(process, requests, count));
+  TRACE(process->label, "its gate keeps back %zu of %s", count, script->name);
+  for (size_t i = 0; i < count; i++) requests[i]->done(requests[i], &refusal);
+}
+
+/* False if nothing can go. What a gate refuses may bring more requests, of any priority. */
+static bool send_next(sim_process *process) {
+  sim_link *link = process->link;
+  list *acquires = &link->queues[STORE_PRIORITY_ACQUIRE];
+  list *queue = link->queues;
+  while (queue < acquires && list_is_empty(queue)) queue++;
+  bool may_send = !list_is_empty(queue) &&
+                  (queue != acquires || link->gate == NULL || gate_is_decided(link->gate));
+  list_node *check = list_shift(&link->checks);
+  if (check != NULL) {
+    send_call(process, CONTAINER_OF(check, sim_call, link));
+  } else if (may_send) {
+    send_batch(process, queue);
+  }
+  return check != NULL || may_send;
 }
 
 void network_flush(sim_process *process) {
   sim_link *link = process->link;
-  for (size_t i = 0; i < STORE_PRIORITY_COUNT && link->current != NULL; i++) {
-    while (!list_is_empty(&link->queues[i])) send_batch(process, &link->queues[i]);
-  }
+  while (link->current != NULL && send_next(process)) continue;
+  if (link->gate != NULL) gate_end_turn(link->gate);
 }

@@ -18,6 +18,9 @@ struct sim_link {
   bool is_up, has_tried, has_pubsub;
   int64_t partitioned_until_us;
   list subscriptions;
+  gate *gate;      /* only while it is up */
+  list checks;     /* of its gate, made but not sent */
+  unsigned run_id; /* of the server that it last reached */
 };
 
 typedef struct sim_row {
@@ -43,6 +46,10 @@ struct sim_call {
   int64_t reply_us;
   int64_t answered_us; /* when Redis's own answer came; 0 if it has not */
   bool loses_request, loses_reply;
+  bool is_forgotten; /* its script refused it for that reason */
+  /* Of a check: a bit for each request that it tells Redis of, and that the report shows. */
+  uint64_t tells, shows;
+  int64_t prepared_us;
   store_result *results;
   size_t row_count;
   sim_row rows[];
@@ -68,6 +75,8 @@ void network_close(sim_process *process);
 /* ---- server.c ---- */
 
 sim_call *server_prepare_call(sim_process *process, store_request *const *requests, size_t count);
+
+sim_call *server_prepare_check(sim_process *process, store_request *request);
 
 /* NULL for the one request that needs no script: the second notice of a forced release. */
 const redis_script *server_script(const store_request *request);

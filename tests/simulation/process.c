@@ -25,11 +25,15 @@ static int64_t last_progress_us(void *self) {
   return true_now_us < process->stalled_until_us ? process->stalled_since_us : read_clock(self);
 }
 
-int64_t process_calm_us(const sim_process *process) {
+int64_t process_reach_us(const sim_process *process) {
   const sim_connection *connection = process->link->current;
   if (connection == NULL || connection->drops_requests || connection->drops_replies)
     return NEVER_US / 2;
   return process->troubled_until_us;
+}
+
+int64_t process_calm_us(const sim_process *process) {
+  return max_i64(process_reach_us(process), process->kept_back_us);
 }
 
 /* ---- The policy ---- */
@@ -109,7 +113,7 @@ void process_launch(unsigned slot) {
   process->sender = identity_of(number, "sim", number);
   choose_policy(process);
   locks_setup setup = {.host = {process, read_clock, last_progress_us, callers_on_event,
-                                callers_on_retired, queries_on_done},
+                                callers_on_retired, queries_on_done, recovery_on_notice},
                        .store = network_open(process),
                        .advisor = {process, decide},
                        .seed = (uint64_t)chance_below(INT64_MAX)};

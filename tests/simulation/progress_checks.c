@@ -132,7 +132,7 @@ static void note_use(const sim_request *request, const sim_part *part) {
 
 /* A field that nobody stands behind goes at once, unless a fault hides it or stops its release. */
 static void check_cleared_in_time(const sim_name *name, const claim *left) {
-  if (left->field.engine_id == 0 || left->writer->answered_us == 0) return;
+  if (left->field.engine_id == 0 || left->writer == NULL || left->writer->answered_us == 0) return;
   int64_t known_us = max_i64(left->wanted_us, left->writer->answered_us);
   const sim_process *process = left->writer->connection->process;
   if (process_calm_us(process) > known_us) return;
@@ -143,7 +143,10 @@ static void check_cleared_in_time(const sim_name *name, const claim *left) {
 }
 
 void check_before_step(void) {
-  for (unsigned i = 0; i < world.process_count; i++) check_queries_in_time(world.processes[i]);
+  for (unsigned i = 0; i < world.process_count; i++) {
+    check_gate_in_time(world.processes[i]);
+    check_queries_in_time(world.processes[i]);
+  }
   FOR_EACH_REQUEST(request) {
     if (request->hold == NULL) continue;
     check_released_in_time(request);
@@ -172,6 +175,7 @@ static bool starts_with(const char *text, const char *start) {
  * them stays until the name's next use. */
 static bool may_stay(const stored_key *key) {
   const char *name = key->name.bytes;
+  if (starts_with(name, COUNTER_KEY NAME_ERA_SUFFIX)) return true;
   if (key->type == TYPE_STRING) {
     return strcmp(name, COUNTER_KEY) == 0 || starts_with(name, "redisson_lock_token:") ||
            starts_with(name, "leasedog_count:") ||

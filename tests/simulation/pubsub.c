@@ -1,6 +1,8 @@
 /* Subscriptions and messages. Each process has one ordered connection for them. */
 #include "checks.h"
 #include "fake_redis/keyspace.h"
+#include "redis/wire/era.h"
+#include "redis/wire/text.h"
 
 typedef struct subscription {
   list_node link;
@@ -67,6 +69,13 @@ static void on_delivery(void *subject) {
   bytes_view channel = view_of_text(&arrived->to->channel);
   bytes_view key;
   uint64_t serial = 0;
+  gate *door = process->link->gate;
+  if (view_equals(channel, NAME_ROSTER_CHANNEL)) {
+    if (door != NULL &&
+        era_notice_concerns(&process->sender, view_of_text(&arrived->message), door->key))
+      gate_hurry(door);
+    return;
+  }
   if (forced_notice_read(&process->sender, channel, view_of_text(&arrived->message), &key,
                          &serial)) {
     locks_on_forced(&process->locks, key, serial);

@@ -39,7 +39,6 @@ struct sim_query {
   sighting *sightings;
   const sighting *targets; /* its latest sighting when it began to force */
   claim_set removed;
-  unsigned change_restarts; /* world.restart_count when its change took effect */
   bool has_changed, was_void;
   leasedog_outcome change_outcome;
 };
@@ -113,7 +112,7 @@ static void check_forced(const sim_query *asked, const leasedog_status *status) 
     const claim *left = claim_find(&asked->name->live, field_of(holder->id));
     /* A late request of the holder's may have made its field again. */
     EXPECT(left == NULL || left->made_us >= asked->started_us || left->token != holder->token ||
-               left->ends_us <= true_now_us,
+               left->ends_us <= true_now_us || world.forgot_us >= asked->started_us,
            "a forced release", "%s says that it removed %s, which is still there", asked->label,
            holder->id);
   }
@@ -136,7 +135,8 @@ static void on_count(leasedog_outcome outcome, const char *detail, int64_t count
   if (!check_end(asked, outcome, detail)) return;
   EXPECT(asked->action == LEASEDOG_LATCH_READ
              ? outcome == LEASEDOG_OK
-             : asked->has_changed && (outcome == asked->change_outcome || world.restart_count > 0),
+             : asked->has_changed &&
+                   (outcome == asked->change_outcome || world.forgetting_count > 0),
          "the latch's count", "%s ended as %s, which is not what Redis did", asked->label,
          leasedog_outcome_name(outcome));
   const sighting *truth = asked->sightings;
@@ -186,7 +186,7 @@ const char *query_label(const sim_query *asked) { return asked->label; }
 
 void queries_note_sighting(sim_query *asked) {
   sighting *added = run_allocate(sizeof *added);
-  *added = (sighting){asked->sightings, true_now_us, asked->name->latch_count, asked->name->live,
+  *added = (sighting){asked->sightings, true_now_us, asked->name->latch.count, asked->name->live,
                       asked->name->past};
   asked->sightings = added;
 }
@@ -208,8 +208,6 @@ void check_forced_claim(sim_query *asked, const claim *removed) {
   seen.happenings[SEEN_FORCED_HOLDER]++;
 }
 
-static void keep_counting_down(void *subject);
-
 /* A change counts when its first copy arrives, and again only if Redis has forgotten that. */
 static void change_latch(sim_query *asked, store_code code) {
   sim_name *name = asked->name;
@@ -219,20 +217,24 @@ static void change_latch(sim_query *asked, store_code code) {
     asked->was_void = true;
     return;
   }
-  if (asked->has_changed && asked->change_restarts == world.restart_count) return;
+  for (const past_change *made = name->latch.changes; made != NULL; made = made->earlier) {
+    if (made->asker == asked) return;
+  }
+  past_change *added = run_allocate(sizeof *added);
+  *added = (past_change){name->latch.changes, asked};
+  name->latch.changes = added;
   asked->has_changed = true;
-  asked->change_restarts = world.restart_count;
   asked->change_outcome = LEASEDOG_OK;
   if (asked->action == LEASEDOG_LATCH_COUNT_DOWN) {
-    name->latch_count = max_i64(name->latch_count - 1, 0);
+    name->latch.count = max_i64(name->latch.count - 1, 0);
   } else if (asked->action == LEASEDOG_LATCH_DELETE) {
-    if (name->latch_count == 0) asked->change_outcome = LEASEDOG_NOT_HELD;
-    name->latch_count = 0;
-  } else if (name->latch_count > 0) {
+    if (name->latch.count == 0) asked->change_outcome = LEASEDOG_NOT_HELD;
+    name->latch.count = 0;
+  } else if (name->latch.count > 0) {
     asked->change_outcome = LEASEDOG_BUSY;
   } else {
-    name->latch_count = asked->count;
-    agenda_add(true_now_us + chance_duration_us(2 * scale_us()), NULL, keep_counting_down, name);
+    name->latch.count = asked->count;
+    agenda_add(true_now_us + chance_duration_us(2 * scale_us()), NULL, queries_count_down, name);
   }
 }
 
@@ -299,11 +301,11 @@ void queries_force(void *subject) {
 static void inspect(void *name) { start_soon(name, TO_INSPECT); }
 
 /* Any count-down may fail, and a watch ends only when the latch opens. */
-static void keep_counting_down(void *subject) {
+void queries_count_down(void *subject) {
   sim_name *name = subject;
-  if (name->latch_count == 0) return;
+  if (name->latch.count == 0) return;
   start_soon(name, TO_USE_LATCH)->action = LEASEDOG_LATCH_COUNT_DOWN;
-  agenda_add(true_now_us + chance_duration_us(2 * scale_us()), NULL, keep_counting_down, name);
+  agenda_add(true_now_us + chance_duration_us(2 * scale_us()), NULL, queries_count_down, name);
 }
 
 static void use_latch(void *name) {

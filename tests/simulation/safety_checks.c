@@ -3,7 +3,9 @@
 
 #include "checks.h"
 #include "claims.h"
+#include "lock/lifecycle.h"
 
+#define SITTING_OUT_US (4 * US_PER_S)
 #define LEAST_TIMEOUT_US (2 * US_PER_MS)
 
 /* What leasedog_is_held() would say, without its side effect. */
@@ -145,7 +147,11 @@ void check_after_turn(const sim_process *process) {
       EXPECT(clock_us < request->limit_us, "G2", "%s is held past its release_after",
              request->label);
     } else {
-      EXPECT(order->wait_ms == 0 || clock_us < after_ms(order->now_us, order->wait_ms), "G9",
+      int64_t start_us = order->now_us;
+      /* A wait starts afresh after a gate that was shut for a moment. */
+      if (request->hold->has_sat_out)
+        start_us = after_ms(start_us + SITTING_OUT_US, order->wait_ms);
+      EXPECT(order->wait_ms == 0 || clock_us < after_ms(start_us, order->wait_ms), "G9",
              "%s waits past its deadline", request->label);
     }
   }
@@ -157,6 +163,8 @@ static void check_field_is_fresh(sim_process *process, const lock_request *submi
   const sim_name *name = name_of_key(submitted->base.key);
   if (submitted->serial >= TRACKED_SERIALS) return;
   bool *is_spent = &process->spent_serials[name - world.names][submitted->serial];
+  /* A release that finds nothing is followed by a restore, and then by another release. */
+  if (submitted->base.operation == OP_RESTORE && is_leaving(submitted->hold)) return;
   EXPECT(!*is_spent || submitted->base.operation == OP_RELEASE ||
              kind_of(submitted->hold)->form == FORM_NONE,
          "G7", "%s uses the field %" PRIx64 " on %s again, after releasing it", process->label,
@@ -168,8 +176,7 @@ void check_submission(sim_process *process, const lock_request *submitted) {
   if (submitted->base.kind == KIND_QUESTION) return;
   check_field_is_fresh(process, submitted);
   const sim_request *request = request_of(submitted->hold);
-  if (submitted->base.operation == OP_RELEASE || submitted->base.operation == OP_STORE_TOKEN)
-    return;
+  if (submitted->base.operation != OP_ACQUIRE && submitted->base.operation != OP_RENEW) return;
   /* A hold that leaves a shared field prolongs it by its cooldown. */
   const hold *held = submitted->hold;
   if (held->is_given_back && held->cooldown_ms > 0 && submitted->lease_ms == held->cooldown_ms)
@@ -222,7 +229,7 @@ void check_at_rest(const sim_process *process) {
   EXPECT(locks_is_idle(all) &&
              all->lone_holds.count + all->names.count + all->owners.count + all->channels.count ==
                  0 &&
-             pubsub_count(process) == all->hears_forced_releases,
+             pubsub_count(process) == (all->hears_forced_releases ? 2 : 0),
          "G7", "%s keeps a hold, a name or a subscription that nothing needs", process->label);
   check_gauges(process);
 }

@@ -4,6 +4,8 @@
 #include "checks.h"
 #include "claims.h"
 #include "fake_redis/scripting.h"
+#include "redis/wire/era.h"
+#include "redis/wire/reply.h"
 
 static const void *keep(const void *bytes, size_t len) {
   return memcpy(run_allocate(len + 1), bytes, len);
@@ -31,13 +33,17 @@ static sim_row describe_row(sim_process *process, store_request *base) {
   return described;
 }
 
-static const char *encode(const identity *sender, store_request *const *requests, size_t count) {
+static const char *encode(const sim_process *process, store_request *const *requests,
+                          size_t count) {
   static call_encoder encoder;
   static buffer command;
   buffer_clear(&command);
-  encoder.sender = *sender;
-  call_header header = {.counter_key = VIEW_OF(COUNTER_KEY),
-                        .wall_clock_us = EPOCH_US + true_now_us};
+  encoder.sender = process->sender;
+  char guard[ERA_GUARD_BYTES];
+  call_header header = {
+      .counter_key = VIEW_OF(COUNTER_KEY),
+      .wall_clock_us = EPOCH_US + true_now_us,
+      .guard = era_write_guard(guard, process->link->gate, requests[0]->operation, COUNTER_KEY)};
   call_encode(&encoder, &header, requests, count, &command);
   return keep(command.bytes, command.len);
 }
@@ -51,7 +57,7 @@ sim_call *server_prepare_call(sim_process *process, store_request *const *reques
   sim_call *call = run_allocate(sizeof *call + count * sizeof(sim_row));
   call->number = ++world.call_count;
   call->script = server_script(requests[0]);
-  if (call->script != NULL) call->command = encode(&process->sender, requests, count);
+  if (call->script != NULL) call->command = encode(process, requests, count);
   call->results = run_allocate(count * sizeof(store_result));
   call->row_count = count;
   for (size_t i = 0; i < count; i++) {
@@ -66,7 +72,29 @@ sim_call *server_prepare_call(sim_process *process, store_request *const *reques
   return call;
 }
 
-static void evaluate(const sim_call *call, row_answer *answers) {
+sim_call *server_prepare_check(sim_process *process, store_request *request) {
+  static buffer bytes;
+  era_command command;
+  era_write_check(&process->sender, request, COUNTER_KEY, false, &command);
+  /* Compiling the source at each thorough check would take most of a run's time. */
+  command.words[0] = VIEW_OF("EVALSHA");
+  command.words[1] = view_of_string(script_era.sha1);
+  buffer_clear(&bytes);
+  faults_run_as(NULL);
+  append_command(&bytes, command.words, command.word_count);
+  sim_call *call = run_allocate(sizeof *call + sizeof(sim_row));
+  call->number = ++world.call_count;
+  call->command = keep(bytes.bytes, bytes.len);
+  call->results = run_allocate(sizeof(store_result));
+  call->row_count = 1;
+  call->rows[0] = (sim_row){request, .operation = OP_CHECK_ERA};
+  TRACE(process->label, "makes call %u: a check of the era", call->number);
+  seen.happenings[SEEN_ERA_CHECK]++;
+  recovery_note_prepared(call, process);
+  return call;
+}
+
+static redisReply *ask(const sim_call *call) {
   static buffer bytes;
   static redisReader *reader;
   if (reader == NULL) reader = redisReaderCreate();
@@ -75,15 +103,44 @@ static void evaluate(const sim_call *call, row_answer *answers) {
   redisReply *reply = NULL;
   redisReaderFeed(reader, bytes.bytes, bytes.len);
   redisReaderGetReply(reader, (void **)&reply);
-  EXPECT(call_decode(reply, answers, call->row_count), "the call format", "%s answered %.*s",
-         call->script->name, (int)bytes.len, bytes.bytes);
+  return reply;
+}
+
+static void evaluate(sim_call *call, row_answer *answers) {
+  redisReply *reply = ask(call);
+  call->is_forgotten = reply_is_error(reply) && refusal_of(reply) == REFUSAL_FORGOTTEN;
+  if (call->is_forgotten) {
+    TRACE("redis", "refuses call %u: %s", call->number, reply->str);
+    seen.happenings[SEEN_FORGOTTEN]++;
+    return freeReplyObject(reply);
+  }
+  EXPECT(call_decode(reply, answers, call->row_count), "the call format", "%s answered %s",
+         call->script->name, reply->str != NULL ? reply->str : "nonsense");
   for (row_answer *result = answers; result < answers + call->row_count; result++) {
     result->text = result->text_len > 0 ? keep(result->text, result->text_len) : "";
   }
   freeReplyObject(reply);
 }
 
-static void tell_forced(const sim_call *call, row_answer *answers) {
+static void run_check(sim_call *call) {
+  redisReply *reply = ask(call);
+  era_report *report = run_allocate(sizeof *report);
+  store_code code = era_read_report(reply, report);
+  EXPECT(code == STORE_OK || code == STORE_GONE, "the call format", "the era answered %s",
+         reply->str != NULL ? reply->str : "nonsense");
+  report->memory.bytes =
+      report->memory.len > 0 ? keep(report->memory.bytes, report->memory.len) : "";
+  report->missing.bytes =
+      report->missing.len > 0 ? keep(report->missing.bytes, report->missing.len) : "";
+  freeReplyObject(reply);
+  call->results[0] = (store_result){code, true, "", .era = report};
+  if (code == STORE_GONE) return TRACE("redis", "runs call %u: ask again", call->number);
+  TRACE("redis", "runs call %u: the era of %.3f opens in %" PRId64 ", missing: %s", call->number,
+        trace_ms((int64_t)report->era_id - EPOCH_US), report->opens_in_ms, report->missing.bytes);
+  recovery_note_check_run(call);
+}
+
+static void tell_forced(sim_call *call, row_answer *answers) {
   for (size_t i = 0; i < call->row_count; i++) {
     const sim_row *told = &call->rows[i];
     static buffer message;
@@ -119,10 +176,12 @@ void server_run(sim_call *call) {
   row_answer answers[CALL_MAX_ROWS];
   if (fault_strikes(FAULT_REFUSAL)) {
     for (size_t i = 0; i < call->row_count; i++) spoil(call, answers, i, STORE_UNAVAILABLE, "BUSY");
-    if (is_tracing) trace_results(call, answers);
+    TRACE("redis", "refuses call %u", call->number);
     return;
   }
+  if (call->rows[0].operation == OP_CHECK_ERA) return run_check(call);
   (call->script != NULL ? evaluate : tell_forced)(call, answers);
+  if (call->is_forgotten) return claims_after_call(call);
   bool is_unconfirmed = fault_strikes(FAULT_UNCONFIRMED);
   for (size_t i = 0; i < call->row_count; i++) {
     sim_row *current = &call->rows[i];

@@ -6,7 +6,7 @@
 #include "fake_redis/keyspace.h"
 #include "fake_redis/scripting.h"
 
-enum { MAX_STEPS_PER_RUN = 300000, LONGEST_LEASE_SCALES = 4 };
+enum { MAX_STEPS_PER_RUN = 300000 };
 
 /* Of a waiter's place, or of a change to a latch. */
 #define LONGEST_RECORD_US (11 * US_PER_S)
@@ -39,8 +39,13 @@ static void set_scene(uint64_t seed) {
   agenda_reset(seed);
   set_time(true_now_us);
   database.count = 0;
-  fake_redis.publish = pubsub_publish;
+  fake_redis = (fake_redis_settings){pubsub_publish, .run_id = 1, .replication_id = 1};
   world = (sim_world){.lease_ms = ONE_OF(100, 300, 1000, 1000, 30000)};
+  world.has_gates = one_in(6);
+  /* Engines check every second, so long leases would make for many steps. */
+  if (world.has_gates) world.lease_ms = ONE_OF(300, 1000, 1000, 3000, 3000);
+  /* A server that has only just started has to shut its gate at first. */
+  if (one_in(8)) fake_redis.started_us = database.now_us;
   choose_names();
   faults_choose();
   world.process_count = (unsigned)chance_between(2, MAX_PROCESSES);
@@ -74,11 +79,24 @@ static void run_step(agenda_step step) {
   if (process != NULL) process_wake(process);
 }
 
+/* Gates go on checking for ever, so a run is over when nothing else is left. */
+static bool is_all_done(void) {
+  if (agenda_next_us() != NEVER_US || world.is_recovering) return false;
+  for (unsigned i = 0; i < world.process_count; i++) {
+    const sim_process *process = world.processes[i];
+    if (!locks_is_idle(&process->locks) || !list_is_empty(&process->locks.idle_channels) ||
+        !list_is_empty(&process->link->calls) || !list_is_empty(&process->link->checks) ||
+        process->is_closing)
+      return false;
+  }
+  return true;
+}
+
 /* False if there is none. */
 static bool take_step(void) {
   sim_process *process = first_to_turn();
   int64_t at_us = min_i64(agenda_next_us(), next_turn_us(process));
-  if (at_us == NEVER_US) return false;
+  if (at_us == NEVER_US || (world.has_gates && is_all_done())) return false;
   set_time(at_us);
   check_before_step();
   if (at_us == next_turn_us(process)) {
@@ -100,6 +118,7 @@ void world_run(uint64_t seed) {
   }
   world.is_over = true;
   set_time(true_now_us + LONGEST_LEASE_SCALES * world.lease_ms * US_PER_MS + LONGEST_RECORD_US);
+  world.has_gates = false; /* nobody has checked meanwhile */
   check_before_step();
   check_redis_is_clean();
   for (unsigned i = 0; i < world.process_count; i++) {

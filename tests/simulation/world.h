@@ -7,7 +7,7 @@
 
 enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 96, LABEL_BYTES = 8 };
 
-enum { TRACKED_SERIALS = 256 };
+enum { TRACKED_SERIALS = 256, LONGEST_LEASE_SCALES = 4 };
 
 /* Without faults, a message takes at most this long, and a process reacts within TURN_DELAY_US. */
 #define MAX_LATENCY_US 600
@@ -36,6 +36,7 @@ typedef struct claim {
   const sim_call *writer; /* the call that made it, or the latest acquire that prolonged it */
   int64_t wanted_us;      /* when a request last stood behind it */
   bool was_granted, is_reader;
+  bool is_protected; /* among the robbed: Redis forgot it, and a gate stands in for it */
 } claim;
 
 typedef struct claim_set {
@@ -62,6 +63,17 @@ typedef enum name_family {
   FAMILY_COUNT,
 } name_family;
 
+/* The changes that Redis remembers having made to a latch, the latest first. */
+typedef struct past_change {
+  const struct past_change *earlier;
+  const sim_query *asker;
+} past_change;
+
+typedef struct sim_latch {
+  int64_t count;
+  const past_change *changes;
+} sim_latch;
+
 typedef struct sim_name {
   char key[LABEL_BYTES];
   name_family family;
@@ -71,7 +83,7 @@ typedef struct sim_name {
   claim_set live;
   claim_set robbed;      /* taken away by a fault outside G1's conditions */
   uint64_t issued_token; /* the highest that Redis has stored */
-  int64_t latch_count;
+  sim_latch latch;
   /* The latest moment at which: */
   int64_t taken_us;         /* Redis or a holder had it taken */
   int64_t written_us;       /* the same, for a reader */
@@ -95,15 +107,17 @@ struct sim_process {
   unsigned slot;
   int64_t clock_offset_us, clock_rate_ppm;
   int64_t turn_us, paused_until_us, stalled_since_us, stalled_until_us;
-  bool is_closing, is_dead;
+  bool is_closing, is_dead, was_told_shut;
   sim_query *queries[MAX_NAMES]; /* the open one on each name */
   bool spent_serials[MAX_NAMES][TRACKED_SERIALS];
 
   sim_policy policy;
   int64_t policy_changed_us, longest_retry_us, longest_backoff_us;
+  int64_t longest_round_trip_us;
   bool has_had_limits; /* a max_hold or a stall_limit */
 
   int64_t troubled_until_us; /* a fault may delay its calls until then */
+  int64_t kept_back_us;      /* the latest moment at which a gate was in its way */
   int64_t deaf_until_us;     /* the latest moment at which it may have missed a message */
 };
 
@@ -129,6 +143,13 @@ typedef struct sim_request {
   int64_t started_us, joined_us, granted_us, refused_us, given_back_us; /* 0 until then */
   int64_t deadline_us; /* the last one that was read */
   int64_t limit_us;    /* when its release_after ends, on its own clock */
+
+  /* What the roster and the engines know of it, with the lease that it had at `reported_us`. */
+  uint32_t reported_lease_ms;
+  int64_t reported_us;
+  uint64_t known_by; /* a bit for each engine */
+  bool is_listed;    /* its engine has reported since the latest forgetting */
+  bool is_awaited;   /* so has one that knew of it */
 } sim_request;
 
 typedef struct sim_world {
@@ -148,8 +169,13 @@ typedef struct sim_world {
   int64_t calls_per_straggler;
   int64_t redis_down_until_us;
   int64_t troubled_until_us; /* the latest of any process, dead or alive */
-  unsigned restart_count;
+  unsigned forgetting_count;
+  int64_t forgot_us; /* the latest time */
   bool is_over;
+
+  bool has_gates, is_recovering;
+  int64_t era_id, old_era_id;    /* the latest so far, and that at the latest forgetting */
+  int64_t era_began_us, shut_us; /* the second is when a check last found it shut */
 } sim_world;
 
 extern sim_world world;
@@ -217,6 +243,9 @@ static inline void process_trouble(sim_process *process, int64_t until_us) {
 }
 
 /* When the last fault stopped bearing on it; in the future if one still does. */
+int64_t process_reach_us(const sim_process *process);
+
+/* The same, for a fault or a shut gate. */
 int64_t process_calm_us(const sim_process *process);
 
 /* ---- callers.c ---- */
@@ -235,14 +264,30 @@ void callers_give_all_back(const sim_process *process);
 /* ---- queries.c ---- */
 
 void queries_plan(void);
-void queries_force(void *subject); /* a name */
+void queries_force(void *subject);      /* a name */
+void queries_count_down(void *subject); /* a latch's name, until it opens */
 void queries_on_done(void *process, struct query *done);
 const char *query_label(const sim_query *asked);
+
+/* ---- forgetting.c ---- */
+
+void forget_by_restart(void *unused);
+void forget_by_flush(void *unused);
+void forget_by_snapshot(void *unused);
+void forget_by_promotion(void *unused);
 
 /* ---- faults.c ---- */
 
 void faults_choose(void);
 void faults_plan(void);
+int64_t faults_long_while_us(void);
+void faults_delete_data(void *name);
+
+/* Now and then, has Redis forget again soon after it is back. */
+void faults_follow_forgetting(void);
+
+/* Now and then, has Redis forget a lock that has just been granted. */
+void faults_follow_grant(sim_process *holder);
 
 /* A fault does the most harm while a call is on its way, so now and then one comes with a call. */
 void faults_follow_call(void);

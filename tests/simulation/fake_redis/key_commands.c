@@ -129,17 +129,28 @@ static void store_string(command_call *call, bytes_view value) {
 
 static const char *set(command_call *call) {
   int64_t expires_ms = NEVER_MS;
-  bool gives_old_value = call->count == 3 && is_word(call->words[2], "GET");
+  bool gives_old_value = false;
+  bool is_skipped = false;
+  for (const bytes_view *word = call->words + 2, *end = call->words + call->count; word < end;
+       word++) {
+    if (is_word(*word, "GET")) {
+      gives_old_value = true;
+    } else if (is_word(*word, "XX") || is_word(*word, "NX")) {
+      is_skipped = is_word(*word, "XX") == (call->key == NULL);
+    } else if (is_word(*word, "PX") && ++word < end) {
+      if (!read_integer(*word, &expires_ms)) return NOT_AN_INTEGER;
+      if (expires_ms <= 0) return "ERR invalid expire time in 'set' command";
+      expires_ms += database_now_ms();
+    } else {
+      return SYNTAX_ERROR;
+    }
+  }
   if (gives_old_value) {
     if (call->key != NULL && call->key->type != TYPE_STRING)
       return "WRONGTYPE Operation against a key holding the wrong kind of value";
     get(call);
-  } else if (call->count > 2) {
-    if (call->count != 4 || !is_word(call->words[2], "PX")) return SYNTAX_ERROR;
-    if (!read_integer(call->words[3], &expires_ms)) return NOT_AN_INTEGER;
-    if (expires_ms <= 0) return "ERR invalid expire time in 'set' command";
-    expires_ms += database_now_ms();
   }
+  if (is_skipped) return gives_old_value ? NULL : push_text(call, NULL);
   store_string(call, call->words[1]);
   call->key->expires_ms = expires_ms;
   return gives_old_value ? NULL : push_status(call, "OK");
@@ -175,6 +186,24 @@ static const char *server_time(command_call *call) {
   return NULL;
 }
 
+/* The same lines, whichever sections are asked for. */
+static const char *info(command_call *call) {
+  char text[512];
+  int64_t uptime_s = (database.now_us - fake_redis.started_us) / 1000000;
+  int len = snprintf(text, sizeof text,
+                     "# Server\r\nrun_id:%040x\r\nuptime_in_seconds:%" PRId64 "\r\n"
+                     "maxmemory:0\r\nmaxmemory_policy:noeviction\r\nevicted_keys:0\r\n"
+                     "role:master\r\nmaster_replid:%040x\r\nmaster_replid2:%040x\r\n",
+                     fake_redis.run_id, uptime_s, fake_redis.replication_id,
+                     fake_redis.earlier_replication_id);
+  if (fake_redis.flush_count > 0) {
+    snprintf(text + len, sizeof text - (size_t)len, "cmdstat_flushall:calls=%u,usec=1\r\n",
+             fake_redis.flush_count);
+  }
+  lua_pushstring(call->lua, text);
+  return NULL;
+}
+
 static const char *publish(command_call *call) {
   return push_number(call, fake_redis.publish(call->words[0], call->words[1]));
 }
@@ -194,6 +223,6 @@ const command key_commands[] = {
     {"TIME", server_time, NO_KEY, 0},
     {"PUBLISH", publish, NO_KEY, 2},
     {"PUBSUB", deny, NO_KEY, 1},
-    {"INFO", deny, NO_KEY, 0},
+    {"INFO", info, NO_KEY, 0},
     {NULL, NULL, 0, 0},
 };

@@ -3,7 +3,7 @@
 
 #include "base/view.h"
 
-enum { TEXT_BYTES = 126, MAX_ENTRIES = 128, MAX_KEYS = 256 };
+enum { TEXT_BYTES = 510, MAX_ENTRIES = 128, MAX_KEYS = 256 };
 
 typedef struct short_text {
   uint16_t len;
@@ -25,6 +25,11 @@ typedef struct stored_key {
   size_t count;
   entry entries[MAX_ENTRIES];
 } stored_key;
+
+/* How much of it is in use. */
+static inline size_t key_size(const stored_key *key) {
+  return (size_t)((const char *)&key->entries[key->count] - (const char *)key);
+}
 
 #define NEVER_MS INT64_MAX
 

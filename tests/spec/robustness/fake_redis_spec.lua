@@ -73,6 +73,8 @@ local FORMS = {
   { "RPUSH", key, member },
   { "SET", key, value },
   { "SET", key, value, "GET" },
+  { "SET", key, value, one_of("XX", "NX") },
+  { "SET", key, value, one_of("XX", "NX"), "GET" },
   { "SET", key, value, "PX", ttl },
   { "STRLEN", key },
   { "TIME" },
