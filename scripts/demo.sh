@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# make demo: three workers share one lock on a private Redis. usage: demo.sh PATH_TO_LEASEDOG
+# make demo: workers share one lock on a private Redis. usage: demo.sh PATH_TO_LEASEDOG
 set -euo pipefail
 
 leasedog=$1
@@ -72,10 +72,18 @@ watch_lease() {
   done
 }
 
-redis-server --port 0 --unixsocket "$dir/redis.sock" --dir "$dir" --save '' >"$dir/redis.log" &
-await redis PING
+# Sets redis_pid.
+start_redis() {
+  redis-server --port 0 --unixsocket "$dir/redis.sock" --dir "$dir" --save '' >>"$dir/redis.log" &
+  redis_pid=$!
+  await redis PING
+}
+
+start_redis
+# An empty server may have just crashed, so leasedog would wait 1.5 s for holders. This one is new.
+"$leasedog" gate --open --force >/dev/null
 started_ms=$(now_ms)
-echo "Three workers want the lock \"report\" on a private Redis. Each runs:"
+echo "Several workers want the lock \"report\" on a private Redis. Each runs:"
 echo "  leasedog run --watchdog 1s report -- ./work"
 
 heading "1. The watchdog keeps a 1 s lease alive through 3.5 s of work"
@@ -104,6 +112,30 @@ watch_lease C.start "nobody renews"
 await_grant C
 say "C has the lock, $((start_us / 1000 - killed_ms)) ms after the crash, with token $token"
 wait $!
+
+lease_ms=4000
+heading "4. Redis crashes, and the job carries on (with a 4 s lease)"
+start_worker D 2.5
+holder=$!
+await_grant D
+say "D has the lock, with token $token"
+start_worker E 0
+rival=$!
+say "E asks for it, and waits"
+sleep 0.3
+disown "$redis_pid"
+kill -KILL "$redis_pid"
+say "kill -9 of Redis, which has saved nothing"
+await test ! -e "/proc/$redis_pid"
+start_redis
+say "Redis is back, empty, and grants nothing until the holders have spoken"
+await grep -q 'is restored' "$dir/D.log"
+say "D has put its lock back, with token $("$leasedog" status report | sed -n 's/^  token  *//p')"
+wait "$holder"
+say "D is done, and was never interrupted"
+await_grant E
+say "E started $(((start_us - $(<"$dir/D.end")) / 1000)) ms after that, with token $token"
+wait "$rival"
 
 heading "Now on your own Redis:"
 echo "  $leasedog run --url redis://HOST:6379 NAME -- COMMAND"

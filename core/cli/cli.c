@@ -82,12 +82,15 @@ void complain(const char *format, ...) {
 
 /* A failure to connect comes both as a notice and as an outcome, in either order. */
 static _Thread_local char last_notice[ERROR_MESSAGE_BYTES];
+static _Thread_local bool is_gate_shut;
 
 bool was_logged(const char *cause) { return *cause && strcmp(cause, last_notice) == 0; }
 
 int report_failure(leasedog_outcome outcome) {
   if (!was_logged(leasedog_last_error())) complain("%s", leasedog_last_error());
-  if (outcome == LEASEDOG_UNAVAILABLE) {
+  if (outcome == LEASEDOG_UNAVAILABLE && is_gate_shut) {
+    complain("`leasedog gate` shows why Redis grants nothing, and what can be done");
+  } else if (outcome == LEASEDOG_UNAVAILABLE) {
     complain("start Redis, or name a server with --url redis://HOST:PORT or LEASEDOG_URL");
   }
   return exit_status_of(outcome);
@@ -95,6 +98,8 @@ int report_failure(leasedog_outcome outcome) {
 
 void log_notice(leasedog_notice_type type, const char *message, void *data) {
   (void)data;
+  if (type == LEASEDOG_NOTICE_GATE_SHUT) is_gate_shut = true;
+  if (type == LEASEDOG_NOTICE_GATE_OPEN) is_gate_shut = false;
   bool is_routine = type == LEASEDOG_NOTICE_CONNECTED || type == LEASEDOG_NOTICE_DISCONNECTED ||
                     type == LEASEDOG_NOTICE_POLICY_LOADED;
   bool was_reported = type == LEASEDOG_NOTICE_WARNING && strstr(leasedog_last_error(), message);

@@ -23,6 +23,7 @@ static const command commands[] = {
     {"list", list_command, "list the locks on a server", false},
     {"status", status_command, "show who holds a lock and who waits", false},
     {"unlock", unlock_command, "take a lock from its holder, by force", false},
+    {"gate", gate_command, "show whether Redis grants locks, or end a recovery", false},
     {"top", top_command, "a live screen of locks", false},
     {"doctor", doctor_command, "check that a server is safe for locks", false},
     {"policy", policy_command, "check a policy, or simulate a lock under it", true},

@@ -245,7 +245,7 @@ typedef enum leasedog_event_type {
   LEASEDOG_EVENT_ACQUIRED,  /* for the leasedog_watch calls: what was awaited has happened */
   LEASEDOG_EVENT_REFUSED,   /* `outcome` says why */
   LEASEDOG_EVENT_AT_RISK,   /* still held, but not being renewed; `reason` says why */
-  LEASEDOG_EVENT_RECOVERED, /* Redis has confirmed it again */
+  LEASEDOG_EVENT_RECOVERED, /* Redis has confirmed it again; `reason` is NONE or RESTORED */
   LEASEDOG_EVENT_LOST,      /* `reason` says why */
   LEASEDOG_EVENT_RELEASED,  /* `outcome`: OK, LOST, NOT_HELD, UNAVAILABLE or DENIED */
 } leasedog_event_type;
@@ -457,7 +457,8 @@ typedef struct leasedog_status {
   const char *name;
   size_t name_len;
   /* "free"; "held"; "cooldown"; "foreign", a key with a TTL that is no lock of ours or Redisson's
-   * but blocks an acquire; or "data", a key without a TTL. */
+   * but blocks an acquire; "data", a key without a TTL; or "recovering", in place of "free" while
+   * a holder may yet put back a lock that Redis has forgotten. */
   const char *state;
   const char *kind;      /* a kind's name or "latch", as far as Redis shows it; else "" */
   int64_t lease_left_ms; /* -1 if the key does not expire or exist */
@@ -476,7 +477,7 @@ typedef void leasedog_status_fn(leasedog_outcome outcome, const char *detail,
 /* The calls of this section never block. On OK their callback gets a final outcome exactly once:
  * OK, UNAVAILABLE, DENIED, CLOSED, or one that the declaration names. */
 
-/* Who holds `name`. */
+/* Who holds `name`. Before it calls a name free, it sits out the 1.5 s of a new server. */
 LEASEDOG_API leasedog_outcome leasedog_inspect(leasedog_engine *engine, const char *name,
                                                size_t name_len, leasedog_status_fn *done,
                                                void *data);
@@ -506,6 +507,36 @@ typedef bool leasedog_list_fn(leasedog_outcome outcome, const char *detail,
  * with SCAN, a page may be empty and a lock may come twice. INVALID for a malformed glob. */
 LEASEDOG_API leasedog_outcome leasedog_list(leasedog_engine *engine, const char *glob,
                                             size_t glob_len, leasedog_list_fn *on_page, void *data);
+
+/* Each primary has a gate, which is shut while it must grant nothing: see docs/recovery.md. */
+typedef struct leasedog_gate {
+  const char *address;
+  /* "open"; shut, as "recovering" or "evicting"; "off", so that locks are granted but are not
+   * protected against a restart; or "unknown", because Redis fails the check. */
+  const char *state;
+  const char *detail;    /* why it is not open; else "" */
+  const char *advice;    /* what to do, unless `detail` says it; else "" */
+  int64_t opens_in_ms;   /* at the latest, unless Redis forgets or evicts again; 0 if not shut */
+  int64_t missing_count; /* engines that held locks, and have not reported */
+  const char *missing;   /* the first few of them, for a person; "" if none */
+  const char *eviction;  /* "refuse" or "accept", as in the URL; "unchecked" if it cannot refuse */
+} leasedog_gate;
+
+typedef void leasedog_gates_fn(leasedog_outcome outcome, const char *detail,
+                               const leasedog_gate *gates, size_t count, void *data);
+
+/* The gate of the primary that has `name`, or with NULL and 0 those of all primaries, as they stand
+ * now. Like a try, it sits out the 1.5 s of a new server. There are none if the URL has both
+ * restart_grace=0 and eviction=accept. */
+LEASEDOG_API leasedog_outcome leasedog_inspect_gates(leasedog_engine *engine, const char *name,
+                                                     size_t name_len, leasedog_gates_fn *done,
+                                                     void *data);
+
+/* Ends every recovery now, for all engines; `gates` are as they were before. A missing holder can
+ * then no longer put its lock back, and may be at work beside the next one until its lease ends.
+ * OK also if none was shut. UNAVAILABLE if a gate stays shut, as an evicting one does. */
+LEASEDOG_API leasedog_outcome leasedog_force_open_gates(leasedog_engine *engine,
+                                                        leasedog_gates_fn *done, void *data);
 
 typedef struct leasedog_finding {
   const char *check;    /* "round_trip", "eviction" and so on */

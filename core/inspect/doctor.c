@@ -1,5 +1,5 @@
-/* leasedog_diagnose(): examines each primary in turn, sends itself a wake-up, and then takes,
- * renews and releases a test lock on each primary, just as a caller would. */
+/* leasedog_diagnose(): looks at the gates, examines each primary in turn, sends itself a wake-up,
+ * and then takes, renews and releases a test lock on each primary, just as a caller would. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -309,7 +309,7 @@ static void try_another_name(query *asking) {
 static void start_next_trial(doctor *self) {
   static const query_type naming = {.start = try_another_name, .deliver = take_trial};
   self->tried_name_count = 0;
-  if (self->has_trial_failed) self->primary = self->primary_count;
+  if (self->has_trial_failed || self->found.is_gate_shut) self->primary = self->primary_count;
   /* Also after the last, so that a trial which the engine's close cut short ends as CLOSED. */
   leasedog_outcome outcome = post(self, &naming);
   if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
@@ -325,13 +325,22 @@ static void start_trials(query *asking) {
   }
 }
 
-leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,
-                                   void *data) {
+static void on_gates(leasedog_outcome outcome, const char *detail, const leasedog_gate *doors,
+                     size_t count, void *data) {
   static const query_type type = {.start = examine_primary,
                                   .deliver = start_trials,
                                   .on_finish = on_finish,
                                   .on_alarm = on_alarm,
                                   .on_channel = on_channel};
+  doctor *self = data;
+  if (outcome != LEASEDOG_OK) return report(self, outcome, detail);
+  judge_gates(&self->found, doors, count);
+  outcome = post(self, &type);
+  if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
+}
+
+leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,
+                                   void *data) {
   if (done == NULL) return fail(LEASEDOG_INVALID, "a diagnosis needs a callback");
   doctor *self = malloc(sizeof *self);
   if (self == NULL) return fail_out_of_memory();
@@ -339,7 +348,9 @@ leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn
   /* The key is one that every user of locks may touch. */
   buffer_append(&self->key, engine->prefix.bytes, engine->prefix.len);
   buffer_append_string(&self->key, NAME_TOKEN_COUNTER);
-  leasedog_outcome outcome = self->key.failed ? fail_out_of_memory() : post(self, &type);
+  leasedog_outcome outcome = self->key.failed
+                                 ? fail_out_of_memory()
+                                 : leasedog_inspect_gates(engine, NULL, 0, on_gates, self);
   if (outcome != LEASEDOG_OK) free_doctor(self);
   return outcome;
 }

@@ -71,18 +71,63 @@ static void judge_version(findings *out, const store_result *info) {
                          : "");
 }
 
+static const char eviction_advice[] =
+    "Set `maxmemory-policy noeviction`, or give locks a Redis of their own. If the locks only save "
+    "work, put eviction=accept in the URL.";
+
+static void judge_gate(findings *out, const leasedog_gate *door) {
+  static const char unprotected[] = "locks are not protected against a restart";
+  out->accepts_eviction |= strcmp(door->eviction, "accept") == 0;
+  out->is_eviction_unchecked |= strcmp(door->eviction, "unchecked") == 0;
+  out->is_gate_shut |= door->opens_in_ms > 0;
+  if (strcmp(door->state, "recovering") == 0) {
+    note(out, CHECK_RECOVERY, SEVERITY_PROBLEM, door->advice, "the gate is shut: %s", door->detail);
+  } else if (strcmp(door->state, "evicting") == 0) {
+    note(out, CHECK_EVICTION, SEVERITY_PROBLEM, eviction_advice,
+         "Redis at %s is evicting keys, so its gate is shut and new locks are refused",
+         door->address);
+    note(out, CHECK_RECOVERY, SEVERITY_WARNING, "Stop the eviction, and ask again.",
+         "unknown, because the gate is shut while Redis evicts keys");
+  } else if (strcmp(door->state, "unknown") == 0) {
+    note(out, CHECK_RECOVERY, SEVERITY_WARNING, door->advice, "unknown: %s", door->detail);
+  } else if (strcmp(door->state, "off") == 0) {
+    out->is_unprotected = true;
+    bool says_so = strncmp(door->detail, unprotected, strlen(unprotected)) == 0;
+    note(out, CHECK_RECOVERY, SEVERITY_WARNING, door->advice, "%s%s%s", says_so ? "" : unprotected,
+         says_so ? "" : ": ", door->detail);
+  } else {
+    note(out, CHECK_RECOVERY, SEVERITY_OK, "",
+         "locks are protected against a restart: their holders put them back");
+  }
+}
+
+void judge_gates(findings *out, const leasedog_gate *doors, size_t count) {
+  static const leasedog_gate none = {
+      .address = "",
+      .state = "off",
+      .detail = "the URL has restart_grace=0",
+      .advice = "Remove restart_grace=0 from the URL, unless this is a test server.",
+      .eviction = "accept"};
+  if (count == 0) judge_gate(out, &none);
+  for (size_t i = 0; i < count; i++) judge_gate(out, &doors[i]);
+}
+
 static void judge_eviction(findings *out, const store_result *info) {
-  static const char advice[] = "Set `maxmemory-policy noeviction`, or give locks a Redis of their "
-                               "own. The volatile policies pick keys with a TTL, as locks are.";
+  const char *advice = out->accepts_eviction
+                           ? "Unless the locks only save work, set `maxmemory-policy noeviction`."
+                           : eviction_advice;
   if (is_unknown(out, CHECK_EVICTION, info, "maxmemory_policy")) return;
   const char *policy = INFO_FIELD(info, "maxmemory_policy");
   long long limit = INFO_NUMBER(info, "maxmemory");
   long long used = INFO_NUMBER(info, "used_memory");
   bool evicts = strcmp(policy, "noeviction") != 0;
   if (evicts && limit > 0) {
-    note(out, CHECK_EVICTION, SEVERITY_PROBLEM, advice,
-         "maxmemory-policy %s can drop a held lock when memory is full (%lld keys evicted so far)",
-         policy, INFO_NUMBER(info, "evicted_keys"));
+    bool may_overlap = out->accepts_eviction || out->is_eviction_unchecked;
+    note(out, CHECK_EVICTION, out->accepts_eviction ? SEVERITY_WARNING : SEVERITY_PROBLEM, advice,
+         "maxmemory-policy %s can drop a held lock when memory is full, and %s (%lld keys evicted "
+         "so far)",
+         policy, may_overlap ? "two holders can then overlap" : "new locks are then refused",
+         INFO_NUMBER(info, "evicted_keys"));
   } else if (evicts) {
     if (is_unknown(out, CHECK_EVICTION, info, "maxmemory")) return;
     note(out, CHECK_EVICTION, SEVERITY_WARNING, advice,
@@ -97,9 +142,12 @@ static void judge_eviction(findings *out, const store_result *info) {
 }
 
 static void judge_persistence(findings *out, const store_result *info, const disk_settings *disk) {
-  static const char advice[] =
-      "Set `appendonly yes` and `appendfsync always`; or keep Redis down for one lease after a "
-      "crash; or have the protected resource check fencing tokens.";
+  const char *advice =
+      out->is_unprotected
+          ? "Set `appendonly yes` and `appendfsync always`; or keep Redis down for one lease after "
+            "a crash; or have the protected resource check fencing tokens."
+          : "Set `appendonly yes` and `appendfsync always` if cooldowns and latches must outlast a "
+            "crash. docs/recovery.md says what else a recovery leaves open.";
   if (strcmp(INFO_FIELD(info, "aof_last_write_status"), "err") == 0 ||
       strcmp(INFO_FIELD(info, "rdb_last_bgsave_status"), "err") == 0) {
     note(out, CHECK_PERSISTENCE, SEVERITY_PROBLEM, "Look at Redis's log and its free disk space.",
@@ -107,8 +155,9 @@ static void judge_persistence(findings *out, const store_result *info, const dis
   } else if (is_unknown(out, CHECK_PERSISTENCE, info, "aof_enabled")) {
     return;
   } else if (INFO_NUMBER(info, "aof_enabled") == 0) {
-    note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
-         "no append-only file: a restart forgets locks, and two holders can overlap");
+    note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice, "no append-only file: %s",
+         out->is_unprotected ? "a restart forgets locks, and two holders can overlap"
+                             : "a restart keeps only the locks that their holders put back");
   } else if (disk->appendfsync[0] == '\0') {
     note(out, CHECK_PERSISTENCE, SEVERITY_WARNING, advice,
          "unknown, because CONFIG GET does not give appendfsync");
@@ -270,7 +319,10 @@ void judge_failed_trial(findings *out, const char *step, leasedog_outcome outcom
 }
 
 void judge_trials(findings *out, size_t passed_count, size_t primary_count) {
-  if (passed_count == 0) {
+  if (out->is_gate_shut) {
+    note(out, CHECK_LOCKING, SEVERITY_WARNING, "Ask again when it has opened.",
+         "unknown, because no test lock can be taken while the gate is shut");
+  } else if (passed_count == 0) {
     note(out, CHECK_LOCKING, SEVERITY_WARNING, "Check that the cluster serves every slot.",
          "unknown, because no primary takes the test lock's key");
   } else if (primary_count == 1) {

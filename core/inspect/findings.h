@@ -10,6 +10,7 @@
   X(VERSION, "version")                                                                            \
   X(EVICTION, "eviction")                                                                          \
   X(PERSISTENCE, "persistence")                                                                    \
+  X(RECOVERY, "recovery")                                                                          \
   X(REPLICAS, "replicas")                                                                          \
   X(RIGHTS, "rights")                                                                              \
   X(LOCKING, "locking")                                                                            \
@@ -29,11 +30,16 @@ typedef enum severity { SEVERITY_NONE, SEVERITY_OK, SEVERITY_WARNING, SEVERITY_P
 typedef struct findings {
   struct {
     severity level;
-    char summary[512];
+    char summary[768];
     const char *advice;
   } checks[CHECK_COUNT];
   char node[48]; /* put before a summary that is not ok; empty for a lone server */
+  /* What the gates mean for the other checks. */
+  bool is_gate_shut, is_unprotected, accepts_eviction, is_eviction_unchecked;
 } findings;
+
+/* This comes first. A gate's advice is a static string. */
+void judge_gates(findings *out, const leasedog_gate *doors, size_t count);
 
 /* `info` is the answer to OP_DESCRIBE. */
 void judge_server(findings *out, const store_result *info, const disk_settings *disk,

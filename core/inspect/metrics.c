@@ -13,6 +13,7 @@ enum { SHOWN_HOT_NAME_COUNT = 10, MAX_METRICS = 32 };
 typedef struct snapshot {
   lock_stats stats;
   uint64_t policy_faults, reconnects;
+  int64_t shut_gate_count, missing_count, opens_in_us;
   metric_part refusals[OUTCOME_COUNT], losses[LEASEDOG_REASON_COUNT], hottest[HOT_NAME_SLOTS];
   size_t refusal_count, loss_count, hottest_count;
   metric metrics[MAX_METRICS];
@@ -81,6 +82,15 @@ static void list_metrics(snapshot *taken) {
              "The least lease that was left when a renewal was confirmed."),
       NUMBER("policy_faults", METRIC_COUNTER, taken->policy_faults, "Failed policy calls."),
       NUMBER("reconnects", METRIC_COUNTER, taken->reconnects, "Links that dropped and came back."),
+      NUMBER("gate_shut", METRIC_GAUGE, taken->shut_gate_count,
+             "Primaries that grant nothing, because they are recovering or evicting."),
+      NUMBER("missing_engines", METRIC_GAUGE, taken->missing_count,
+             "Engines that held locks, for which a recovery still waits."),
+      NUMBER("gate_opens_in", METRIC_DURATION, taken->opens_in_us,
+             "The longest that a shut gate will stay so."),
+      NUMBER("recoveries", METRIC_COUNTER, stats->recoveries,
+             "Times that a primary may have forgotten its locks."),
+      NUMBER("restores", METRIC_COUNTER, stats->restores, "Locks kept through a recovery."),
       DURATIONS("wait", stats->wait, "From a request to its grant."),
       DURATIONS("hold", stats->hold, "From a grant to its release or loss."),
       DURATIONS("round_trip", stats->round_trip, "From sending a request to Redis's answer."),
@@ -93,6 +103,18 @@ static void list_metrics(snapshot *taken) {
   taken->metric_count = sizeof all / sizeof *all;
 }
 
+/* One engine may be missing on several primaries, so the worst of them counts. */
+static void note_gates(snapshot *taken, const gates *shared) {
+  int64_t now_us = leasedog_now_us();
+  LIST_FOR_EACH(entry, &shared->all) {
+    const gate *door = GATE_OF(entry);
+    if (!gate_is_shut(door)) continue;
+    taken->shut_gate_count++;
+    taken->missing_count = max_i64(taken->missing_count, door->missing_count);
+    taken->opens_in_us = max_i64(taken->opens_in_us, door->opens_us - now_us);
+  }
+}
+
 /* The caller frees `*taken` whatever the outcome. */
 static leasedog_outcome take_snapshot(leasedog_engine *engine, snapshot **taken) {
   snapshot *copy = *taken = calloc(1, sizeof *copy);
@@ -102,6 +124,7 @@ static leasedog_outcome take_snapshot(leasedog_engine *engine, snapshot **taken)
   copy->stats = engine->locks.stats;
   copy->policy_faults = policy_keeper_fault_count(engine->policy);
   copy->reconnects = engine->reconnect_count;
+  note_gates(copy, &engine->locks.gates);
   engine_leave(engine);
   list_parts(copy);
   list_metrics(copy);

@@ -5,6 +5,10 @@
 
 #include "lock/query.h"
 
+/* Like a try, a look sits out a gate that is shut for a moment. It watches the engine's own view of
+ * the gate, which costs Redis nothing. */
+enum { GATE_POLL_US = 1000, LONGEST_SETTLING_US = 2000000 };
+
 query *latch_query_create(bytes_view prefix, bytes_view name, leasedog_latch_action action,
                           int64_t count, leasedog_count_fn *done, void *data);
 

@@ -19,6 +19,7 @@ typedef struct inspection {
   reading *found;
   inspection_order order;
 
+  int64_t gate_wait_ends_us;
   bool has_missed; /* whoever was to be forced had left, and this is a second look */
   bool has_recounted, has_removed, is_telling_again;
   store_terms unheard; /* names a holder that was not listening, unless its serial is 0 */
@@ -36,7 +37,21 @@ static void free_inspection(void *subject) {
 
 static void start(query *asking) {
   inspection *self = inspection_of(asking);
+  self->gate_wait_ends_us = asking->locks->now_us + asking->timeout_us + LONGEST_SETTLING_US;
   reading_start(&self->reads, self->found);
+}
+
+/* NULL if the key's primary has none. */
+static const gate *gate_of_key(const inspection *self) {
+  LIST_FOR_EACH(entry, &self->reads.asking.locks->gates.all) {
+    if (gate_guards(GATE_OF(entry), reading_key(self->found))) return GATE_OF(entry);
+  }
+  return NULL;
+}
+
+static bool may_be_forgotten(const inspection *self) {
+  const gate *door = gate_of_key(self);
+  return reading_has_state(self->found, "free") && door != NULL && gate_is_recovering(door);
 }
 
 static void deliver(query *asking) {
@@ -170,6 +185,10 @@ static void force(reader *reads, reading *found) {
     } else {
       recount(self);
     }
+  } else if (may_be_forgotten(self)) {
+    query_finish(
+        asking, LEASEDOG_NOT_HELD,
+        "Redis knows no holder of \"%s\", but it is recovering, and one may yet put it back", name);
   } else if (reading_has_state(found, "free") || (!is_data && found->stored_count == 0) ||
              (reading_has_state(found, "cooldown") && !may_end_cooldown)) {
     query_finish(asking, LEASEDOG_NOT_HELD, "nobody holds \"%s\"%s", name,
@@ -188,13 +207,35 @@ static void force(reader *reads, reading *found) {
   }
 }
 
+static bool is_gate_awaited(const inspection *self) {
+  const gate *door = gate_of_key(self);
+  if (door == NULL || self->reads.asking.locks->now_us >= self->gate_wait_ends_us) return false;
+  bool is_being_checked = door->state == GATE_UNKNOWN && door->check_code != STORE_UNAVAILABLE;
+  return is_being_checked || (door->state == GATE_SETTLING && !door->is_evicting);
+}
+
+/* The absence of a key proves nothing while its holder may be about to put it back. */
 static void report(reader *reads, reading *found) {
-  (void)found;
+  inspection *self = inspection_of(&reads->asking);
+  if (reading_has_state(found, "free") && is_gate_awaited(self))
+    return query_set_alarm(&reads->asking, GATE_POLL_US);
+  if (may_be_forgotten(self)) found->status.state = "recovering";
   query_succeed(&reads->asking);
 }
 
+static void on_alarm(query *asking) {
+  inspection *self = inspection_of(asking);
+  if (self->is_telling_again) {
+    tell_again(asking);
+  } else if (is_gate_awaited(self)) {
+    query_set_alarm(asking, GATE_POLL_US);
+  } else {
+    reading_start(&self->reads, self->found);
+  }
+}
+
 query *inspection_create(bytes_view prefix, bytes_view name, const inspection_order *order) {
-  static const query_type type = {.start = start, .deliver = deliver, .on_alarm = tell_again};
+  static const query_type type = {.start = start, .deliver = deliver, .on_alarm = on_alarm};
   inspection *self = malloc(sizeof *self);
   if (self == NULL) return NULL;
   *self = (inspection){.reads = {.asking.type = &type, .on_read = order->forces ? force : report},

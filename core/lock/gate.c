@@ -176,8 +176,7 @@ static gate_state describe_recovery(gate *door, const era_report *report) {
                      door->site.address, report->missing_count > 0 ? "up to " : "", time_left);
   if (report->missing_count > 0 && (size_t)len < sizeof door->cause) {
     snprintf(door->cause + len, sizeof door->cause - (size_t)len,
-             ", until these holders have put theirs back: %s",
-             printable((char[256]){0}, 256, report->missing.bytes, report->missing.len));
+             ", until these holders have put theirs back: %s", door->missing);
   }
   return report->is_brief ? GATE_SETTLING : GATE_SHUT;
 }
@@ -213,6 +212,7 @@ static void note_era(gate *door, const era_report *report) {
   door->remembers_holders = report->lists_holders;
   door->joined_version = report->joined_version;
   door->missing_count = report->missing_count;
+  printable(door->missing, sizeof door->missing, report->missing.bytes, report->missing.len);
   all->gates.java_until_us = max_i64(
       all->gates.java_until_us,
       report->java_left_ms > 0
@@ -278,6 +278,8 @@ static void on_checked(store_request *base, const store_result *result) {
   if (!is_awaited) return;
   read_clock(all);
   door->check = NULL;
+  door->check_code = result->code;
+  if (result->code != STORE_GONE) door->checked_us = all->now_us;
   int64_t pause_us = 0;
   if (result->code == STORE_GONE) {
     door->is_doubted = true;

@@ -16,7 +16,7 @@ typedef enum gate_state {
   GATE_OFF, /* this server or this user cannot keep an era, so locks work without one */
 } gate_state;
 
-enum { GATE_TEXT_BYTES = 512 };
+enum { GATE_TEXT_BYTES = 512, GATE_MISSING_BYTES = 256 };
 
 typedef struct gate {
   struct locks *locks;
@@ -25,6 +25,8 @@ typedef struct gate {
   char cause[GATE_TEXT_BYTES]; /* why it is not open */
   gate_site site;              /* `primary` is NULL while it rests */
   int64_t due_us, answered_us;
+  int64_t checked_us;      /* when a check last ended, with a report or without */
+  store_code check_code;   /* how it ended */
   struct era_check *check; /* the one that is awaited */
   bool is_doubted;         /* the next check is a thorough one */
   bool is_hurried;         /* the awaited check is out of date already */
@@ -41,7 +43,8 @@ typedef struct gate {
   int64_t evicted_count;
   int64_t opens_us; /* at the latest, while it is shut */
   int64_t missing_count;
-  char key[]; /* of its era */
+  char missing[GATE_MISSING_BYTES]; /* who they are, while it recovers */
+  char key[];                       /* of its era */
 } gate;
 
 /* A lease of n bits is in class n - 1. */
@@ -105,4 +108,15 @@ void gate_force_open(gate *door);
 
 static inline bool gate_is_shut(const gate *door) {
   return door->state == GATE_SETTLING || door->state == GATE_SHUT;
+}
+
+static inline bool gate_is_recovering(const gate *door) {
+  return gate_is_shut(door) && !door->is_evicting;
+}
+
+/* Whether it is awake, on the primary that has this key. */
+static inline bool gate_guards(const gate *door, bytes_view key) {
+  const key_filter *keys = &door->site.keys;
+  return door->site.primary != NULL &&
+         (keys->matches == NULL || keys->matches(keys->self, key.bytes, key.len));
 }

@@ -46,6 +46,7 @@ int push_outcome(lua_State *L, leasedog_outcome outcome);
 int push_closed(lua_State *L);
 
 void push_status(lua_State *L, const leasedog_status *status);
+void push_gate(lua_State *L, const leasedog_gate *gate);
 void push_finding(lua_State *L, const leasedog_finding *finding);
 
 /* ---- events.c ---- */
@@ -68,6 +69,7 @@ leasedog_log_fn queue_notice;
 leasedog_count_fn queue_count;
 leasedog_status_fn queue_status;
 leasedog_list_fn queue_page;
+leasedog_gates_fn queue_gates;
 leasedog_findings_fn queue_findings;
 
 /* The default log: all but routine notices go to stderr, also while the Lua state closes. */

@@ -152,6 +152,19 @@ bool queue_page(leasedog_outcome outcome, const char *detail, const leasedog_sta
   return (uintptr_t)data < owner->slot_count && owner->slots[(uintptr_t)data].is_listing;
 }
 
+static void push_gates(lua_State *L, const entry *event) {
+  lua_createtable(L, (int)event->count, 0);
+  for (size_t i = 0; i < event->count; i++) {
+    push_gate(L, (const leasedog_gate *)event->value + i);
+    lua_rawseti(L, -2, (int)i + 1);
+  }
+}
+
+void queue_gates(leasedog_outcome outcome, const char *detail, const leasedog_gate *gates,
+                 size_t count, void *data) {
+  append((entry){data, "answered", outcome, detail, push_gates, gates, count});
+}
+
 static void push_findings(lua_State *L, const entry *event) {
   lua_createtable(L, (int)event->count, 0);
   for (size_t i = 0; i < event->count; i++) {

@@ -231,6 +231,20 @@ static int list_locks(lua_State *L) {
       L, leasedog_list(request.engine, request.name, request.name_len, queue_page, request.data));
 }
 
+/* (number, name?) */
+static int inspect_gates(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  return push_outcome(L, leasedog_inspect_gates(request.engine, request.name, request.name_len,
+                                                queue_gates, request.data));
+}
+
+static int force_open_gates(lua_State *L) {
+  new_request request = begin_request(L);
+  if (request.engine == NULL) return push_closed(L);
+  return push_outcome(L, leasedog_force_open_gates(request.engine, queue_gates, request.data));
+}
+
 static int diagnose(lua_State *L) {
   new_request request = begin_request(L);
   if (request.engine == NULL) return push_closed(L);
@@ -250,6 +264,8 @@ const luaL_Reg request_methods[] = {
     {"force_release", force_release},
     {"force_release_permits", force_release_permits},
     {"list", list_locks},
+    {"inspect_gates", inspect_gates},
+    {"force_open_gates", force_open_gates},
     {"diagnose", diagnose},
     {"state", state},
     {"reason", reason},

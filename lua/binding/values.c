@@ -89,6 +89,18 @@ void push_status(lua_State *L, const leasedog_status *status) {
   lua_setfield(L, -2, "holders");
 }
 
+void push_gate(lua_State *L, const leasedog_gate *gate) {
+  lua_createtable(L, 0, 8);
+  set_text(L, "address", gate->address);
+  set_text(L, "state", gate->state);
+  set_text(L, "detail", gate->detail);
+  set_text(L, "advice", gate->advice);
+  set_number(L, "opens_in_ms", gate->opens_in_ms, 1);
+  set_number(L, "missing_count", gate->missing_count, 0);
+  set_text(L, "missing", gate->missing);
+  set_text(L, "eviction", gate->eviction);
+}
+
 void push_finding(lua_State *L, const leasedog_finding *finding) {
   lua_createtable(L, 0, 4);
   set_text(L, "check", finding->check);

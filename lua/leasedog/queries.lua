@@ -19,12 +19,22 @@ local Engine = require "leasedog.engine"
 
 ---@class leasedog.Status
 ---@field name string
----@field state "free"|"held"|"cooldown"|"foreign"|"data"
+---@field state "free"|"held"|"cooldown"|"foreign"|"data"|"recovering"
 ---@field kind? leasedog.Kind|"latch"
 ---@field lease_left_ms? integer
 ---@field waiting? integer at least how many processes wait; nil if unknown
 ---@field count integer free permits, or a latch's count
 ---@field holders leasedog.Holder[]
+
+---@class leasedog.Gate
+---@field address string of its primary
+---@field state "open"|"recovering"|"evicting"|"off"|"unknown"
+---@field detail? string why it is not open
+---@field advice? string
+---@field opens_in_ms? integer at the latest; nil unless it is shut
+---@field missing_count integer engines that held locks, and have not reported
+---@field missing? string the first few of them
+---@field eviction "refuse"|"accept"|"unchecked"
 
 ---@class leasedog.Finding
 ---@field check string
@@ -141,6 +151,27 @@ function Engine:scan(glob, visit)
     return nil, query._failure[1], query._failure[2]
   end
   return result
+end
+
+---The gate of each primary, or of the one that has `name`.
+---@param name? string
+---@param callback? leasedog.Callback
+---@return leasedog.Gate[]? gates
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:inspect_gates(name, callback)
+  local query = Query._new(Engine._loop_of(self))
+  check.optional(name, "string", "a lock's name")
+  return query:_ask(callback, "inspect_gates", name)
+end
+
+---Ends every recovery now. A missing holder may then be at work beside the next one.
+---@param callback? leasedog.Callback
+---@return leasedog.Gate[]? gates as they were before
+---@return leasedog.Outcome? outcome
+---@return string? detail
+function Engine:force_open_gates(callback)
+  return Query._new(Engine._loop_of(self)):_ask(callback, "force_open_gates")
 end
 
 ---Checks whether this Redis is a safe place for locks.

@@ -135,3 +135,23 @@ int unlock_command(int argc, char **argv) {
              (lua_setting[OWN_SETTING_COUNT]){{"token", token ? digits : NULL},
                                               {"permits", permits ? digits : NULL}});
 }
+
+int gate_command(int argc, char **argv) {
+  bool opens = false;
+  bool is_forced = false;
+  const command_syntax syntax = {
+      .usage = "gate [--open --force]",
+      .description =
+          "After Redis has forgotten locks, its gate stays shut until their holders have\n"
+          "put them back. This shows each primary's gate, who is missing, and for how long.",
+      .notes = "The exit status is 0 whether or not it is shut; with --open, 69 if it stays shut.",
+      .options = (command_option[]){{"open", 0, NULL, parse_flag, &opens,
+                                     "stop waiting for the holders that are missing"},
+                                    {"force", 'f', NULL, parse_flag, &is_forced,
+                                     "required with --open: they may still be at work"},
+                                    {0}},
+      .prints_data = true};
+  command_line line = parse_command_line(&syntax, argc, argv);
+  return run("gate", &line,
+             (lua_setting[OWN_SETTING_COUNT]){{"open", flag(opens)}, {"force", flag(is_forced)}});
+}

@@ -1,5 +1,6 @@
 -- The console's commands: one table for running, help and completion.
 local core = require "leasedog.core"
+local gate = require "leasedog.console.gate"
 local locking = require "leasedog.console.locking"
 local operator = require "leasedog.console.operator"
 local outages = require "leasedog.console.outages"
@@ -115,6 +116,16 @@ return {
     examples = { "force report --token 1798888800123456", "force report" },
   },
   {
+    name = "gate",
+    operands = "",
+    summary = "show whether Redis grants locks, or end a recovery",
+    run = gate,
+    options = { open = true, force = true, json = true },
+    notes = "After Redis has forgotten locks, its gate stays shut until their holders have put them "
+      .. "back. --open --force stops waiting for those that are missing, which may still be at work.",
+    examples = { "gate", "gate --open --force" },
+  },
+  {
     name = "top",
     operands = "[GLOB]",
     summary = "a live screen of locks; q leaves it",
@@ -210,6 +221,7 @@ return {
     summary = "crash it and start it again, empty",
     run = outages.restart,
     needs_scratch = true,
+    notes = "A held lock goes at_risk, and is then restored with its token.",
   },
   {
     name = "clear",

@@ -1,4 +1,4 @@
--- A lock's status in words: as one line, as a table's row, or in full.
+-- A lock's status, or a gate, in words: as one line, as a table's row, or in full.
 local host = require "leasedog.console.host"
 local screen = require "leasedog.console.screen"
 local text = require "leasedog.console.text"
@@ -8,8 +8,10 @@ local describe = {}
 describe.HEADINGS = { "NAME", "KIND", "LEASE", "AGE", "WAITING", "TOKEN", "HOLDER" }
 
 local STATE_STYLES =
-  { free = "green", held = "yellow", cooldown = "cyan", foreign = "red", data = "red" }
+  { free = "green", held = "yellow", cooldown = "cyan", foreign = "red", data = "red", recovering = "red" }
+local GATE_STYLES = { open = "green", off = "yellow", unknown = "yellow" }
 local STATE_NOTES = {
+  recovering = "Redis may have forgotten it, and a holder may yet put it back",
   cooldown = "released, but kept from others for a while",
   foreign = "not a lock of leasedog's or Redisson's; it blocks the name until it expires",
   data = "a key without a TTL: other data, or a counter that leasedog did not make",
@@ -100,8 +102,34 @@ local function waiters(status)
     or text.count(count, "process", "processes") .. " or more"
 end
 
+---@param gate leasedog.Gate
+---@return string? line nil unless it is shut
+function describe.shut_gate(gate)
+  if gate.state == "evicting" then
+    return "shut while Redis evicts keys"
+  elseif gate.state == "recovering" then
+    local missing = gate.missing and "; missing: " .. gate.missing or ""
+    return ("shut for up to %s%s"):format(text.duration(gate.opens_in_ms), missing)
+  end
+end
+
+---@param gate leasedog.Gate
+function describe.say_gate(gate)
+  local state = gate.opens_in_ms and ("shut (%s)"):format(gate.state) or gate.state
+  screen.say("%s: %s", screen.paint("bold", gate.address), screen.paint(GATE_STYLES[gate.state] or "red", state))
+  if gate.state == "recovering" then
+    say_field("why", "Redis may have forgotten locks, and grants none until their holders are back")
+    say_field("missing", gate.missing or "nobody that is known")
+    say_field("opens in", text.duration(gate.opens_in_ms) .. " at the latest")
+  else
+    say_field("why", gate.detail)
+  end
+  say_field("advice", gate.advice)
+end
+
 ---@param status leasedog.Status
-function describe.say_in_full(status)
+---@param gate? leasedog.Gate of its primary
+function describe.say_in_full(status, gate)
   local is_latch = status.kind == "latch"
   local note = is_latch and "a count-down latch" or STATE_NOTES[status.state]
   local state = screen.paint(STATE_STYLES[status.state], status.state)
@@ -127,6 +155,7 @@ function describe.say_in_full(status)
     say_field("ends in", text.duration(status.lease_left_ms))
   end
   say_field("waiting", waiters(status))
+  say_field("gate", gate and describe.shut_gate(gate))
 end
 
 return describe

@@ -1,10 +1,11 @@
--- Statuses and findings as JSON, with every field present and in one order.
+-- Statuses, gates and findings as JSON, with every field present and in one order.
 local host = require "leasedog.console.host"
 
 local json = {}
 
 local HOLDER_FIELDS = { "client", "id", "host", "pid", "label", "token", "age_ms", "lease_left_ms" }
 local STATUS_FIELDS = { "name", "state", "kind", "lease_left_ms", "waiting", "count" }
+local GATE_FIELDS = { "address", "state", "detail", "advice", "opens_in_ms", "missing_count", "missing", "eviction" }
 local FINDING_FIELDS = { "check", "severity", "summary", "advice" }
 
 ---@param byte string
@@ -44,11 +45,19 @@ function json.array(records, fields)
   return "[" .. table.concat(objects, ",") .. "]"
 end
 
----@param status leasedog.Status
+---@param gates leasedog.Gate[]
 ---@return string
-function json.status(status)
+function json.gates(gates)
+  return json.array(gates, GATE_FIELDS)
+end
+
+---@param status leasedog.Status
+---@param gates? leasedog.Gate[] that of its primary, if it has one
+---@return string
+function json.status(status, gates)
   local holders = json.array(status.holders, HOLDER_FIELDS)
-  return "{" .. json.members(status, STATUS_FIELDS) .. ',"holders":' .. holders .. "}"
+  local gate = gates and gates[1] and "{" .. json.members(gates[1], GATE_FIELDS) .. "}" or "null"
+  return ('{%s,"holders":%s%s}'):format(json.members(status, STATUS_FIELDS), holders, gates and ',"gate":' .. gate or "")
 end
 
 ---@param findings leasedog.Finding[]

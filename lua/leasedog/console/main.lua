@@ -55,8 +55,8 @@ local function run_operator_command(settings)
   if not engine then
     return exit_status --[[@as integer]]
   end
-  local run = settings.command == "top" and require("leasedog.console.top")
-    or require("leasedog.console.operator")[settings.command]
+  local run = require("leasedog.console.operator")[settings.command]
+    or require("leasedog.console." .. settings.command)
   local session = { engine = engine, is_shell = true }
   local succeeded, outcome, detail = run(session, { settings.operand }, settings)
   if not succeeded then
@@ -75,7 +75,7 @@ local function greet(settings, events)
   screen.say("leasedog %s%s", leasedog.version, place)
   if settings.scratch then
     screen.say("This Redis is private, and goes away when you leave.")
-    screen.say("Try `acquire door`, then `pause 3s` and watch; then `pause 10s`.")
+    screen.say("Try `acquire door`, then `pause 3s` and watch; then `restart`, and `pause 10s`.")
   end
   screen.say("Type `help` for the commands, or any Lua.")
 end
@@ -111,6 +111,9 @@ local function run_console(settings)
     return exit_status --[[@as integer]]
   end
   host.catch_signals()
+  if session.is_scratch then
+    engine:force_open_gates() -- the server is ours and new, so it has no holders to wait for
+  end
   session.engine = engine
   engine:dispatch()
   if not session.is_piped then

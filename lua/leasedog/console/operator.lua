@@ -112,19 +112,24 @@ local function name_meant(session, typed)
   local as_typed, outcome = session.engine:inspect(typed)
   local is_absent = outcome == "invalid"
     or outcome == "denied"
-    or as_typed and as_typed.state == "free"
+    or as_typed and (as_typed.state == "free" or as_typed.state == "recovering")
   return is_absent and name or typed
 end
 
 ---@type leasedog.console.Run
 function operator.status(session, names, options)
-  local status, outcome, detail = session.engine:inspect(name_meant(session, names[1]))
-  if not status then
+  local name, status = name_meant(session, names[1]), nil
+  -- The gate comes first, so that the engine knows of a flush that has only just happened.
+  local gates, outcome, detail = session.engine:inspect_gates(name)
+  if gates then
+    status, outcome, detail = session.engine:inspect(name)
+  end
+  if not (gates and status) then
     return nil, outcome, detail
   elseif options.json then
-    screen.say("%s", json.status(status))
+    screen.say("%s", json.status(status, gates))
   else
-    describe.say_in_full(status)
+    describe.say_in_full(status, gates[1])
   end
   return true
 end

@@ -15,10 +15,12 @@ local ENTER_SCREEN, LEAVE_SCREEN = "\27[?1049h\27[?25l", "\27[?25h\27[?1049l"
 
 ---@class leasedog.console.View
 ---@field survey leasedog.console.Survey
+---@field gates leasedog.Gate[]
 ---@field glob? string
 ---@field order integer
 ---@field failure? string why the latest listing failed
 ---@field query? table the listing under way
+---@field gate_query? table
 ---@field next_listing_ms number
 
 ---@param fraction number
@@ -112,10 +114,13 @@ local function frame(view, columns, rows, keys)
     Survey.ORDERS[view.order].name,
     keys
   )
-  local lines = {
-    text.clip(survey.taken_ms and title or "listing..." .. keys, columns),
-    screen.paint("red", text.clip(view.failure or "", columns)),
-  }
+  local lines = { text.clip(survey.taken_ms and title or "listing..." .. keys, columns) }
+  for _, gate in ipairs(view.gates) do
+    local shut = describe.shut_gate(gate)
+    local line = shut and ("the gate%s is %s"):format(view.gates[2] and " of " .. gate.address or "", shut)
+    lines[#lines + 1] = line and screen.paint("red", text.clip(line, columns))
+  end
+  lines[#lines + 1] = screen.paint("red", text.clip(view.failure or "", columns))
   local footer = rows >= 16 and contended_lines(survey, columns) or {}
   if survey.taken_ms then
     add_locks(lines, view, columns, math.max(1, rows - #lines - 1 - #footer))
@@ -143,6 +148,9 @@ local function list_if_due(engine, view)
       view.survey:sort(view.order)
     end
   end
+  view.gate_query = view.gate_query or engine:inspect_gates(nil, function(gates)
+    view.gate_query, view.gates = nil, gates or {}
+  end)
   local query, outcome, detail = engine:list(view.glob, take)
   view.query = query
   if not query then
@@ -205,29 +213,35 @@ local function show_live(engine, view)
 end
 
 ---@param survey leasedog.console.Survey
-local function say_json(survey)
+---@param gates leasedog.Gate[]
+local function say_json(survey, gates)
   local locks = {}
   for index, seen in ipairs(survey.locks) do
     locks[index] = json.status(seen.status)
   end
   local contended = json.array(survey.contended, { "name", "waiting" })
-  screen.say('{"locks":[%s],"contended":%s}', table.concat(locks, ","), contended)
+  screen.say('{"locks":[%s],"contended":%s,"gates":%s}', table.concat(locks, ","), contended, json.gates(gates))
 end
 
 ---@type leasedog.console.Run
 return function(session, names, options)
-  local view = { survey = Survey.new(), glob = names[1], order = 1, next_listing_ms = 0 }
+  local view = { survey = Survey.new(), gates = {}, glob = names[1], order = 1, next_listing_ms = 0 }
   if screen.is_capable and not options.json and not session.is_piped then
     return show_live(session.engine, view)
   end
-  local statuses, outcome, detail = session.engine:list(view.glob)
-  if not statuses then
+  local gates, outcome, detail = session.engine:inspect_gates()
+  local statuses
+  if gates then
+    statuses, outcome, detail = session.engine:list(view.glob)
+  end
+  if not (gates and statuses) then
     return nil, outcome, detail
   end
+  view.gates = gates
   view.survey:take(statuses, leasedog.now_ms())
   view.survey:sort(view.order)
   if options.json then
-    say_json(view.survey)
+    say_json(view.survey, gates)
   else
     screen.say("%s", table.concat(frame(view, 160, math.huge, ""), "\n"))
   end

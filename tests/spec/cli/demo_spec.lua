@@ -1,9 +1,11 @@
 local support = require "support"
 
 describe("the demo", function()
-  it("shows renewal, the hand-over and a crash", function()
+  it("shows renewal, the hand-over, and crashes of a holder and of Redis", function()
     local demo = { support.paths.root .. "/scripts/demo.sh", support.paths.leasedog }
     local shown = support.spawn(demo, { group = true }):succeed(60000)
     assert.matches("A has the lock.*lease renewed.*B started.*kill %-9.*C has the lock", shown)
+    assert.matches("kill %-9 of Redis.*never interrupted.*E started %d", shown)
+    assert.equal(shown:match "D has the lock, with token (%d+)", assert(shown:match "lock back, with token (%d+)"))
   end)
 end)

@@ -72,6 +72,32 @@ describe("the operator commands, on a cluster", function()
   end)
 end)
 
+describe("the gates of a cluster", function()
+  it("are all seen by a new process, which opens the one that is shut", function()
+    local cluster = deployments.start_cluster()
+    local function states(...)
+      local found = {}
+      for index, gate in ipairs(operator.json(cluster, "gate", ...)) do
+        found[index] = gate.state
+      end
+      table.sort(found)
+      return found
+    end
+    assert.same({ "open", "open", "open" }, states())
+    local flushed, other = unpack(cluster:primaries(), 2, 3)
+    local patient = operator.connect({ url = cluster.url .. "?restart_grace=5m" }, { log = false })
+    assert(patient:force_open_gates())
+    flushed:call "FLUSHALL"
+    assert(patient:inspect_gates())
+    assert.same({ "open", "open", "recovering" }, states())
+    assert.equal("recovering", operator.json(cluster, "status", cluster:name_on(flushed, "door")).state)
+    assert.equal("free", operator.json(cluster, "status", cluster:name_on(other, "door")).state)
+    assert.same({ "open", "open", "recovering" }, states("--open", "--force"))
+    assert.same({ "open", "open", "open" }, states())
+    assert(patient:acquire(cluster:name_on(flushed, "door"), { wait = "5s" }))
+  end)
+end)
+
 describe("the operator commands, through Sentinel", function()
   it("reach the primary", function()
     local service = deployments.start_sentinel()

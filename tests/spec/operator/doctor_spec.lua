@@ -23,6 +23,7 @@ describe("doctor", function()
       version = "ok",
       eviction = "ok",
       persistence = "ok",
+      recovery = "ok",
       replicas = "ok",
       rights = "ok",
       locking = "ok",
