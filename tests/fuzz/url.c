@@ -2,6 +2,7 @@
 #include "redis/wire/url.h"
 
 #include "fuzz.h"
+#include "lock/store.h"
 
 #define SECRET "hunter2"
 
