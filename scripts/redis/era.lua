@@ -2,7 +2,7 @@
 -- whether the gate is shut. A plain call, not a batch; core/redis/wire/era.c is the other side.
 --
 -- Keys: the era, the roster and, off a cluster, the token counter. See docs/recovery.md.
--- Commands: EXISTS GET HDEL HGETALL HMGET HSET INFO PUBLISH SET TIME
+-- Commands: EXISTS GET HDEL HGETALL HMGET HRANDFIELD HSET INFO PEXPIRE PUBLISH SET TIME
 local acl_refusal = require("lib.acl_refusal")
 local names = require("lib.names")
 local roster = require("lib.roster")
@@ -23,8 +23,19 @@ for at, name in ipairs({
   caller[name] = ARGV[3 + at] + 0
 end
 
+-- Behind a gate, an acquire looks for Java holders with HRANDFIELD.
 local refusal = acl_refusal(function(may, key)
-  return may("INFO") and may("TIME") and may("HGETALL", key)
+  return may("INFO")
+    and may("TIME")
+    and may("HGETALL", key)
+    and may("HRANDFIELD", key)
+    and may("EXISTS", key)
+    and may("GET", key)
+    and may("SET", key, "")
+    and may("HMGET", key, "")
+    and may("HSET", key, "", "")
+    and may("HDEL", key, "")
+    and may("PEXPIRE", key, "1")
 end)
 if refusal then
   return refusal

@@ -119,6 +119,7 @@ describe("the documented ACL", function()
   for _, kind in ipairs { "fenced", "fair", "read", "write", "permit" } do
     it("refuses " .. kind .. " before any write, or lets it renew and release", function()
       local rules = DOCUMENT:match "acl: smallest %-%->\n```(.-)```"
+        .. " +hgetall +hrandfield "
         .. DOCUMENT:match "acl: everything %-%->\n```(.-)```"
       redis:open_era(ERA)
       for command in rules:gsub("%+eval", ""):gmatch "%+(%a+)" do
@@ -155,6 +156,18 @@ describe("the documented ACL", function()
       local counts = { redis:call("GET", "app:pool"), redis:call("ZCARD", "{app:pool}:timeout") }
       assert.same(is_forced and { "1", 0 } or { "0", 1 }, counts, command)
     end
+  end)
+
+  it("as recommended is refused nothing, and keeps a lock through a flush", function()
+    redis:open_era(ERA)
+    allow(redis, "smallest", "recommended")
+    pass_a_lock(redis, engines.NO_POLLING)
+    local engine = connect(redis)
+    local _, events = engines.hold(engine, "door")
+    assert.equal("busy", engines.outcome(connect(redis):try "door"))
+    redis:call "FLUSHALL"
+    engines.await_event(engine, events, "recovered restored")
+    assert.same({}, redis:call("ACL", "LOG"))
   end)
 
   it("in full is refused nothing", function()
