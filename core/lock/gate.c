@@ -209,7 +209,7 @@ static void note_era(gate *door, const era_report *report) {
   door->era_id = report->era_id;
   door->evicted_count = report->evicted_count;
   door->may_evict = report->may_evict;
-  door->remembers_holders = report->lists_holders;
+  door->remembers_holders = report->fleet_size > 0;
   door->joined_version = report->joined_version;
   door->missing_count = report->missing_count;
   printable(door->missing, sizeof door->missing, report->missing.bytes, report->missing.len);
@@ -245,7 +245,9 @@ static int64_t on_report(gate *door, const era_report *report) {
   requests_note_failure(all, door->cause);
   all->gates.settles_us = state == GATE_SETTLING ? door->opens_us + SHUT_CHECK_US : 0;
   set_state(door, state);
-  return min_i64(shut_us, SHUT_CHECK_US);
+  /* A large fleet takes turns, and leaves Redis time for those that are still reconnecting. */
+  int64_t turn_us = min_i64(report->fleet_size, OPEN_CHECK_US / US_PER_MS) * US_PER_MS;
+  return min_i64(shut_us, max_i64(SHUT_CHECK_US, turn_us));
 }
 
 static int64_t on_no_report(gate *door, const store_result *result) {

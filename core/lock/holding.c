@@ -281,9 +281,10 @@ static void on_result_while_restoring(locks *all, const lock_request *request,
   if (is_answer(result) || result->code == STORE_SHUT) {
     int64_t pause_us = result->code == STORE_SHUT ? GATE_PAUSE_US : 0;
     set_holder_due(all, lock, min_i64(all->now_us + pause_us, deadline_us));
-  } else if (lock->is_forgotten) {
+  } else if (lock->is_forgotten || result->code == STORE_UNAVAILABLE ||
+             result->code == STORE_UNCONFIRMED) {
     on_failure(all, lock, deadline_us);
-  } else { /* its field is known to be missing, and nothing shows that the gate protects it */
+  } else { /* its field is missing, and this server will never say whether the gate protects it */
     holding_lose(all, lock, LEASEDOG_REASON_DELETED);
   }
 }
@@ -415,8 +416,6 @@ void holding_check_answer(locks *all, hold *lock) {
     set_due_by_deadline(all, lock, all->now_us + pause_us);
   } else if (requests_overdue_us(all, lock) > all->now_us) {
     set_due_by_deadline(all, lock, requests_overdue_us(all, lock));
-  } else if (lock->needs_restore && !lock->is_forgotten) {
-    holding_lose(all, lock, LEASEDOG_REASON_DELETED);
   } else {
     requests_note_silence(all, lock);
     requests_abandon(all, lock);

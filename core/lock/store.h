@@ -88,7 +88,7 @@ typedef struct era_report {
   bytes_view memory;   /* of the roster, to bring back after a forgetting; empty if unchanged */
   int64_t opens_in_ms; /* at the latest; 0 if the gate is open */
   bool is_brief;       /* it is about to open, and no holder is known */
-  bool lists_holders;
+  int64_t fleet_size;  /* how many engines hold locks; 1 stands for any small number */
   int64_t missing_count;
   bytes_view missing;   /* who they are, as text */
   int64_t java_left_ms; /* for how long nothing is restored, since an engine has met Java */

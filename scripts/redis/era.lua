@@ -240,7 +240,7 @@ return {
   era.evicted_count,
   math.max(era.evicted_ms + QUIET_MS - now_ms, 0),
   era.evicted_ms - era.earlier_evicted_ms < SAME_SPELL_MS and 1 or 0,
-  era.longest_trust_ms > 0 and 1 or 0,
+  math.max(era.holder_count, era.longest_trust_ms > 0 and 1 or 0),
   era.missing,
   has_gate and era.version ~= caller.version and roster.memory(era, caller.id) or "",
 }

@@ -13,6 +13,7 @@ enum { MOST_ATTEMPTS = 3, MOST_READY = 4 };
 static void start_attempt(server_link *link);
 
 static bool is_attempt(const connection *conn) { return conn->state != CONNECTION_READY; }
+static bool is_greeting(const connection *conn) { return conn->state == CONNECTION_GREETING; }
 static bool is_ready(const connection *conn) { return conn->state == CONNECTION_READY; }
 static bool is_responsive(const connection *conn) { return is_ready(conn) && !conn->is_silent; }
 static bool is_silent(const connection *conn) { return is_ready(conn) && conn->is_silent; }
@@ -63,6 +64,8 @@ static int64_t next_attempt_us(const server_link *link) {
   const redis_listener *listener = &link->net->listener;
   bool is_urgent = link->is_lost && link->purpose == FOR_LOCKS && listener->is_witness != NULL &&
                    listener->is_witness(listener->self);
+  /* A server that has picked up is only slow, and a whole fleet's further calls would swamp it. */
+  is_urgent = is_urgent && those_that(link, is_greeting).count == 0;
   return min_i64(usual_attempt_us(link),
                  is_urgent ? link->attempted_us + HOLDER_REDIAL_GAP_US : NEVER_US);
 }
@@ -94,6 +97,7 @@ static void discard_all(server_link *link, bool (*matches)(const connection *),
 static void on_timer(timer_watcher *watcher) {
   server_link *link = CONTAINER_OF(watcher, server_link, timer);
   selection attempts = those_that(link, is_attempt);
+  if (next_attempt_us(link) > leasedog_now_us()) return plan(link); /* one has been picked up */
   if (those_that(link, is_looking_up).count > 0) {
     link->attempted_us = leasedog_now_us();
   } else {

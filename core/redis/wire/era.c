@@ -62,7 +62,7 @@ store_code era_read_report(const redisReply *reply, era_report *report) {
                          .evicted_count = numbers[9],
                          .quiet_in_ms = numbers[10],
                          .keeps_evicting = numbers[11] != 0,
-                         .lists_holders = numbers[12] != 0,
+                         .fleet_size = numbers[12],
                          .missing = reply_text(reply_at(reply, REPORT_NUMBER_COUNT)),
                          .memory = reply_text(reply_at(reply, REPORT_NUMBER_COUNT + 1))};
   return numbers[0] == STORE_OK ? STORE_OK : STORE_UNAVAILABLE;

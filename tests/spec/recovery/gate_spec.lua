@@ -96,6 +96,18 @@ describe("the gate", function()
     assert.equal("busy", outcome(rival:try "door"))
   end)
 
+  it("does not swamp a server that is slow to greet with more connections", function()
+    local holder = connect(redis)
+    local _, events = engines.hold(holder, "door")
+    local before = redis:info "total_connections_received"
+    redis:call "MULTI"
+    redis:call("CLIENT", "KILL", "TYPE", "normal")
+    redis:call("DEBUG", "SLEEP", 2)
+    redis:call "EXEC"
+    engines.await_event(holder, events, "recovered")
+    assert.is_true(redis:info "total_connections_received" - before <= 4)
+  end)
+
   it("does not wait for an engine that has closed", function()
     local holder, rival = start_remembered_holder "lease = '4m'"
     redis:call "SAVE"
