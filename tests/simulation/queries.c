@@ -165,6 +165,10 @@ void check_queries_in_time(const sim_process *process) {
     due_us = max_i64(due_us, process->paused_until_us);
     /* A pause can put off the second notice, which then has a whole timeout of its own. */
     if (asked->targets != NULL) due_us += (SECOND_NOTICE_US + asked->timeout_us) * 102 / 100;
+    /* An inspection that finds nothing sits out a gate that is settling, and then looks again. */
+    if (asked->purpose == TO_INSPECT && asked->sightings != NULL &&
+        process->kept_back_us >= asked->started_us)
+      due_us += (LONGEST_SETTLING_US + GATE_POLL_US + asked->timeout_us) * 102 / 100;
     EXPECT(true_now_us <= due_us + 2 * TURN_DELAY_US, "G9", "%s outlasts its timeout",
            asked->label);
   }
