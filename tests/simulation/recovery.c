@@ -143,6 +143,17 @@ static void on_opened(void) {
   }
 }
 
+/* Whether every engine that ever ran has had the time to report, and to put its locks back. */
+static bool have_all_reported(void) {
+  for (unsigned i = 0; i < world.process_count; i++) {
+    const sim_process *process = world.processes[i];
+    int64_t since_us = max_i64(process_reach_us(process), world.era_began_us);
+    since_us += process->longest_backoff_us + 2 * check_period_us(process);
+    if (process->is_closing || true_now_us < since_us) return false;
+  }
+  return world.launch_count == world.process_count;
+}
+
 void recovery_note_check_run(sim_call *check) {
   FOR_EACH_REQUEST(request) {
     if ((check->tells & bit_of_request(request)) && is_up_to_date(check, request)) {
@@ -163,6 +174,8 @@ void recovery_note_check_run(sim_call *check) {
   int64_t longest_us = max_i64(LEAST_GRACE_US, longest_lease_us) + 250 * US_PER_MS;
   EXPECT(!is_shut || true_now_us < world.era_began_us + longest_us, "G14",
          "the gate is still shut, though every lease has passed");
+  EXPECT(!is_shut || !have_all_reported(), "G14",
+         "the gate is still shut, though nobody is missing");
 }
 
 bool recovery_is_shut(void) { return era_number("is_shut") != 0; }
