@@ -30,7 +30,9 @@ describe("doctor", function()
       wake_ups = "ok",
       clock = "ok",
     }, severities)
-    assert.same({ "leasedog:tokens" }, redis:call("KEYS", "*"))
+    local left = redis:call("KEYS", "*")
+    table.sort(left)
+    assert.same({ "leasedog:tokens", "leasedog:tokens:era" }, left)
   end)
 
   it(
