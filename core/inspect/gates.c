@@ -38,7 +38,8 @@ static bool is_wanted(const gate_query *self, const gate *door) {
 static const char *advice_for_off(const gate *door) {
   if (door->site.obstacle != NULL) return "Connect to Redis itself, and not through the proxy.";
   if (door->check_code == STORE_DENIED)
-    return "Allow +info +time +hgetall, and the keys leasedog:tokens* after any prefix.";
+    return "Allow +info +time +hgetall +hrandfield, and the keys leasedog:tokens* after any "
+           "prefix.";
   if (door->check_code == STORE_TAKEN) return "Rename that key, or use another prefix.";
   return "Ask again when the cluster has finished moving slots.";
 }

@@ -37,6 +37,11 @@ describe("console --scratch", function()
     console:expect "at_risk door.*recovered door %(restored%).*gate_open"
   end)
 
+  it("starts with its gate open, and not off", function()
+    local lines = 'print(engine:stats().gate_shut)\ngate\n'
+    assert.matches("^0\n.*: open\n", support.run(ARGV, { stdin = lines }).stdout)
+  end)
+
   it("takes its server and its files along when it ends, even paused", function()
     local console = holding_door "30s"
     local pid, directory = server_of(console)

@@ -127,6 +127,19 @@ describe("a gate", function()
     assert.same({ "restored", 1 }, { heard, engine:stats().restores_total })
   end)
 
+  it("has run say that its lock was restored, while the job carries on", function()
+    local redis = support.start_redis()
+    local argv = { support.paths.leasedog, "run", "--url", redis.url, "door", "-c", "echo working; read line" }
+    local job = support.spawn(argv, { stdin = true })
+    job:expect "working"
+    redis:restart()
+    support.wait_until(function()
+      return job:stderr():find '"door" is restored'
+    end, "the lock to be restored")
+    job:write "done\n"
+    job:succeed()
+  end)
+
   it("is sat out on a new server, where a name is free", function()
     local redis = support.start_redis { no_era = true }
     assert.equal("free", operator.connect(redis):inspect("door").state)
