@@ -69,36 +69,49 @@ local function is_intruder(round, hold, flush)
     and running_ms(round, hold, flush.reachable_ms, hold.granted_ms) < CHECK_MS + RENEWAL_SLACK_MS
 end
 
-local function has_met_intruder(round, hold, flush, rivals)
-  for _, rival in ipairs(rivals) do
-    if rival ~= hold and is_intruder(round, rival, flush) then
-      return true
-    end
-  end
-  return hold.reason == "taken" -- by a request that was cancelled, and so is in no history
+local function intrudes_on(round, rival, hold, flush)
+  return rival ~= hold
+    and rival.granted_ms < (hold.lost_ms or hold.released_ms or math.huge)
+    and is_intruder(round, rival, flush)
 end
 
--- Sets `losses`, the faults that may have cost the hold its key, and `windows`, those of them that
--- also excuse it from exclusion and from the order of tokens.
-local function find_excuses(round, hold, rivals)
-  hold.losses, hold.windows = {}, {}
-  local function excuse(window)
-    local has_outlived = (hold.seen_ms or 0) > window.reachable_ms + lease_of(round, hold)
-    if window.wipes or not has_outlived then
-      table.insert(hold.losses, window)
-      hold.windows[#hold.windows + 1] = not window.is_guarded and window or nil
+-- An intruder may overlap with a hold from before the flush, outdate its token, or cost it its key.
+local function excuse_intrusions(round, holds, flush)
+  for _, hold in ipairs(holds) do
+    if may_span(round, hold, flush) then
+      -- An intruder that was cancelled is in no history.
+      local has_met_one = hold.reason == "taken"
+      for _, rival in ipairs(holds) do
+        if intrudes_on(round, rival, hold, flush) then
+          has_met_one, hold.is_outdated = true, true
+          if rival.windows[#rival.windows] ~= flush then
+            count(round, "grants excused by a flush that a cluster's engines had yet to notice")
+            table.insert(rival.windows, flush)
+          end
+        end
+      end
+      hold.losses[#hold.losses + 1] = has_met_one and hold.lost_ms and flush or nil
     end
   end
-  for _, window in ipairs(round.windows) do
-    if may_span(round, hold, window) and hold.name:find(window.only or "", 1, true) then
-      excuse(window)
+end
+
+-- Gives each hold of one name `losses`, the faults that may have cost it its key, and `windows`,
+-- those that excuse it from exclusion and from the order of tokens.
+local function find_excuses(round, holds)
+  for _, hold in ipairs(holds) do
+    hold.losses, hold.windows = {}, {}
+    for _, window in ipairs(round.windows) do
+      local has_outlived = (hold.seen_ms or 0) > window.reachable_ms + lease_of(round, hold)
+      local is_hit = may_span(round, hold, window) and hold.name:find(window.only or "", 1, true)
+      if is_hit and (window.wipes or not has_outlived) then
+        table.insert(hold.losses, window)
+        hold.windows[#hold.windows + 1] = not window.is_guarded and window or nil
+      end
     end
   end
-  for _, flush in ipairs(round.forgettings) do
-    local is_exposed = flush.may_go_unnoticed and may_span(round, hold, flush)
-    if is_exposed and has_met_intruder(round, hold, flush, rivals) then
-      count(round, "holds excused by a flush that a cluster's engines had yet to notice")
-      excuse(flush)
+  for _, forgetting in ipairs(round.forgettings) do
+    if forgetting.may_go_unnoticed then
+      excuse_intrusions(round, holds, forgetting)
     end
   end
 end
@@ -151,7 +164,8 @@ local function check_hold(round, hold)
   if hold.refused_while then
     count(round, "stale accesses refused by the store")
   end
-  local is_fenced = #hold.windows == 0 and not is_recounted(round, 0, hold.granted_ms)
+  local is_fenced = #hold.windows == 0
+    and not (hold.is_outdated or is_recounted(round, 0, hold.granted_ms))
   if is_fenced and hold.refused_while == "held" then
     violate(round, "the store refused the token of a lock that was still held", hold)
   elseif #hold.losses == 0 and (hold.reason == "deleted" or hold.reason == "taken") then
@@ -190,8 +204,9 @@ end
 
 local function check_announced_first(round, earlier, later)
   if #earlier.windows > 0 then
-    if tonumber(later.token) > tonumber(earlier.token) then
-      check_told_in_time(round, earlier, earlier.windows[#earlier.windows])
+    local window = earlier.windows[#earlier.windows]
+    if tonumber(later.token) > tonumber(earlier.token) and not window.may_go_unnoticed then
+      check_told_in_time(round, earlier, window)
     end
   elseif earlier.lost_ms and #later.windows == 0 then
     count(round, "losses announced late to a stalled worker")
@@ -205,8 +220,8 @@ end
 -- Workers learn of grants late, so the order in which they saw them is not always Redis's.
 local function certainly_precedes(round, earlier, later, conflicts)
   -- A lock that was put back has brought its token with it.
-  local unrestored_ms = math.max(earlier.asked_ms, (earlier.deadline_ms or 0) - lease_of(round, earlier))
-  if is_recounted(round, unrestored_ms, later.granted_ms) then
+  local renewed_ms = (earlier.deadline_ms or 0) - lease_of(round, earlier)
+  if is_recounted(round, math.max(earlier.asked_ms, renewed_ms), later.granted_ms) then
     return false
   elseif #later.windows > 0 and earlier.granted_ms > later.windows[1].started_ms then
     return false
@@ -265,7 +280,7 @@ local function check_first_come_first_served(round, holds)
   end
 end
 
--- A gate may wait for a hindered worker until it is back, and for a killed one until its lease ends.
+-- A gate may wait for a hindered worker until it is back, and a whole lease for a killed one.
 local function check_recovery(round, forgetting)
   local due_ms = math.max(forgetting.reachable_ms, forgetting.scene.relented_ms or 0) + RECOVERY_MS
   for _, killed_ms in ipairs(round.kills_ms) do
@@ -315,8 +330,8 @@ function checker.check(round)
     table.insert(by_name[hold.name], hold)
   end
   for _, holds in pairs(by_name) do
+    find_excuses(round, holds)
     for _, hold in ipairs(holds) do
-      find_excuses(round, hold, holds)
       check_hold(round, hold)
     end
     check_exclusion(round, holds)

@@ -19,8 +19,11 @@ local SPIN = [[
   while now_ms() < until_ms do end
 ]]
 
+-- A fenced lock's counter stays, or its tokens would start again.
 local DELETE_MATCHES = [[
-  for _, key in ipairs(redis.call("KEYS", ARGV[1])) do redis.call("DEL", key) end
+  for _, key in ipairs(redis.call("KEYS", ARGV[1])) do
+    if not key:find("^redisson_lock_token:") then redis.call("DEL", key) end
+  end
 ]]
 
 local function any_direction()
@@ -196,7 +199,8 @@ return {
     is_guarded = true,
     wipes = true,
     prepare = function(world)
-      world:any_primary():call("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
+      local redis = world:any_primary()
+      redis:call("CONFIG", "SET", "maxmemory-policy", "volatile-lru", "maxmemory", "1gb")
       support.sleep(SETTINGS_KNOWN_MS)
     end,
     start = function(world)

@@ -21,7 +21,8 @@ function World.start(topology, family, lease_ms, dir)
   local self = setmetatable({ family = family, lease_ms = lease_ms, workers = {} }, World)
   self.dir, self.lives, self.upsets, self.forgettings, self.kills_ms = dir, {}, {}, {}, {}
   self.kept_lease_ms = KEPT_LEASE_MS
-  self.store, self.redis_clock = support.start_redis { unix = true, no_era = true }, support.new_wall_clock()
+  self.store = support.start_redis { unix = true, no_era = true }
+  self.redis_clock = support.new_wall_clock()
   local args = { "--busy-reply-threshold", 20 }
   self.deployment = topology.start { args = args, env = self.redis_clock.env }
   for i = 1, WORKER_COUNT do
@@ -138,8 +139,8 @@ function World:await_kept_locks()
   for _, worker in ipairs(self.workers) do
     wait.wait_until(function()
       local output = worker.process:stdout()
-      local has_seat = select(2, output:gsub("seat taken", "")) > select(2, output:gsub("seat left", ""))
-      return has_seat, worker.process:describe()
+      local _, taken_count = output:gsub("seat taken", "")
+      return taken_count > select(2, output:gsub("seat left", "")), worker.process:describe()
     end, worker.name .. " to get its kept lock")
   end
 end
