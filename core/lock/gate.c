@@ -101,7 +101,7 @@ static void describe(const store_request *base, store_terms *terms) {
   terms->check = (era_terms){
       .site = &door->site,
       .is_thorough = check->is_thorough,
-      .is_holding = all->stats.held_count > 0,
+      .is_holding = door->has_holders,
       .is_restoring = all->gates.forgotten_count > 0,
       .trust_ms = all->is_closing && all->stats.held_count == 0 ? 0 : all->gates.trust_ms,
       .java_left_ms = max_i64(all->gates.java_until_us - all->now_us, 0) / US_PER_MS,
@@ -120,11 +120,20 @@ static bool is_behind(const gate *door, const hold *lock) {
   return keys->matches == NULL || keys->matches(keys->self, lock->key, lock->key_len);
 }
 
+static bool has_holders(const gate *door) {
+  const schedule *holds = &door->locks->schedule;
+  for (size_t i = 0; i < holds->count; i++) {
+    if (is_holding(holds->entries[i].hold) && is_behind(door, holds->entries[i].hold)) return true;
+  }
+  return false;
+}
+
 static int64_t forget_hold(void *context, hold *lock) {
   gate *door = context;
   if (!(is_holding(lock) || is_leaving(lock)) || !is_behind(door, lock)) return NEVER_US;
   lock->was_restored = false; /* a release may have to put it back, too */
   if (!is_holding(lock)) return NEVER_US;
+  door->has_holders = true;
   holding_note_forgotten(door->locks, lock);
   return door->locks->now_us;
 }
@@ -304,6 +313,7 @@ static era_check *send_check(gate *door, bool is_thorough, bool is_last) {
   era_check *check = reserve_allocate(RESERVE_LINK, sizeof *check);
   if (check == NULL) return NULL;
   review_trust(all);
+  if (is_thorough) door->has_holders = has_holders(door);
   *check = (era_check){
       .base = {.operation = OP_CHECK_ERA,
                .kind = KIND_QUESTION,

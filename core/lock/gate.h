@@ -34,6 +34,7 @@ typedef struct gate {
   bool is_evicting;        /* it is shut for that reason, and not for a recovery */
   bool may_evict;
   bool remembers_holders;
+  bool has_holders; /* among this engine's holds, when a new era was last looked for or found */
 
   uint64_t era_id; /* 0 if there is none */
   uint64_t era_to_open;

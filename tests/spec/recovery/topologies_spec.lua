@@ -48,6 +48,14 @@ describe("a recovery", function()
     assert.same({}, other_events)
   end)
 
+  it("lets a holder's tries sit out each gate of a new cluster", function()
+    local cluster = deployments.start_cluster { no_era = true }
+    local engine = connect(cluster)
+    for _, primary in ipairs(cluster:primaries()) do
+      assert(engine:try(cluster:name_on(primary, "door")))
+    end
+  end)
+
   it("keeps a lock that a cluster's promoted replica lacks", function()
     local cluster = deployments.start_cluster { has_replicas = true }
     local url = { url = cluster.url .. "?min_replicas=0" }
