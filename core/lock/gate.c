@@ -109,7 +109,6 @@ static void describe(const store_request *base, store_terms *terms) {
       .era_to_open = door->era_to_open,
       .joined_version = door->joined_version,
       .memory_version = door->memory_version,
-      .top_token = all->gates.top_token,
       .memory = {door->memory.bytes, check->is_thorough ? door->memory.len : 0}};
 }
 

@@ -59,7 +59,6 @@ typedef struct gates {
   int64_t evicted_us; /* likewise, that one had evicted keys */
   int64_t settles_us; /* until then, a short wait is prolonged */
   int64_t java_until_us;
-  uint64_t top_token;
   size_t forgotten_count; /* holders that have yet to put their locks back */
 
   /* The roster says for how long this engine may trust a lock without Redis. That rises at once,

@@ -156,7 +156,6 @@ void holding_start(locks *all, hold *lock, const grant *given) {
   atomic_store_explicit(&lock->lease_ms, given->lease_ms, memory_order_relaxed);
   all->upkeep += upkeep_of(lock);
   gates_count_lease(all, given->lease_ms, +1);
-  if (given->token > all->gates.top_token) all->gates.top_token = given->token;
   atomic_store_explicit(&lock->deadline_us, given->deadline_us, memory_order_release);
   start_limit(all, lock);
   plan_renewal(all, lock, given->lease_start_us, given->deadline_us, given->is_outdated);

@@ -77,7 +77,6 @@ typedef struct era_terms {
   int64_t java_left_ms;
   uint64_t era_id, joined_version, memory_version; /* from the latest report */
   uint64_t era_to_open;
-  uint64_t top_token;
   bytes_view memory;
 } era_terms;
 

@@ -2,6 +2,7 @@
 -- Commands: COPY PTTL
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local tokens = require("lib.tokens")
 
@@ -34,6 +35,8 @@ local function acquire(row, at)
   hash_lock.grant(key, field, "t" .. token_text .. ARGV[at + 2], lease_ms)
   return true
 end
+
+guard.check()
 
 -- The locks of a run are all alike, so the first one granted is the model for the rest: COPY checks
 -- that the name is free, writes the field and sets the TTL, in one command.

@@ -54,7 +54,7 @@ local function take_if_first(row, keys, field, lease_ms, label)
   return false
 end
 
-guard.check_counter()
+guard.check()
 
 return rows.each(fair_queue.KEY_NAMES, 4, function(row, keys, field, lease_ms, label, place_ms)
   local left_ms = redis.call("PTTL", keys.lock)

@@ -8,7 +8,7 @@ local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local rows = require("lib.rows")
 
-guard.check_counter()
+guard.check()
 
 return rows.each({ "lock", "counter" }, 3, function(row, keys, field, lease_ms, label)
   local left_ms = redis.call("PTTL", keys.lock)

@@ -52,7 +52,7 @@ local function answer_busy(row, keys)
   batch.answer(row, batch.BUSY, id and lapses_ms - clock.now_ms() or -1, is_java and 1 or 0)
 end
 
-guard.check_counter()
+guard.check()
 
 return rows.each(semaphore.KEY_NAMES, 3, function(row, keys, id, lease_ms, total)
   local found, problem = semaphore.read(keys)

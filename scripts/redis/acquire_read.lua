@@ -82,6 +82,6 @@ local function acquire(row, keys, field, lease_ms, label, place_ms, own_writer)
   batch.answer(row, batch.BUSY, wait_ms, guard.java_mark(keys.lock))
 end
 
-guard.check_counter()
+guard.check()
 
 return rows.each(read_write.READER_KEY_NAMES, 5, acquire)

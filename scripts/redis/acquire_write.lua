@@ -42,7 +42,7 @@ local function grant(keys, field, lease_ms, label)
   return value
 end
 
-guard.check_counter()
+guard.check()
 
 return rows.each(
   read_write.WRITER_KEY_NAMES,

@@ -3,11 +3,14 @@
 -- Commands: PTTL
 local answer_taken = require("lib.answer_taken")
 local batch = require("lib.batch")
+local guard = require("lib.guard")
 local hash_lock = require("lib.hash_lock")
 local tokens = require("lib.tokens")
 local wake = require("lib.wake")
 
 local NEW_HOLDER = "2" -- Redisson ignores any number but 0 and 1
+
+guard.check()
 
 return batch.each_run(5, function(first_row, last_row, at)
   local field, lease_ms, label, channel_start, channel_end = unpack(ARGV, at, at + 4)

@@ -1,8 +1,8 @@
 -- An engine's check of one primary: notices that Redis has forgotten, keeps the roster, and decides
 -- whether the gate is shut. A plain call, not a batch; core/redis/wire/era.c is the other side.
 --
--- Keys: the era, the roster and, off a cluster, the token counter. See docs/recovery.md.
--- Commands: EXISTS GET HDEL HGETALL HMGET HRANDFIELD HSET INFO PEXPIRE PUBLISH SET TIME
+-- Keys: the era and the roster. See docs/recovery.md.
+-- Commands: EXISTS HDEL HGETALL HMGET HRANDFIELD HSET INFO PEXPIRE PUBLISH TIME
 local acl_refusal = require("lib.acl_refusal")
 local names = require("lib.names")
 local roster = require("lib.roster")
@@ -14,11 +14,11 @@ local PROVEN_UPTIME_S, MINUTE_MS = 300, 60000
 local NOTICES_PER_S = 256 -- counted by the listener, so that a fleet's traffic is not its square
 local ASK_AGAIN, NOT_OURS = 2, 3
 
-local era_key, counter_key = KEYS[1], KEYS[3]
+local era_key = KEYS[1]
 local caller = { id = ARGV[1], process = ARGV[2], memory = ARGV[3] }
 for at, name in ipairs({
   "era", "version", "joined", "is_thorough", "trust_ms", "is_holding", "is_restoring", "grace_ms",
-  "java_left_ms", "top_token", "opens_era",
+  "java_left_ms", "opens_era",
 }) do
   caller[name] = ARGV[3 + at] + 0
 end
@@ -30,8 +30,6 @@ local refusal = acl_refusal(function(may, key)
     and may("HGETALL", key)
     and may("HRANDFIELD", key)
     and may("EXISTS", key)
-    and may("GET", key)
-    and may("SET", key, "")
     and may("HMGET", key, "")
     and may("HSET", key, "", "")
     and may("HDEL", key, "")
@@ -43,7 +41,7 @@ end
 
 local NUMBERS = {
   -- The era and its gate. An operator who opens the gate waives the rest of the wait.
-  "id", "began_ms", "is_shut", "grace_ms", "is_waived", "had_holders", "top_token", "java_until_ms",
+  "id", "began_ms", "is_shut", "grace_ms", "is_waived", "had_holders", "java_until_ms",
   -- The newest whole memory of the roster that has come to this era.
   "known_version", "crowd_count", "crowd_trust_ms",
   -- The latest survey of the roster. Holders are counted only if they are a crowd.
@@ -66,9 +64,9 @@ for at, name in ipairs(TEXTS) do
   before[name] = era[name]
 end
 for at, text in ipairs(redis.call("HMGET", era_key, unpack(NUMBERS))) do
-  local number = tonumber(text or "0")
-  before[NUMBERS[at]] = number
-  era[NUMBERS[at]] = number and number >= 0 and number < 2 ^ 53 and math.floor(number) or 0
+  local number = string.find(text or "", "^[1-9]%d*$") and text + 0 < 2 ^ 53 and text + 0
+  era[NUMBERS[at]] = number or 0
+  before[NUMBERS[at]] = number or (not text or text == "0") and 0
 end
 
 local time = redis.call("TIME")
@@ -129,13 +127,6 @@ local function begin_era(history)
   is_survey_due, has_news = true, true
 end
 
-local function keep_counter()
-  local count = tonumber(redis.call("GET", counter_key) or "")
-  if not count or count < era.top_token then
-    redis.call("SET", counter_key, string.format("%.0f", math.max(now_us, era.top_token)))
-  end
-end
-
 local function may_open()
   return era.is_shut == 1 and era.missing_count == 0 and now_ms >= era.began_ms + era.grace_ms
 end
@@ -151,7 +142,6 @@ end
 local function take_part()
   if era.is_shut == 1 then
     era.grace_ms = math.max(era.grace_ms, caller.grace_ms < 0 and LEAST_GRACE_MS or caller.grace_ms)
-    era.top_token = math.max(era.top_token, caller.top_token)
     era.had_holders = math.max(era.had_holders, caller.is_holding)
     is_survey_due = caller.era ~= era.id and roster.recall(era, caller.memory) or is_survey_due
   end
@@ -163,14 +153,10 @@ local function take_part()
   if is_survey_due or era.is_changed == 1 and (may_open() or era.count <= roster.PAGE_SIZE) then
     roster.survey(era, now_us)
   end
-  local was_shut = era.is_shut == 1
-  if was_shut then
+  if era.is_shut == 1 then
     open_if_due()
   elseif caller.opens_era == era.id then
     era.is_waived = 1
-  end
-  if counter_key and era.is_shut == 0 and (was_shut or caller.is_thorough == 1) then
-    keep_counter()
   end
 end
 

@@ -15,7 +15,7 @@ local function token_of(key)
   return string.match(redis.call("HVALS", key)[1], "^t(%d+)") or "0"
 end
 
-guard.check_counter()
+guard.check()
 
 return batch.each_run(1, function(first_row, last_row, at)
   for row = first_row, last_row do

@@ -7,7 +7,7 @@ local refuse_data = require("lib.refuse_data")
 
 local HINT_READ_WRITE = 1
 
-guard.check_counter()
+guard.check()
 
 local function watch(row, key)
   local left_ms = redis.call("PTTL", key)

@@ -43,7 +43,7 @@ static const char *encode(const sim_process *process, store_request *const *requ
   call_header header = {
       .counter_key = VIEW_OF(COUNTER_KEY),
       .wall_clock_us = EPOCH_US + true_now_us,
-      .guard = era_write_guard(guard, process->link->gate, requests[0]->operation, COUNTER_KEY)};
+      .guard = era_write_guard(guard, process->link->gate, requests[0]->operation, false)};
   call_encode(&encoder, &header, requests, count, &command);
   return keep(command.bytes, command.len);
 }
@@ -75,7 +75,7 @@ sim_call *server_prepare_call(sim_process *process, store_request *const *reques
 sim_call *server_prepare_check(sim_process *process, store_request *request) {
   static buffer bytes;
   era_command command;
-  era_write_check(&process->sender, request, COUNTER_KEY, false, &command);
+  era_write_check(&process->sender, request, false, &command);
   /* Compiling the source at each thorough check would take most of a run's time. */
   command.words[0] = VIEW_OF("EVALSHA");
   command.words[1] = view_of_string(script_era.sha1);

@@ -132,14 +132,10 @@ static bool encode(const node *server, batch *call, const store_request *first, 
   }
   if (call->is_asking) connection_tell(conn, VIEWS(WORD("ASKING")));
   char guard[ERA_GUARD_BYTES];
-  header.guard =
-      era_write_guard(guard, server->gate, first->operation, router_flush_witness(routes));
+  header.guard = era_write_guard(guard, server->gate, first->operation, routes->has_slots);
   /* On a cluster the era lies in another slot, and so cannot be declared. */
-  const gate *door = server->gate;
-  if (header.guard.len > 0 && door->era_id != 0 && !routes->has_slots) {
-    if (first->operation == OP_RESTORE) header.guard_key = view_of_string(door->key);
-    if (header.counter_key.len == 0) header.guard_key = view_of_string(routes->counters.base);
-  }
+  if (header.guard.len > 0 && server->gate->era_id != 0 && !routes->has_slots)
+    header.era_key = view_of_string(server->gate->key);
   header.wall_clock_us = wall_clock_us();
   size_t start = conn->stream.output.len;
   if (conn->stream.output.failed ||

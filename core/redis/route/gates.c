@@ -83,10 +83,6 @@ bool node_may_send_acquires(node *server) {
   return server->gate != NULL ? gate_is_decided(server->gate) : !node_needs_gate(server);
 }
 
-const char *router_flush_witness(const router *routes) {
-  return routes->has_slots ? NULL : routes->counters.base;
-}
-
 void router_hear_era_notice(router *routes, bytes_view message) {
   LIST_FOR_EACH(entry, &routes->nodes) {
     gate *door = NODE_OF(entry)->gate;
@@ -159,7 +155,6 @@ bool router_check_era(router *routes, store_request *request) {
   request->describe(request, &terms);
   node *server = request->queue = terms.check.site->primary;
   era_command command;
-  era_write_check(&routes->encoder.sender, request, router_flush_witness(routes),
-                  server->forbids_evalsha, &command);
+  era_write_check(&routes->encoder.sender, request, server->forbids_evalsha, &command);
   return node_command(server, command.words, command.word_count, on_reply, request);
 }

@@ -95,8 +95,6 @@ void router_place_gates(router *routes);
 /* Sends an OP_CHECK_ERA. False if memory ran out. */
 bool router_check_era(router *routes, store_request *request);
 
-/* The key whose absence shows a flush to an acquire; NULL where there is none. */
-const char *router_flush_witness(const router *routes);
 void router_hear_era_notice(router *routes, bytes_view message);
 
 /* ---- What is known ---- */

@@ -62,7 +62,7 @@ bool call_encode(call_encoder *encoder, const call_header *header, store_request
   const redis_script *script = row_script(requests[0]);
   size_t argument_count = write_rows(encoder, requests, count);
   if (argument_count == 0) return false;
-  size_t key_count = encoder->current.key_count + (header->guard_key.len > 0) + script->uses_tokens;
+  size_t key_count = encoder->current.key_count + (header->era_key.len > 0) + script->uses_tokens;
   size_t start = out->len;
 
   resp_append_array_header(out, 3 + key_count + HEADER_ARGUMENT_COUNT + argument_count);
@@ -70,7 +70,7 @@ bool call_encode(call_encoder *encoder, const call_header *header, store_request
   append_string(out, header->send_source ? script->source : script->sha1);
   resp_append_number(out, key_count);
   buffer_append(out, encoder->current.keys.bytes, encoder->current.keys.len);
-  if (header->guard_key.len > 0) resp_append_bulk(out, &header->guard_key, 1);
+  if (header->era_key.len > 0) resp_append_bulk(out, &header->era_key, 1);
   if (script->uses_tokens) resp_append_bulk(out, &header->counter_key, 1);
   append_string(out, family_names[header->family]);
   resp_append_number(out, (uint64_t)header->wall_clock_us);

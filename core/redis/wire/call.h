@@ -2,9 +2,9 @@
  * scripts/redis/lib/batch.lua is the other side, and the simulation uses this one too.
  * rows.h says what each script takes, and what its numbers mean.
  *
- * KEYS has the keys of each row in turn, then any that the guard needs, and then the token counter
- * if the script uses one. A lock's own key is the first of its row, because proxies route a call by
- * its first key.
+ * KEYS has the keys of each row in turn, then the era if the guard reads it, and then the token
+ * counter if the script uses one. A lock's own key is the first of its row, because proxies route a
+ * call by its first key.
  *
  * Neighbouring rows that have the same arguments form a run, and send those arguments once:
  *
@@ -36,7 +36,7 @@ typedef struct call_header {
   pubsub_family family;
   int64_t wall_clock_us; /* serves if the server denies TIME */
   bytes_view guard;
-  bytes_view guard_key; /* one that the guard names, if no other part of the call has it */
+  bytes_view era_key; /* empty if it is not among KEYS */
 } call_header;
 
 /* All zeroes but for `sender` is a fresh one. The rest is scratch space. */

@@ -8,8 +8,8 @@
 
 enum { ENGINE_ID_DIGITS = 16, REPORT_NUMBER_COUNT = 13 };
 
-void era_write_check(const identity *self, const store_request *request, const char *counter_key,
-                     bool sends_source, era_command *out) {
+void era_write_check(const identity *self, const store_request *request, bool sends_source,
+                     era_command *out) {
   store_terms all_terms;
   request->describe(request, &all_terms);
   const era_terms *terms = &all_terms.check;
@@ -19,10 +19,9 @@ void era_write_check(const identity *self, const store_request *request, const c
   bytes_view *word = out->words;
   *word++ = WORD(sends_source ? "EVAL" : "EVALSHA");
   *word++ = WORD(sends_source ? script_era.source : script_era.sha1);
-  *word++ = WORD(counter_key != NULL ? "3" : "2");
+  *word++ = WORD("2");
   *word++ = WORD(request->key);
   *word++ = WORD(out->roster_key);
-  if (counter_key != NULL) *word++ = WORD(counter_key);
   *word++ = WORD(out->engine);
   *word++ = WORD(self->owner_tail + strlen(":"));
   *word++ = terms->memory.len > 0 ? terms->memory : VIEW_OF("");
@@ -35,7 +34,6 @@ void era_write_check(const identity *self, const store_request *request, const c
                              terms->is_restoring,
                              terms->site->grace_ms,
                              terms->java_left_ms,
-                             (int64_t)terms->top_token,
                              (int64_t)terms->era_to_open};
   for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
     snprintf(out->numbers[i], sizeof out->numbers[i], "%" PRId64, numbers[i]);
@@ -75,17 +73,19 @@ static char *append_number(char *end, uint64_t number) {
 }
 
 bytes_view era_write_guard(char space[ERA_GUARD_BYTES], const gate *door, store_operation operation,
-                           const char *counter_key) {
-  char *end = space;
+                           bool is_cluster) {
+  bool is_acquire = operation == OP_ACQUIRE;
   if (door == NULL || door->state == GATE_OFF) return VIEW_OF("");
-  if (operation == OP_RESTORE && door->era_id != 0) {
-    end = stpcpy(append_number(end, door->era_id), counter_key != NULL ? ":0:" : ":1:");
-    end = stpcpy(end, door->key);
-  } else if (operation == OP_ACQUIRE) {
-    if (door->may_evict && !door->site.accepts_eviction)
-      end = append_number(end, (uint64_t)door->evicted_count);
-    end = stpcpy(stpcpy(end, ":"), counter_key != NULL && door->era_id != 0 ? counter_key : "");
-  }
+  if (!is_acquire && (operation != OP_RESTORE || door->era_id == 0)) return VIEW_OF("");
+  char *end = space;
+  if (is_acquire && door->may_evict && !door->site.accepts_eviction)
+    end = append_number(end, (uint64_t)door->evicted_count);
+  *end++ = ':';
+  /* A cluster's calls mostly carry one lock, so one more command in each would cost too much. */
+  bool checks_era = door->era_id != 0 && !(is_acquire && is_cluster);
+  if (checks_era) end = append_number(end, door->era_id);
+  *end++ = ':';
+  if (checks_era) end = stpcpy(end, door->key);
   return (bytes_view){space, (size_t)(end - space)};
 }
 

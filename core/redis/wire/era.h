@@ -15,19 +15,18 @@ typedef struct era_command {
   char roster_key[ERA_KEY_BYTES], engine[24], numbers[ERA_NUMBER_COUNT][24];
 } era_command;
 
-/* `counter_key` is NULL on a cluster. */
-void era_write_check(const identity *self, const store_request *request, const char *counter_key,
-                     bool sends_source, era_command *out);
+void era_write_check(const identity *self, const store_request *request, bool sends_source,
+                     era_command *out);
 
 /* For a reply that is no error: OK, with `report`; GONE if it has to be asked again thoroughly;
  * TAKEN if its keys hold other data; or UNAVAILABLE if the script gives no such reply. */
 store_code era_read_report(const redisReply *reply, era_report *report);
 
-/* What a call tells its script about the gate, which may be NULL: see lib/guard.lua and
- * lib/restoring.lua. It lies in `space`. */
-enum { ERA_GUARD_BYTES = ERA_KEY_BYTES + 32 };
+/* What a call tells its script about the gate, which may be NULL: see lib/guard.lua.
+ * It lies in `space`. */
+enum { ERA_GUARD_BYTES = ERA_KEY_BYTES + 48 };
 bytes_view era_write_guard(char space[ERA_GUARD_BYTES], const gate *door, store_operation operation,
-                           const char *counter_key);
+                           bool is_cluster);
 
 /* Whether this is another engine's notice that the era with this key has news. */
 bool era_notice_concerns(const identity *self, bytes_view message, const char *era_key);

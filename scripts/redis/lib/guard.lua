@@ -1,26 +1,26 @@
--- Keeping a call from granting on a server that has forgotten since the engine's latest check.
+-- Keeping a call from acting on a server that has forgotten since the engine's latest check.
 --
--- ARGV[3] is "" if the engine has no gate. Otherwise it is "<count>:<counter>": how many keys the
--- server had evicted, if it may evict, and off a cluster the token counter, which a flush removes.
--- Commands: EXISTS HRANDFIELD INFO
+-- ARGV[3] is "" if the engine has no gate. Otherwise it is "<count>:<era id>:<era key>", with how
+-- many keys the server had evicted. A part that is not to be checked is empty.
+-- Commands: HMGET HRANDFIELD INFO
 
-local guard = { REFUSAL = { err = "FORGOTTEN the server may have lost locks" } }
+local guard = {}
 
-local evicted_count, counter_key = string.match(ARGV[3], "^(%d*):(.*)")
-guard.needs_counter = counter_key and counter_key ~= ""
-
-if evicted_count and evicted_count ~= "" then
-  local line = "\nevicted_keys:" .. evicted_count .. "\r"
-  if not string.find(redis.call("INFO", "stats"), line, 1, true) then
-    error(guard.REFUSAL)
+---Refuses the whole call if the engine's view is out of date.
+---@return string? era_key
+function guard.check()
+  local evicted_count, era_id, era_key = string.match(ARGV[3], "^(%d*):(%d*):(.*)")
+  if not era_key then
+    return nil
   end
-end
-
----For a script that may write, or answer, without having taken a token.
-function guard.check_counter()
-  if guard.needs_counter and redis.call("EXISTS", counter_key) == 0 then
-    error(guard.REFUSAL)
+  local line = evicted_count ~= "" and "\nevicted_keys:" .. evicted_count .. "\r"
+  if
+    era_id ~= "" and redis.pcall("HMGET", era_key, "id")[1] ~= era_id
+    or line and not string.find(redis.call("INFO", "stats"), line, 1, true)
+  then
+    error({ err = "FORGOTTEN the server may have lost locks" })
   end
+  return era_key
 end
 
 ---Java ignores the gate, so engines have to know that it is about.
@@ -28,8 +28,10 @@ end
 ---@param owner? string one that holds it or waits for it, if one is known
 ---@return integer is_java the extra number of a BUSY answer
 function guard.java_mark(key, owner)
-  local fields = counter_key and (owner and { owner } or redis.pcall("HRANDFIELD", key, 2)) or {}
-  for _, field in ipairs(fields) do
+  if ARGV[3] == "" then
+    return 0
+  end
+  for _, field in ipairs(owner and { owner } or redis.pcall("HRANDFIELD", key, 2)) do
     if string.find(field, "^%x+%-%x+%-%x+%-%x+%-%x+:") then
       return 1
     end

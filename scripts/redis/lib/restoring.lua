@@ -1,19 +1,16 @@
 -- Putting locks back while the gate is shut.
 --
--- ARGV[3] is "" if the engine has no gate, and then a restore only finds what is there. Otherwise
--- it is "<era id>:<1 on a cluster, else 0>:<era key>". Each row's arguments start with its field,
--- what is left of its lease, its token, and 1 if it may be put back.
+-- Each row's arguments start with its field, what is left of its lease, its token, and 1 if it may
+-- be put back. For an engine that has no gate, a restore only finds what is there.
 -- Commands: GET HMGET SET
 local clock = require("lib.clock")
+local guard = require("lib.guard")
 
 local restoring = {}
 
-local era_id, is_cluster, era_key = string.match(ARGV[3], "^(%d+):(%d):(.*)")
-local era = era_id and redis.call("HMGET", era_key, "id", "is_shut", "java_until_ms")
-if era and era[1] ~= era_id then
-  error({ err = "FORGOTTEN the era has ended" })
-end
-local is_allowed = era and era[2] == "1" and (tonumber(era[3] or "") or 0) <= clock.now_ms()
+local era_key = guard.check()
+local era = era_key and redis.call("HMGET", era_key, "is_shut", "java_until_ms")
+local is_allowed = era and era[1] == "1" and (tonumber(era[2] or "") or 0) <= clock.now_ms()
 local top_token = 0
 
 ---@param may_put_back string the row's argument
@@ -22,16 +19,14 @@ function restoring.is_allowed(may_put_back)
   return is_allowed and may_put_back == "1"
 end
 
----Has tokens go on above this one. Off a cluster a missing counter is the sign of a flush, so it
----is left for the era to make when the gate opens.
+---Has tokens go on above this one.
 ---@param token string
 function restoring.note_token(token)
   if token + 0 <= top_token then
     return
   end
   top_token = token + 0
-  local count = redis.call("GET", KEYS[#KEYS])
-  if (count or is_cluster == "1") and (tonumber(count or "") or 0) < top_token then
+  if (tonumber(redis.call("GET", KEYS[#KEYS]) or "") or 0) < top_token then
     redis.call("SET", KEYS[#KEYS], token)
   end
 end

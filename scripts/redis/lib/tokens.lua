@@ -2,7 +2,6 @@
 -- microseconds, so tokens keep rising even if Redis loses it.
 -- Commands: GET SET
 local clock = require("lib.clock")
-local guard = require("lib.guard")
 
 local tokens = {}
 
@@ -16,13 +15,7 @@ function tokens.take(spare_count)
   -- As two integers, which Redis formats much faster than one large float.
   local now_text = string.format("%d%06d", now_us / 1e6, now_us % 1e6)
   -- Mostly the counter is behind the clock, and this one command is all.
-  local last_token
-  if guard.needs_counter then
-    last_token = redis.call("SET", counter_key, now_text, "XX", "GET") or error(guard.REFUSAL)
-  else
-    last_token = redis.call("SET", counter_key, now_text, "GET") or 0
-  end
-  local token = math.max(last_token + 1, now_us)
+  local token = math.max((redis.call("SET", counter_key, now_text, "GET") or 0) + 1, now_us)
   -- A counter far ahead of the clock would hand out old tokens after a restart.
   spare_count = math.max(0, math.min(spare_count, now_us + 999 - token))
   if token + spare_count ~= now_us then

@@ -119,6 +119,15 @@ describe("the gate", function()
     assert(rival:acquire("other", { wait = "15s" }))
   end)
 
+  it("shuts at a flush, although an engine that keeps no era grants first", function()
+    local holder, rival = start_remembered_holder()
+    local careless = connect(with(redis, "restart_grace=0"))
+    holder.proxy:black_hole()
+    redis:call "FLUSHALL"
+    assert(careless:try "window")
+    assert.equal("unavailable", outcome(rival:try "door"))
+  end)
+
   it("lets a try and a short wait sit it out on a new server", function()
     local engine = connect(support.start_redis { no_era = true })
     local waiters = {}
@@ -171,7 +180,7 @@ describe("the gate", function()
     end
   end
 
-  for _, damage in ipairs { "", "junk", "-5", "nan", "1e400", "2", "0.5" } do
+  for _, damage in ipairs { "", "junk", "-5", "nan", "1e3", "2", "0.5" } do
     it(("opens although every field of the era and the roster is %q"):format(damage), function()
       local engine = connect(redis)
       assert(engine:try "window")
