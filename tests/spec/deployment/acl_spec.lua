@@ -133,8 +133,7 @@ describe("the documented ACL", function()
           assert.equal("denied", outcome, command)
           -- Newer servers name the command themselves, in quotes.
           assert.matches(command:upper(), (detail:gsub("'%a+'", string.upper)))
-          -- The check of the era makes the token counter.
-          assert.equal(redis:call("EXISTS", "app:leasedog:tokens"), redis:key_count(), command)
+          assert.equal(0, redis:key_count(), command)
         end
       end
     end)

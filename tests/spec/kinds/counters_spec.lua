@@ -33,7 +33,7 @@ describe("a bare number", function()
       assert.equal("conflict", try_permit("orders:next", 3))
       assert.equal("conflict", engines.outcome(engine:force_release "orders:next"))
       assert.equal(count, redis:call("GET", "orders:next"))
-      assert.equal(1, redis:key_count() - redis:call("EXISTS", "leasedog:tokens"))
+      assert.equal(1, redis:key_count())
     end
   end)
 
