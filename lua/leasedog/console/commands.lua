@@ -121,8 +121,8 @@ return {
     summary = "show whether Redis grants locks, or end a recovery",
     run = gate,
     options = { open = true, force = true, json = true },
-    notes = "After Redis has forgotten locks, its gate stays shut until their holders have put them "
-      .. "back. --open --force stops waiting for those that are missing, which may still be at work.",
+    notes = "After Redis has forgotten locks, its gate stays shut until their holders have put "
+      .. "them back. --open --force stops waiting for the missing, which may still be at work.",
     examples = { "gate", "gate --open --force" },
   },
   {

@@ -7,8 +7,14 @@ local describe = {}
 
 describe.HEADINGS = { "NAME", "KIND", "LEASE", "AGE", "WAITING", "TOKEN", "HOLDER" }
 
-local STATE_STYLES =
-  { free = "green", held = "yellow", cooldown = "cyan", foreign = "red", data = "red", recovering = "red" }
+local STATE_STYLES = {
+  free = "green",
+  held = "yellow",
+  cooldown = "cyan",
+  foreign = "red",
+  data = "red",
+  recovering = "red",
+}
 local GATE_STYLES = { open = "green", off = "yellow", unknown = "yellow" }
 local STATE_NOTES = {
   recovering = "Redis may have forgotten it, and a holder may yet put it back",
@@ -116,7 +122,8 @@ end
 ---@param gate leasedog.Gate
 function describe.say_gate(gate)
   local state = gate.opens_in_ms and ("shut (%s)"):format(gate.state) or gate.state
-  screen.say("%s: %s", screen.paint("bold", gate.address), screen.paint(GATE_STYLES[gate.state] or "red", state))
+  local style = GATE_STYLES[gate.state] or "red"
+  screen.say("%s: %s", screen.paint("bold", gate.address), screen.paint(style, state))
   if gate.state == "recovering" then
     say_field("why", "Redis may have forgotten locks, and grants none until their holders are back")
     say_field("missing", gate.missing or "nobody that is known")

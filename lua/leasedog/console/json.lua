@@ -5,7 +5,8 @@ local json = {}
 
 local HOLDER_FIELDS = { "client", "id", "host", "pid", "label", "token", "age_ms", "lease_left_ms" }
 local STATUS_FIELDS = { "name", "state", "kind", "lease_left_ms", "waiting", "count" }
-local GATE_FIELDS = { "address", "state", "detail", "advice", "opens_in_ms", "missing_count", "missing", "eviction" }
+local GATE_FIELDS =
+  { "address", "state", "detail", "advice", "opens_in_ms", "missing_count", "missing", "eviction" }
 local FINDING_FIELDS = { "check", "severity", "summary", "advice" }
 
 ---@param byte string
@@ -57,7 +58,8 @@ end
 function json.status(status, gates)
   local holders = json.array(status.holders, HOLDER_FIELDS)
   local gate = gates and gates[1] and "{" .. json.members(gates[1], GATE_FIELDS) .. "}" or "null"
-  return ('{%s,"holders":%s%s}'):format(json.members(status, STATUS_FIELDS), holders, gates and ',"gate":' .. gate or "")
+  local members = json.members(status, STATUS_FIELDS) .. ',"holders":' .. holders
+  return "{" .. members .. (gates and ',"gate":' .. gate or "") .. "}"
 end
 
 ---@param findings leasedog.Finding[]

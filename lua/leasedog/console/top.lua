@@ -117,7 +117,8 @@ local function frame(view, columns, rows, keys)
   local lines = { text.clip(survey.taken_ms and title or "listing..." .. keys, columns) }
   for _, gate in ipairs(view.gates) do
     local shut = describe.shut_gate(gate)
-    local line = shut and ("the gate%s is %s"):format(view.gates[2] and " of " .. gate.address or "", shut)
+    local which = view.gates[2] and " of " .. gate.address or ""
+    local line = shut and ("the gate%s is %s"):format(which, shut)
     lines[#lines + 1] = line and screen.paint("red", text.clip(line, columns))
   end
   lines[#lines + 1] = screen.paint("red", text.clip(view.failure or "", columns))
@@ -220,12 +221,14 @@ local function say_json(survey, gates)
     locks[index] = json.status(seen.status)
   end
   local contended = json.array(survey.contended, { "name", "waiting" })
-  screen.say('{"locks":[%s],"contended":%s,"gates":%s}', table.concat(locks, ","), contended, json.gates(gates))
+  local form = '{"locks":[%s],"contended":%s,"gates":%s}'
+  screen.say(form, table.concat(locks, ","), contended, json.gates(gates))
 end
 
 ---@type leasedog.console.Run
 return function(session, names, options)
-  local view = { survey = Survey.new(), gates = {}, glob = names[1], order = 1, next_listing_ms = 0 }
+  local view =
+    { survey = Survey.new(), gates = {}, glob = names[1], order = 1, next_listing_ms = 0 }
   if screen.is_capable and not options.json and not session.is_piped then
     return show_live(session.engine, view)
   end

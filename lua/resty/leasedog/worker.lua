@@ -30,7 +30,12 @@ local EXIT_COLLECTION_MS = 1000
 local LONGEST_BLOCK_MS, LONGEST_FIRST_BLOCK_MS, REST_AFTER_BLOCK_MS = 300, 3000, 3000
 local WEAK_VALUES = { __mode = "v" }
 
-local LOG_LEVELS = { connected = ngx.INFO, gate_open = ngx.NOTICE, policy_loaded = ngx.NOTICE, policy_print = ngx.NOTICE }
+local LOG_LEVELS = {
+  connected = ngx.INFO,
+  gate_open = ngx.NOTICE,
+  policy_loaded = ngx.NOTICE,
+  policy_print = ngx.NOTICE,
+}
 
 local settings = {} ---@type leasedog.ConnectOptions
 local engine ---@type leasedog.Engine?

@@ -38,11 +38,14 @@ describe("a recovery that waits for a missing holder", function()
 
   it("shows in gate, status and top, and no name is called free", function()
     local gate = operator.json(redis, "gate")[1]
-    assert.same({ "127.0.0.1:" .. redis.port, "recovering", 1 }, { gate.address, gate.state, gate.missing_count })
+    assert.equal("127.0.0.1:" .. redis.port, gate.address)
+    assert.same({ "recovering", 1 }, { gate.state, gate.missing_count })
     assert.is_true(gate.opens_in_ms > 60000 and gate.opens_in_ms <= 120000)
-    assert.matches("shut %(recovering%).*missing +" .. MISSING .. "\n +opens in +%dm", operator.run(redis, "gate").stdout)
+    local shown = operator.run(redis, "gate").stdout
+    assert.matches("shut %(recovering%).*missing +" .. MISSING .. "\n +opens in +%dm", shown)
     local shut = "shut for up to %dm%d+s; missing: " .. MISSING
-    assert.matches("^door: recovering .*\n  gate +" .. shut, operator.run(redis, "status", "door").stdout)
+    shown = operator.run(redis, "status", "door").stdout
+    assert.matches("^door: recovering .*\n  gate +" .. shut, shown)
     local status = operator.json(redis, "status", "door")
     assert.same({ "recovering", gate.missing }, { status.state, status.gate.missing })
     assert.equal("recovering", operator.connect(redis, { log = false }):inspect("door").state)
@@ -76,8 +79,8 @@ describe("a recovery that waits for a missing holder", function()
 
   it("shows in the metrics until the holder is back", function()
     local function gate_metrics(engine)
-      local stats = engine:stats()
-      return { stats.gate_shut, stats.missing_engines, stats.recoveries_total, stats.restores_total }
+      local now = engine:stats()
+      return { now.gate_shut, now.missing_engines, now.recoveries_total, now.restores_total }
     end
     assert.same({ 1, 1, 1, 0 }, gate_metrics(witness))
     assert.is_true(witness:stats().gate_opens_in_seconds > 60)
@@ -98,7 +101,7 @@ describe("a recovery that waits for a missing holder", function()
 
     local opened = operator.run(redis, "gate", "--open", "--force")
     assert.equal(0, opened.status)
-    assert.matches("^opened the gate .* without waiting for " .. MISSING .. ".*at work", opened.stdout)
+    assert.matches("^opened .* without waiting for " .. MISSING .. ".*at work", opened.stdout)
     assert.equal("free", operator.json(redis, "status", "door").state)
     assert(witness:acquire("door", { wait = "5s" }))
     assert.equal("open", operator.json(redis, "gate", "--open", "--force")[1].state)
@@ -129,7 +132,8 @@ describe("a gate", function()
 
   it("has run say that its lock was restored, while the job carries on", function()
     local redis = support.start_redis()
-    local argv = { support.paths.leasedog, "run", "--url", redis.url, "door", "-c", "echo working; read line" }
+    local work = "echo working; read line"
+    local argv = { support.paths.leasedog, "run", "--url", redis.url, "door", "-c", work }
     local job = support.spawn(argv, { stdin = true })
     job:expect "working"
     redis:restart()
@@ -153,7 +157,8 @@ describe("a gate", function()
     local function assert_unprotected(server, cause, cure)
       local findings = findings_of(server)
       assert.same({ "warning", "ok" }, { findings.recovery.severity, findings.locking.severity })
-      assert.matches("^locks are not protected against a restart.*" .. cause, findings.recovery.summary)
+      local summary = findings.recovery.summary
+      assert.matches("^locks are not protected against a restart.*" .. cause, summary)
       assert.matches(cure, findings.recovery.advice, 1, true)
       assert.matches("two holders can overlap", findings.persistence.summary)
     end
@@ -169,11 +174,13 @@ describe("a gate", function()
   end)
 
   it("that eviction keeps shut cannot be opened, and the doctor names the cure", function()
-    local redis = support.start_redis { args = { "--maxmemory", "4mb", "--maxmemory-policy", "volatile-lru" } }
+    local redis = support.start_redis()
+    redis:call("CONFIG", "SET", "maxmemory", "4mb", "maxmemory-policy", "volatile-lru")
     assert.matches("new locks are then refused", findings_of(redis).eviction.summary)
     assert.equal("warning", findings_of(with(redis, "eviction=accept")).eviction.severity)
-    local filling = { "-r", "-1", "-i", "0.02", "EVAL", [[
-      redis.call("SET", "cache:" .. redis.call("INCR", "count"), ("x"):rep(200000), "EX", 60)]], "0" }
+    local fill = [[local key = "cache:" .. redis.call("INCR", "count")
+      redis.call("SET", key, ("x"):rep(200000), "EX", 60)]]
+    local filling = { "-r", "3000", "-i", "0.02", "EVAL", fill, "0" }
     support.spawn { "redis-cli", "-p", tostring(redis.port), unpack(filling) }
     support.wait_until(function()
       return operator.json(redis, "gate")[1].state == "evicting"

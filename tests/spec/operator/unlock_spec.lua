@@ -171,7 +171,10 @@ describe("unlock --force", function()
     end
     local left = redis:call("KEYS", "*")
     table.sort(left)
-    assert.same({ "gpu", "leasedog:tokens", "leasedog:tokens:era", "redisson_lock_queue:{fair}" }, left)
+    assert.same(
+      { "gpu", "leasedog:tokens", "leasedog:tokens:era", "redisson_lock_queue:{fair}" },
+      left
+    )
     assert.equal("3", redis:call("GET", "gpu"))
   end)
 
