@@ -362,7 +362,7 @@ static int64_t restore(locks *all, hold *lock, int64_t cap_us) {
   advice given;
   consult(all, lock, POLICY_BIT(POLICY_COMMAND_TIMEOUT), &given);
   int64_t timeout_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
-  return send(all, lock, OP_RESTORE, lease_left_ms(all, lock, lock->deadline_us), timeout_us);
+  return send(all, lock, OP_RESTORE, lease_left_ms(all, lock->deadline_us), timeout_us);
 }
 
 void holding_restart_lease(locks *all, hold *lock, int64_t timeout_us) {

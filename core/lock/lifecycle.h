@@ -246,9 +246,10 @@ static inline bool is_outdated(const locks *all, int64_t asked_us) {
   return asked_us <= max_i64(all->policy_changed_us, all->gates.evicted_us);
 }
 
-/* The lease that has the field outlast `deadline_us` by the usual margin. */
-static inline uint32_t lease_left_ms(const locks *all, const hold *lock, int64_t deadline_us) {
-  int64_t left_us = max_i64(deadline_us - all->now_us, 0) + drift_margin_us(lock->lease_ms);
+/* The lease that has the field outlast `deadline_us` by the usual margin. The hold's own lease is
+ * no guide, for a policy may have shortened that since the deadline was set. */
+static inline uint32_t lease_left_ms(const locks *all, int64_t deadline_us) {
+  int64_t left_us = (max_i64(deadline_us - all->now_us, 0) + drift_margin_us(0)) * 100 / 99;
   return (uint32_t)(left_us / US_PER_MS + 1);
 }
 

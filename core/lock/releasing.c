@@ -136,7 +136,7 @@ static void send_release(locks *all, hold *lock, hold_state state) {
   uint32_t lease_ms = is_shared ? lock->cooldown_ms : 0;
   if (lock->needs_restore && all->now_us < lock->held_until_us) {
     operation = OP_RESTORE;
-    lease_ms = lease_left_ms(all, lock, lock->held_until_us);
+    lease_ms = lease_left_ms(all, lock->held_until_us);
   }
   set_due(all, lock, requests_send(all, lock, operation, lease_ms, timeout_us, on_result));
   enter(all, lock, lock->request != NULL ? state : HOLD_CLEAR_BACKOFF);
