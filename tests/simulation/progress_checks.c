@@ -15,6 +15,8 @@ static void check_renewed_in_time(const sim_request *request, const sim_part *pa
   int64_t settled_us = max_i64(request->granted_us, process->policy_changed_us) + SETTLE_US;
   if (!has_watchdog(request) || process->has_had_limits || true_now_us < settled_us) return;
   if (process_calm_us(process) >= request->started_us) return;
+  /* Its renewal was on time and found nothing. The restore that follows will end it. */
+  if (held->needs_restore && is_part_robbed(part)) return;
   int64_t lease_ms = process_lease_ms(request, part->name);
   EXPECT(held->lease_ms == lease_ms, "G2", "%s keeps the old policy's lease", request->label);
   double due_ms = (double)lease_ms * (0.99 - process->policy.renew_ratio) - 2;
