@@ -2,7 +2,7 @@
 --
 -- Each row's arguments start with its field, what is left of its lease, its token, and 1 if it may
 -- be put back. For an engine that has no gate, a restore only finds what is there.
--- Commands: GET HMGET SET
+-- Commands: GET HDEL HMGET SET
 local clock = require("lib.clock")
 local guard = require("lib.guard")
 
@@ -12,6 +12,10 @@ local era_key = guard.check()
 local era = era_key and redis.call("HMGET", era_key, "is_shut", "java_until_ms")
 local is_allowed = era and era[1] == "1" and (tonumber(era[2] or "") or 0) <= clock.now_ms()
 local top_token = 0
+
+if era then
+  redis.call("HDEL", era_key, "") -- a full server lets a script go on once it has begun to write
+end
 
 ---@param may_put_back string the row's argument
 ---@return boolean
