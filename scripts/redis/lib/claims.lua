@@ -1,5 +1,5 @@
 -- Settling a conflict between a lock that is being put back and what a snapshot has at its key.
--- Commands: DEL GET HDEL HGETALL PTTL PUBLISH
+-- Commands: DEL GET HDEL HGETALL HSET PTTL PUBLISH
 local hash_lock = require("lib.hash_lock")
 local holders = require("lib.holders")
 local names = require("lib.names")
@@ -31,6 +31,7 @@ function claims.clear_the_way(key, field, token, side)
     return false
   end
   local engine, values, losers = holders.of_owner((owner_of(field))).engine, {}, {}
+  local has_lost_writer = false
   for at = 1, #fields, 2 do
     values[fields[at]] = fields[at + 1]
   end
@@ -48,6 +49,7 @@ function claims.clear_the_way(key, field, token, side)
         return false
       end
       losers[#losers + 1] = { field = fields[at], hold_key = hold_key, holder = other }
+      has_lost_writer = has_lost_writer or other_side == "write"
     end
   end
   for _, loser in ipairs(losers) do
@@ -62,6 +64,8 @@ function claims.clear_the_way(key, field, token, side)
   end
   if values.mode and #fields == 2 * (#losers + 1) then
     redis.call("HDEL", key, "mode")
+  elseif has_lost_writer then
+    redis.call("HSET", key, "mode", "read")
   end
   return true
 end
