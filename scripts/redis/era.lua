@@ -81,6 +81,7 @@ era.is_shut, era.is_waived = math.min(era.is_shut, 1), math.min(era.is_waived, 1
 
 local is_survey_due =
   math.abs(now_ms - era.surveyed_ms) >= (era.is_shut == 1 and SHUT_SURVEY_MS or SURVEY_MS)
+  or era.missing_count > 0 and now_ms >= era.missing_until_ms
 local info = (caller.is_thorough == 1 or is_survey_due)
   and redis.call("INFO", "server", "memory", "stats", "replication")
 local has_news = false
