@@ -307,6 +307,10 @@ static void on_result(locks *all, const lock_request *request, const store_resul
     holding_lose(all, lock, reason_of_missing(result));
   } else if (request->base.operation == OP_STORE_TOKEN) {
     after_storing_token(all, request, result->code == STORE_OK, deadline_us);
+  } else if (result->code == STORE_OK && request->lease_ms == 0 && is_renewed(lock)) {
+    /* Its field is there, but the reason for not renewing it may still stand. */
+    lock->confirmed_us = max_i64(lock->confirmed_us, request->submitted_us);
+    if (request->was_current) set_holder_due(all, lock, all->now_us);
   } else if (result->code == STORE_OK) {
     on_confirmed(all, request, deadline_us);
   } else if (request->was_current) {
@@ -342,9 +346,12 @@ static int64_t renew(locks *all, hold *lock, int64_t cap_us) {
   leasedog_reason reason = reason_not_to_renew(all, lock, &given);
   if (reason != LEASEDOG_REASON_NONE) {
     holding_mark_at_risk(all, lock, reason);
-    return all->now_us + cap_us; /* progress may resume, or the policy relent */
+    bool may_be_evicted = lock->confirmed_us <= all->gates.evicted_us;
+    if (!may_be_evicted)
+      return all->now_us + cap_us; /* progress may resume, or the policy relent */
   }
-  uint32_t lease_ms = !is_renewed(lock) ? 0 : lease_to_ask_ms(lock, &given);
+  bool only_checks = !is_renewed(lock) || reason != LEASEDOG_REASON_NONE;
+  uint32_t lease_ms = only_checks ? 0 : lease_to_ask_ms(lock, &given);
   int64_t timeout_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
   return send(all, lock, OP_RENEW, lease_ms, timeout_us);
 }
