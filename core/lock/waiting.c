@@ -6,6 +6,7 @@
 #define SILENCE_FLOOR_US (50 * US_PER_MS)
 /* A try sits out a gate that settles, but not one after another. */
 #define MOST_SITTING_OUT_US (4 * US_PER_S)
+#define MOST_SETTLING_US (2 * US_PER_S)
 #define REENTRY_PAUSE_US (10 * US_PER_MS)
 enum { SILENCE_ROUND_TRIPS = 4, RETRY_JITTER_DIVISOR = 8, ASKS_PER_PLACE_LEASE = 4 };
 
@@ -304,11 +305,11 @@ static void time_out(locks *all, hold *lock) {
 
 void waiting_abandon(locks *all, hold *lock) { waiting_refuse(all, lock, LEASEDOG_CLOSED, NULL); }
 
-/* Starts a wait afresh from the end of a gate's settling, once. Says whether it did. */
+/* Gives a wait back the time that a gate's settling takes from it, once. Says whether it did. */
 static bool sit_out_until(hold *lock, int64_t settles_us) {
   if (lock->has_sat_out) return false;
   lock->has_sat_out = true;
-  lock->wait_until_us += settles_us - lock->since_us;
+  lock->wait_until_us += min_i64(settles_us - lock->since_us, MOST_SETTLING_US);
   const group *joined = lock->is_member ? header_of(lock)->group : NULL;
   if (joined != NULL) {
     joined->whole->has_sat_out = true;
