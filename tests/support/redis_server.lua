@@ -234,10 +234,10 @@ function Server:key_count()
   return count - #era_keys
 end
 
--- Deletes every key but eras, rosters and token counters. Unlike a flush, it starts no recovery.
+-- Deletes every key but eras and rosters. Unlike a flush, it starts no recovery.
 function Server:clear()
   for _, key in ipairs(self:call("KEYS", "*")) do
-    if not key:find("leasedog:tokens", 1, true) then
+    if not key:find(ERA_KEY, 1, true) then
       self:call("DEL", key)
     end
   end

@@ -179,7 +179,7 @@ describe("forcing a semaphore with its total", function()
 
   it("leaves alone what cannot be that semaphore", function()
     assert.equal("not_held", engines.outcome(reset(2)))
-    assert.equal(0, redis:key_count() - redis:call("EXISTS", "leasedog:tokens"))
+    assert.equal(0, redis:key_count())
     local setups = {
       function()
         redis:call("SET", "pool", 1000)
