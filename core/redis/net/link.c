@@ -7,6 +7,9 @@
 /* A server that has restarted must hear from holders soon. With the time that a failed attempt
  * takes, this makes a dial at least every 250 ms. */
 #define HOLDER_REDIAL_GAP_US (200 * US_PER_MS)
+/* One that has picked up may only be slow, and then a whole fleet's further calls would swamp it.
+ */
+#define UNANSWERED_REDIAL_GAP_US US_PER_S
 
 enum { MOST_ATTEMPTS = 3, MOST_READY = 4 };
 
@@ -64,10 +67,9 @@ static int64_t next_attempt_us(const server_link *link) {
   const redis_listener *listener = &link->net->listener;
   bool is_urgent = link->is_lost && link->purpose == FOR_LOCKS && listener->is_witness != NULL &&
                    listener->is_witness(listener->self);
-  /* A server that has picked up is only slow, and a whole fleet's further calls would swamp it. */
-  is_urgent = is_urgent && those_that(link, is_greeting).count == 0;
-  return min_i64(usual_attempt_us(link),
-                 is_urgent ? link->attempted_us + HOLDER_REDIAL_GAP_US : NEVER_US);
+  int64_t gap_us =
+      those_that(link, is_greeting).count > 0 ? UNANSWERED_REDIAL_GAP_US : HOLDER_REDIAL_GAP_US;
+  return min_i64(usual_attempt_us(link), is_urgent ? link->attempted_us + gap_us : NEVER_US);
 }
 
 static void plan(server_link *link) {

@@ -105,7 +105,7 @@ describe("the gate", function()
     redis:call("DEBUG", "SLEEP", 2)
     redis:call "EXEC"
     engines.await_event(holder, events, "recovered")
-    assert.is_true(redis:info "total_connections_received" - before <= 4)
+    assert.is_true(redis:info "total_connections_received" - before <= 6)
   end)
 
   it("does not wait for an engine that has closed", function()
