@@ -246,7 +246,8 @@ static int64_t on_report(gate *door, const era_report *report) {
   door->is_evicting = quiet_in_ms > report->opens_in_ms;
   if (shut_us == 0) {
     set_state(door, GATE_OPEN);
-    return OPEN_CHECK_US;
+    /* The holder of an evicted lock needs three more round trips to be sure of it. */
+    return door->may_evict ? OPEN_CHECK_US / 2 : OPEN_CHECK_US;
   }
   gate_state state =
       door->is_evicting ? describe_eviction(door, report) : describe_recovery(door, report);
