@@ -337,8 +337,11 @@ static void check_now(gate *door) {
   door->is_hurried = false;
   door->check = send_check(door, door->is_doubted || door->state == GATE_OFF, false);
   int64_t pause_us = SHUT_CHECK_US;
+  /* Restores wait for the answer while their leases run, so a lost one is soon asked for again. */
+  int64_t least_us =
+      door->state == GATE_UNKNOWN && all->stats.held_count > 0 ? SHUT_CHECK_US : OPEN_CHECK_US;
   if (door->check != NULL)
-    pause_us = max_i64(door->check->base.timeout_us, OPEN_CHECK_US) + 4 * all->round_trip_us;
+    pause_us = max_i64(door->check->base.timeout_us, least_us) + 4 * all->round_trip_us;
   set_gate_due(door, all->now_us + pause_us);
 }
 
