@@ -86,7 +86,10 @@ static void check_written(const sim_call *call, sim_name *name, const claim *old
   bool has_own_reader = name->family == FAMILY_READ_WRITE && old != NULL && !now->is_reader &&
                         name->live.count + fresh_count > 2;
   name->had_cooldown |= is_cooldown;
-  if (is_cooldown || is_latch || has_own_reader) return;
+  /* Deleting a hash leaves its cooldown's hold key, which the next cooldown then inherits. */
+  bool is_inherited = now->field.engine_id == 0 && now->is_reader && old != NULL &&
+                      claim_find(&name->robbed, now->field) != NULL;
+  if (is_cooldown || is_latch || has_own_reader || is_inherited) return;
   const sim_row *writer = find_row(call, name, &now->field, OP_ACQUIRE);
   if (writer == NULL && (writer = find_row(call, name, &now->field, OP_RESTORE)) != NULL &&
       old == NULL) {
