@@ -1,5 +1,5 @@
 -- Judges one round: { family, lease_ms, kept_lease_ms, holds, stalls, totals, leftovers, windows }.
--- A window is the time of a lossy fault: { started_ms, reachable_ms, wipes, only, is_guarded }.
+-- A window is the time of a lossy fault: { started_ms, reachable_ms, wipes, is_guarded }.
 -- `upsets` are the times of all faults, and `kills_ms` those at which a worker was killed.
 -- `forgettings` come from forgettings.lua. They excuse nothing, but for what is_intruder and
 -- is_recounted describe. `hoarder_problem` is what the hoarder found wrong.
@@ -57,6 +57,11 @@ local function lease_of(round, hold)
   return is_kept and round.kept_lease_ms or round.lease_ms
 end
 
+-- The last request that Redis confirmed was sent no sooner than this.
+local function renewed_ms(round, hold)
+  return (hold.deadline_ms or 0) - lease_of(round, hold)
+end
+
 local function may_span(round, hold, window)
   return hold.asked_ms < window.reachable_ms + HAND_OVER_MS
     and hold.first_deadline_ms < window.reachable_ms + lease_of(round, hold)
@@ -101,9 +106,9 @@ local function find_excuses(round, holds)
   for _, hold in ipairs(holds) do
     hold.losses, hold.windows = {}, {}
     for _, window in ipairs(round.windows) do
-      local has_outlived = (hold.seen_ms or 0) > window.reachable_ms + lease_of(round, hold)
-      local is_hit = may_span(round, hold, window) and hold.name:find(window.only or "", 1, true)
-      if is_hit and (window.wipes or not has_outlived) then
+      local is_wiped = window.wipes and hold.granted_ms < window.started_ms
+      local has_survived = not is_wiped and renewed_ms(round, hold) > window.reachable_ms
+      if may_span(round, hold, window) and not has_survived then
         table.insert(hold.losses, window)
         hold.windows[#hold.windows + 1] = not window.is_guarded and window or nil
       end
@@ -140,7 +145,7 @@ end
 
 -- A holder that has had time to reach Redis must have renewed its lock there, and still hold it.
 local function check_kept(round, hold, forgetting)
-  local scene, lease_ms = forgetting.scene, lease_of(round, hold)
+  local scene = forgetting.scene
   local from_ms = hold.worker == scene.hindered and scene.relented_ms or forgetting.reachable_ms
   local until_ms = math.min(hold.seen_ms, forgetting.calm_until_ms)
   if running_ms(round, hold, from_ms, until_ms) < RESTORE_MS then
@@ -148,7 +153,7 @@ local function check_kept(round, hold, forgetting)
   end
   count(round, "locks that had to outlast a forgetting")
   local is_lost = (hold.lost_ms or math.huge) < forgetting.calm_until_ms
-  if is_lost or hold.deadline_ms - lease_ms < forgetting.started_ms then
+  if is_lost or renewed_ms(round, hold) < forgetting.started_ms then
     violate(round, "a holder that could reach Redis did not keep its lock", hold)
   end
 end
@@ -220,8 +225,8 @@ end
 -- Workers learn of grants late, so the order in which they saw them is not always Redis's.
 local function certainly_precedes(round, earlier, later, conflicts)
   -- A lock that was put back has brought its token with it.
-  local renewed_ms = (earlier.deadline_ms or 0) - lease_of(round, earlier)
-  if is_recounted(round, math.max(earlier.asked_ms, renewed_ms), later.granted_ms) then
+  local known_ms = math.max(earlier.asked_ms, renewed_ms(round, earlier))
+  if is_recounted(round, known_ms, later.granted_ms) then
     return false
   elseif #later.windows > 0 and earlier.granted_ms > later.windows[1].started_ms then
     return false

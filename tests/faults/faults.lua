@@ -2,7 +2,7 @@
 --   needs_proxy  it acts on a worker's proxy
 --   is_on_redis  it acts on Redis, and may coincide with one that acts on a worker
 --   is_lossy     Redis may lose locks that nobody puts back, so exclusion is not promised around it
---   wipes        Redis certainly loses every lock, or those whose names contain the text `only`
+--   wipes        Redis certainly loses every lock
 --   is_guarded   although it is lossy, exclusion and the order of tokens are promised
 --   set          the value of FAULTS that chooses it, unless that is "ordinary"
 -- `prepare(world)` runs before the fault counts as begun, and `settle(world)` after its end.
@@ -187,9 +187,8 @@ return {
     set = "deletion",
     is_lossy = true,
     wipes = true,
-    only = ":worker",
     start = function(world)
-      world:any_primary():call("EVAL", DELETE_MATCHES, 0, "*" .. world.family.name .. ":worker*")
+      world:any_primary():call("EVAL", DELETE_MATCHES, 0, "*" .. world.family.name .. ":*")
     end,
   },
   {

@@ -67,7 +67,6 @@ local function plan(world, topology, set)
       step[2] = random.pick(on_redis)
     end
   end
-  steps[#steps + 1] = set.absence and forgettings.absence() or nil
   -- Tokens that start again are of no use to the store, so for those Redis forgets last.
   local last = set.forgetting and forgettings.steps() or {}
   while #last > 0 and not world.family.recounts do
@@ -77,6 +76,8 @@ local function plan(world, topology, set)
   for _, step in ipairs(random.shuffled(last)) do
     table.insert(steps, step)
   end
+  -- After the DEL, which must find locks that have not used up their one restore.
+  steps[#steps + 1] = set.absence and forgettings.absence() or nil
   return steps
 end
 
@@ -89,7 +90,7 @@ local function inject(world, step, log)
   local longest_ms = step[1].is_lossy and 200 or random.pick { LEASE_MS / 2, LEASE_MS * 1.5 }
   local lasts_ms, endings = random.between(longest_ms / 4, longest_ms), {}
   local window = { started_ms = support.now_ms(), wipes = step[1].wipes }
-  window.only, window.is_guarded = step[1].only, step[1].is_guarded
+  window.is_guarded = step[1].is_guarded
   window.wipes = window.wipes and step[1].name ~= world.family.outlasts
   for _, fault in ipairs(step) do
     table.insert(log, ("  %.1f: %s, for %d ms"):format(support.now_ms(), fault.name, lasts_ms))
