@@ -5,7 +5,7 @@ describe("the checker of make faults", function()
     fields = fields or {}
     fields.name, fields.kind, fields.worker, fields.token = "door", "exclusive", "a", token
     fields.asked_ms, fields.granted_ms, fields.seen_ms = from_ms - 1, from_ms, to_ms
-    fields.deadline_ms = to_ms
+    fields.deadline_ms, fields.first_deadline_ms = to_ms, to_ms
     return fields
   end
 
@@ -14,7 +14,7 @@ describe("the checker of make faults", function()
     round = round or {}
     round.family, round.lease_ms, round.holds = require("faults.families")[1], 900, holds
     round.stalls = { a = round.stalls or {} }
-    for _, field in ipairs { "totals", "leftovers", "windows" } do
+    for _, field in ipairs { "totals", "leftovers", "windows", "forgettings", "kills_ms" } do
       round[field] = round[field] or {}
     end
     local first = checker.check(round)[1]
@@ -27,7 +27,7 @@ describe("the checker of make faults", function()
     assert.equal("no lock was ever granted", check {})
   end)
 
-  it("refuses a token that does not rise, even across an empty restart", function()
+  it("refuses a token that does not rise, even across a lossy fault", function()
     assert.equal("a token did not rise", check { hold("2", 0, 10), hold("2", 10, 20) })
     local round = { windows = { { started_ms = 20, reachable_ms = 30, wipes = true } } }
     assert.equal("a token did not rise", check({ hold("2", 0, 10), hold("1", 40, 50) }, round))
@@ -46,6 +46,30 @@ describe("the checker of make faults", function()
     end
     assert.is_nil(overlap_until(300))
     assert.matches("not reported lost", overlap_until(800))
+  end)
+
+  local function forgetting(fields)
+    fields.started_ms, fields.reachable_ms, fields.calm_until_ms, fields.scene = 10, 20, 5000, {}
+    return { forgettings = { fields } }
+  end
+
+  it("excuses an overlap after a forgetting only until a cluster notices its flush", function()
+    local function overlap_at(at_ms, fields)
+      return check({ hold("1", 0, 3000), hold("2", at_ms, at_ms + 10) }, forgetting(fields))
+    end
+    assert.equal("holders overlapped", overlap_at(30, {}))
+    assert.is_nil(overlap_at(30, { may_go_unnoticed = true }))
+    assert.equal("holders overlapped", overlap_at(2000, { may_go_unnoticed = true }))
+  end)
+
+  it("refuses a loss after a forgetting, if the holder had time to reach Redis", function()
+    assert.is_nil(check({ hold("1", 0, 300, { lost_ms = 300 }) }, forgetting {}))
+    assert.matches("did not keep", check({ hold("1", 0, 890, { lost_ms = 890 }) }, forgetting {}))
+  end)
+
+  it("refuses a gate that stays shut", function()
+    assert.is_nil(check({ hold("1", 0, 5) }, forgetting { opened_ms = 1600 }))
+    assert.matches("stayed shut", check({ hold("1", 0, 5) }, forgetting { opened_ms = 3000 }))
   end)
 
   it("refuses a lost update", function()
