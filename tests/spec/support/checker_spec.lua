@@ -5,7 +5,7 @@ describe("the checker of make faults", function()
     fields = fields or {}
     fields.name, fields.kind, fields.worker, fields.token = "door", "exclusive", "a", token
     fields.asked_ms, fields.granted_ms, fields.seen_ms = from_ms - 1, from_ms, to_ms
-    fields.deadline_ms, fields.first_deadline_ms = to_ms, to_ms
+    fields.deadline_ms, fields.first_deadline_ms = to_ms, math.min(to_ms, from_ms + 890)
     return fields
   end
 
