@@ -52,6 +52,13 @@ local function without_proxies(group)
     end,
     await_health = function()
       group:await_health()
+      -- After a full sync, a replica may be listed as online a second before it is sent any write.
+      for _, primary in ipairs(group:primaries()) do
+        support.wait_until(function()
+          primary:call("FUNCTION", "FLUSH") -- a write that needs no key
+          return primary:call("WAIT", 1, 100) == 1
+        end, "a replica to confirm a write")
+      end
     end,
   }
 end
@@ -68,7 +75,8 @@ local function start_sentinel(options)
     return service:primary(), service:replicas()[1]
   end
   function deployment.promote(replica, former)
-    service:fail_over(service.sentinels[1])
+    service.sentinels[1]:try("SENTINEL", "FAILOVER", "locks") -- If refused, they soon vote.
+    service:await_successor(former)
     former:restart()
     former:call("REPLICAOF", replica.host, replica.port) -- sooner than a sentinel would
   end
