@@ -65,7 +65,6 @@ static void check_kept(const sim_call *call, sim_name *name, const claim *old, c
   const sim_row *force = find_row(call, name, NULL, OP_FORCE);
   if (force != NULL && now == NULL) {
     check_forced_claim(force->asker, old);
-    name->forced_us = true_now_us;
     return rob(name, old, false);
   }
   /* A restore clears away what a snapshot brought back. If that has a holder, its loss will tell.

@@ -88,6 +88,17 @@ static bool may_fail_to_restore(const sim_request *request) {
   return false;
 }
 
+/* A grant that lapsed unheard is still stored, so it can be forced. The notice may then reach the
+ * same request after it has been granted the same field again. */
+static bool may_get_late_notice(const sim_request *request) {
+  FOR_EACH_PART(part, request) {
+    if (part->name->forced_us >= request->started_us &&
+        part->name->forced_us <= request->granted_us)
+      return process_reach_us(request->process) >= request->started_us;
+  }
+  return false;
+}
+
 static bool is_loss_due(const sim_request *request, leasedog_reason reason) {
   const sim_process *process = request->process;
   bool has_run_out = process_clock_us(process) >= request->deadline_us;
@@ -103,6 +114,8 @@ static bool is_loss_due(const sim_request *request, leasedog_reason reason) {
     return has_run_out && process->has_had_limits;
   case LEASEDOG_REASON_CLOSED:
     return process->is_closing;
+  case LEASEDOG_REASON_FORCED:
+    return is_robbed(request) || may_get_late_notice(request);
   default:
     return is_robbed(request) || may_fail_to_restore(request);
   }

@@ -245,6 +245,7 @@ static void change_latch(sim_query *asked, store_code code) {
 void queries_note_run(const sim_row *ran, store_code code) {
   sim_query *asked = ran->asker;
   if (ran->operation == OP_FORCE) seen.happenings[SEEN_FORCE_COPY] += ran->terms.force.is_repeat;
+  if (ran->operation == OP_FORCE && code == STORE_OK) asked->name->forced_us = true_now_us;
   if (ran->operation != OP_LATCH || ran->terms.latch.action == LEASEDOG_LATCH_READ) return;
   seen.happenings[SEEN_LATCH_COPY] += asked->has_changed;
   change_latch(asked, code);
