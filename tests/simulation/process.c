@@ -53,7 +53,8 @@ static void decide(void *self, unsigned fields, const policy_situation *situatio
                    double values[POLICY_FIELD_COUNT]) {
   const sim_process *process = self;
   const sim_policy *policy = &process->policy;
-  const sim_name *name = name_of_key(situation->name);
+  /* A question about the connection names no lock. */
+  const sim_name *name = name_of_key(situation->name_len > 0 ? situation->name : "b");
   int64_t backoff_ms = min_i64(INT64_C(10) << min_i64(situation->attempt, 20), policy->backoff_ms);
   double all[] = {[POLICY_LEASE] = (double)policy_lease_ms(process, name),
                   [POLICY_RENEW_RATIO] = policy->renew_ratio,
