@@ -1,6 +1,7 @@
 -- A program on a real pseudo-terminal, seen as a person would see it. A private tmux server plays
 -- the terminal, so what specs read is the screen after all cursor movement.
 local support = require "support"
+local uv = require "luv"
 
 local Terminal = {}
 Terminal.__index = Terminal
@@ -41,6 +42,11 @@ local function open(argv, options)
     options.rows or 40,
     unpack(command)
   )
+  -- The program is in a session of its own, and might outlive a mere hang-up.
+  local group = assert(tonumber(tmux(self, "display-message", "-p", "#{pane_pid}")))
+  support.defer(function()
+    uv.kill(-group, "sigkill")
+  end)
   return self
 end
 
