@@ -282,8 +282,11 @@ void waiting_on_wake(locks *all, hold *lock) {
 
 static bool is_left_unanswered(const locks *all, const hold *asker) {
   if (asker == NULL || is_holding(asker) || asker->request == NULL) return false;
-  /* An earlier failure is to blame only if it is why the request could not even be sent. */
-  if (asker->request->base.sent_us == 0 && all->last_failure_us > all->last_answer_us) return true;
+  /* An earlier failure is to blame only if it is why the request could not even be sent. One that
+   * was made in this very turn has not had its chance. */
+  bool is_kept_back =
+      asker->request->base.sent_us == 0 && asker->request->submitted_us < all->now_us;
+  if (is_kept_back && all->last_failure_us > all->last_answer_us) return true;
   int64_t tolerance_us = max_i64(SILENCE_FLOOR_US, SILENCE_ROUND_TRIPS * all->round_trip_us);
   return all->now_us - asker->request->submitted_us >= tolerance_us;
 }
