@@ -101,6 +101,7 @@ static void describe(const store_request *base, store_terms *terms) {
   terms->check = (era_terms){
       .site = &door->site,
       .is_thorough = check->is_thorough,
+      .is_last = check->is_last,
       .is_holding = door->has_holders,
       .is_restoring = all->gates.forgotten_count > 0,
       .trust_ms = all->is_closing && all->stats.held_count == 0 ? 0 : all->gates.trust_ms,

@@ -72,6 +72,7 @@ typedef struct gate_site {
 typedef struct era_terms {
   const gate_site *site;
   bool is_thorough; /* the server may be another one by now */
+  bool is_last;     /* the engine is closing, and will not ask again */
   bool is_holding, is_restoring;
   uint32_t trust_ms; /* how long it may trust a lock without Redis; 0 leaves the roster */
   int64_t java_left_ms;

@@ -114,7 +114,7 @@ static bool scan(node *server, store_request *request, const store_terms *terms)
 
 /* False if memory ran out. */
 static bool submit_to_primary(router *routes, store_request *request) {
-  if (request->operation == OP_CHECK_ERA) return router_check_era(routes, request);
+  if (request->operation == OP_CHECK_ERA) return router_check_era(request);
   store_terms terms;
   request->describe(request, &terms);
   request->queue = routes;

@@ -120,6 +120,24 @@ static store_code code_of_error(node *server, const redisReply *error, bool was_
   }
 }
 
+static void on_reply(const redisReply *reply, const store_result *failure, void *data);
+
+static bool send_check(node *server, store_request *request) {
+  era_command command;
+  era_write_check(&server->routes->encoder.sender, request, server->forbids_evalsha, &command);
+  request->queue = server;
+  return node_command(server, command.words, command.word_count, on_reply, request);
+}
+
+/* A closing engine cannot wait for its gate to move, and the new primary would wait for it. */
+static bool follow_move(node *server, store_request *request, const redisReply *reply) {
+  const topology *finder = server->routes->topology;
+  bool has_moved = reply_is_error(reply) && refusal_of(reply) == REFUSAL_MOVED;
+  if (!has_moved || server->routes->map == NULL || request->redirects++ > 0) return false;
+  node *target = finder->follow_redirect(server, reply, slot_of(request->key, request->key_len));
+  return target != NULL && send_check(target, request);
+}
+
 static void on_reply(const redisReply *reply, const store_result *failure, void *data) {
   store_request *request = data;
   node *server = request->queue;
@@ -130,6 +148,7 @@ static void on_reply(const redisReply *reply, const store_result *failure, void 
     store_result result = failure_of(STORE_UNAVAILABLE, failure->text, true);
     return request->done(request, &result);
   }
+  if (terms.check.is_last && follow_move(server, request, reply)) return;
   era_report report;
   store_code code = reply_is_error(reply) ? code_of_error(server, reply, terms.check.is_thorough)
                                           : era_read_report(reply, &report);
@@ -150,11 +169,8 @@ static void on_reply(const redisReply *reply, const store_result *failure, void 
   request->done(request, &result);
 }
 
-bool router_check_era(router *routes, store_request *request) {
+bool router_check_era(store_request *request) {
   store_terms terms;
   request->describe(request, &terms);
-  node *server = request->queue = terms.check.site->primary;
-  era_command command;
-  era_write_check(&routes->encoder.sender, request, server->forbids_evalsha, &command);
-  return node_command(server, command.words, command.word_count, on_reply, request);
+  return send_check(terms.check.site->primary, request);
 }

@@ -93,7 +93,7 @@ void router_submit(router *routes, store_request *request);
 void router_place_gates(router *routes);
 
 /* Sends an OP_CHECK_ERA. False if memory ran out. */
-bool router_check_era(router *routes, store_request *request);
+bool router_check_era(store_request *request);
 
 void router_hear_era_notice(router *routes, bytes_view message);
 

@@ -56,6 +56,23 @@ describe("a recovery", function()
     end
   end)
 
+  it("does not wait for a holder that closed just after a cluster's failover", function()
+    local cluster = deployments.start_cluster { has_replicas = true }
+    local former = cluster:owner_of "door"
+    local successor = cluster:replica_of(former)
+    local holder = engines.connect(cluster, "lease = '4m'", { log = false })
+    engines.hold(holder, "door")
+    support.wait_until(function()
+      return #successor:call("KEYS", "*:roster") == 1
+    end, "the roster to be copied")
+    successor:call("CLUSTER", "FAILOVER")
+    support.wait_until(function()
+      return former:info "role" == "slave" and former:info "master_link_status" == "up"
+    end, "the failover")
+    holder:close()
+    assert(connect(cluster):acquire("door", { wait = "10s" }))
+  end)
+
   it("keeps a lock that a cluster's promoted replica lacks", function()
     local cluster = deployments.start_cluster { has_replicas = true }
     local url = { url = cluster.url .. "?min_replicas=0" }
