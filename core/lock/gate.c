@@ -87,9 +87,14 @@ bool gates_is_witness(const locks *all) {
   return all->stats.held_count > 0;
 }
 
+/* An era that has moved to another primary is off only until the gate has followed it. */
+static bool keeps_era(const gate *door) {
+  return door->era_id != 0 && (door->state != GATE_OFF || door->check_code == STORE_INVALID);
+}
+
 bool gates_may_restore(const locks *all) {
   LIST_FOR_EACH(entry, &all->gates.all) {
-    if (GATE_OF(entry)->era_id != 0 && GATE_OF(entry)->state != GATE_OFF) return true;
+    if (keeps_era(GATE_OF(entry))) return true;
   }
   return false;
 }
@@ -409,7 +414,7 @@ gate *gate_find(locks *all, const char *era_key) {
 /* A recovery would otherwise wait for an engine that has gone. */
 static void leave_roster(gate *door) {
   bool may_be_listed = door->joined_version != 0 || door->locks->gates.trust_ms != 0;
-  if (may_be_listed && door->site.primary != NULL && door->state != GATE_OFF && door->era_id != 0)
+  if (may_be_listed && door->site.primary != NULL && keeps_era(door))
     send_check(door, door->is_doubted, true);
   door->joined_version = 0;
 }
