@@ -24,6 +24,7 @@ static bool is_far_behind(const ballot *self, const voter *server) {
 
 static void free_if_over(ballot *self) {
   if (self->asker != NULL || self->open != 0) return;
+  strays_remove(self);
   FOR_EACH_SERVER(i, self->rule->keeps_texts ? self->quorum->everyone : 0) {
     buffer_destroy(&self->votes[i].text);
   }
@@ -140,6 +141,7 @@ static void conclude(ballot *self, store_result *result) {
   result->agreeing = self->with_code[STORE_OK];
   self->is_confirmed = result->code == STORE_OK;
   self->is_partial = result->is_partial;
+  if (!self->is_confirmed && self->open != 0) strays_add(self);
   store_request *asker = part_from_asker(self);
   if (self->rule->is_owed) {
     start_owing(self);
@@ -167,13 +169,14 @@ static void set_due_by(ballot *self, int64_t due_us) {
 /* `latest` is the vote that has just come, if any. Its text is still there to be read. */
 static void consider(ballot *self, const store_result *latest) {
   store_result result = {0};
-  verdict found = self->rule->judge(self, &result);
-  assert(found == VERDICT_FINAL || self->open != 0);
+  verdict found = self->is_superseded ? VERDICT_OPEN : self->rule->judge(self, &result);
+  assert(found == VERDICT_FINAL || self->open != 0 || self->is_superseded);
   /* Its asker has given up, and those that are left may be the silent ones. */
   bool is_in_the_way = self->is_abandoned && self->quorum->locks->is_closing;
-  if (found != VERDICT_FINAL && (self->is_cut_short || is_in_the_way)) {
+  if (found != VERDICT_FINAL && (self->is_cut_short || self->is_superseded || is_in_the_way)) {
     result = quorum_blame(self->quorum, STORE_UNAVAILABLE, self->open);
-    result.is_partial = self->raising != 0;
+    result.is_partial = self->raising != 0 ||
+                        (self->is_superseded && (self->with_code[STORE_OK] | self->uncertain) != 0);
     found = VERDICT_FINAL;
   }
   if (found == VERDICT_FINAL) merge_lines(self, &result.line);
@@ -193,6 +196,14 @@ static void consider(ballot *self, const store_result *latest) {
   set_due_by(self, now_us + (self->raising != 0 ? RAISE_PATIENCE_FACTOR : 1) * patience_us);
 }
 
+/* The server may have the field, but that does not count. */
+static void discount(ballot *self, unsigned index, store_code code) {
+  self->with_code[STORE_OK] &= ~bit_of(index);
+  self->uncertain |= bit_of(index);
+  self->votes[index].result = (store_result){.code = code};
+  self->with_code[code] |= bit_of(index);
+}
+
 /* The answer to a raise stands for the grant before it. A field that has gone is a refusal. */
 static void note_raise(ballot *self, unsigned index, const store_result *result) {
   vote *cast = &self->votes[index];
@@ -204,10 +215,7 @@ static void note_raise(ballot *self, unsigned index, const store_result *result)
     cast->reach = self->reach;
     return;
   }
-  self->with_code[STORE_OK] &= ~bit_of(index);
-  self->uncertain |= bit_of(index);
-  cast->result = (store_result){.code = is_answer(result) ? STORE_BUSY : STORE_UNAVAILABLE};
-  self->with_code[cast->result.code] |= bit_of(index);
+  discount(self, index, is_answer(result) ? STORE_BUSY : STORE_UNAVAILABLE);
 }
 
 /* Without the memory for that, the refusal names nobody. */
@@ -225,11 +233,14 @@ static void on_vote(store_request *request, const store_result *result) {
   voter *server = &self->quorum->voters[index];
   if (result->code >= STORE_CONFLICT) voter_note_cause(server, result->text);
   if (request->operation == OP_RELEASE && result->code != STORE_OK) note_missed(self, index);
+  if (!is_answer(result) && result->may_have_run) strays_note_failure(self, index);
   if (self->asker == NULL) return on_late_vote(self, index, result);
   self->open &= ~bit_of(index);
   if (is_answer(result)) self->quorum->laggards &= ~bit_of(index);
   if (self->raising & bit_of(index)) {
     note_raise(self, index, result);
+  } else if (result->code == STORE_OK && strays_may_land(self, index)) {
+    discount(self, index, STORE_BUSY);
   } else {
     cast->result = *result;
     if (result->code == STORE_BUSY && result->text_len > 0) keep_holder(self, result);
@@ -243,10 +254,16 @@ static void on_vote(store_request *request, const store_result *result) {
   consider(self, result);
 }
 
+void ballot_supersede(ballot *self) {
+  self->is_superseded = true;
+  set_due_by(self, 0);
+}
+
 bool ballot_withdraw(ballot *self) {
   withdraw_votes(self, self->open);
   if ((self->open | self->uncertain | ballot_answered(self)) != 0) {
     self->is_abandoned = true;
+    strays_add(self);
     set_due_by(self, 0);
     return false;
   }
@@ -369,6 +386,7 @@ bool ballot_begin(quorum *owner, store_request *asker, const ballot_rule *rule) 
   self->asker = asker;
   asker->queue = self;
   owner->undecided_count++;
+  strays_supersede(self);
   server_set chosen = choose_servers(self);
   self->with_code[STORE_UNAVAILABLE] = owner->everyone & ~chosen;
   if (asker->needs_replica && terms.lease_ms != 0) standing_enrol(owner, chosen, terms.lease_ms);

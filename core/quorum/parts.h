@@ -73,6 +73,7 @@ struct quorum {
   list impatient; /* ballots that are decided at their due_us, whoever has answered by then */
   list farewells; /* the last checks of a closing engine */
   int64_t impatient_us, farewell_us;
+  table strays; /* attempts that were given up with votes out, and those that repeat them */
 
   char names[QUORUM_MOST_SERVERS * 272];
   char text[FAILURE_TEXT_BYTES];
@@ -146,9 +147,10 @@ typedef struct ballot_rule {
   /* An answer that came after the verdict. */
   void (*on_late)(ballot *self, unsigned server, const store_result *result);
   int64_t least_lingering_us; /* if the last answers are worth more of a wait than is usual */
-  bool is_withdrawn;          /* from the servers that it has not been sent to by its verdict */
-  bool is_owed;               /* to a server that cannot be reached, until it can */
-  bool keeps_texts;           /* of the answers */
+  bool makes_field;
+  bool is_withdrawn; /* from the servers that it has not been sent to by its verdict */
+  bool is_owed;      /* to a server that cannot be reached, until it can */
+  bool keeps_texts;  /* of the answers */
 } ballot_rule;
 
 /* One request, put to every server. */
@@ -160,6 +162,7 @@ struct ballot {
   bytes_view key;
   uint64_t number;
   list_node link; /* among the impatient */
+  table_node stray;
   int64_t began_us, due_us, lingering_since_us;
   uint8_t operation, kind;
   server_set open, sent;
@@ -167,6 +170,7 @@ struct ballot {
   server_set uncertain;                 /* it has failed there, but may have run */
   bool has_lingered;
   bool shows_token;
+  bool is_among_strays, is_superseded;
   bool is_abandoned, is_cut_short; /* by its asker; and a raise was withdrawn then */
   bool is_confirmed, is_partial;   /* its verdict */
 
@@ -185,6 +189,9 @@ struct ballot {
 /* False if memory ran out. */
 bool ballot_begin(quorum *owner, store_request *asker, const ballot_rule *rule);
 bool ballot_withdraw(ballot *self);
+
+/* It fails at the next flush, whatever it could yet have come to. */
+void ballot_supersede(ballot *self);
 
 /* Sends a further request to a server that has answered. */
 void ballot_send(ballot *self, unsigned index, store_operation operation);
@@ -209,6 +216,21 @@ const ballot_rule *rule_for(const store_request *request);
 
 /* Why not. */
 const char *rule_refusal(const store_request *request);
+
+/* ---- strays.c ---- */
+
+/* Call it once the asker no longer counts on the ballot. */
+void strays_add(ballot *self);
+void strays_remove(ballot *self);
+
+/* Ends the earlier attempts with this ballot's field, so that none is granted while it is out. */
+void strays_supersede(ballot *self);
+
+/* Its vote there has failed, but may have run, or may yet. */
+void strays_note_failure(const ballot *self, unsigned index);
+
+/* Whether an earlier attempt with this ballot's field may yet run on that server. */
+bool strays_may_land(const ballot *self, unsigned index);
 
 /* ---- rolls.c ---- */
 

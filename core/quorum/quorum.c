@@ -344,7 +344,10 @@ bool quorum_flush(quorum *self) {
 
 quorum *quorum_create(locks *all, const quorum_server *servers, size_t count) {
   quorum *self = allocate_zeroed(sizeof *self + count * sizeof(voter));
-  if (self == NULL) return NULL;
+  if (self == NULL || !table_init(&self->strays, (uintptr_t)self)) {
+    free(self);
+    return NULL;
+  }
   self->locks = all;
   self->count = (unsigned)count;
   self->majority = (unsigned)quorum_majority(count);
@@ -370,5 +373,6 @@ void quorum_destroy(quorum *self) {
     fail_refused(self);
   } while (!list_is_empty(&self->refused) || !list_is_empty(&self->impatient));
   buffer_destroy(&self->merged);
+  table_destroy(&self->strays);
   free(self);
 }

@@ -4,6 +4,7 @@
  *   quorum.c    the store's calls, and which servers can be reached
  *   ballot.c    putting one request to every server, and seeing to those that answer late
  *   rules.c     what the answers amount to, for each operation
+ *   strays.c    votes on a waiter's earlier attempts that are still out
  *   standing.c  whose answers count, and how a server that has forgotten gets its vote back
  *
  * A question is not put to the vote. It goes to server number `terms.primary`, whatever its

@@ -275,6 +275,7 @@ static const ballot_rule acquiring = {.judge = judge_acquire,
                                       .amend = amend_acquire,
                                       .texts_of = {label_to_acquire},
                                       .on_late = on_late_grant,
+                                      .makes_field = true,
                                       .is_withdrawn = true};
 
 /* ---- Keeping it ---- */
