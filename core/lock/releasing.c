@@ -130,8 +130,11 @@ static bool may_have_been_forgotten(const locks *all, const hold *lock) {
 /* A release always follows, to see to the line and to wake the heir. */
 static void on_yield_answered(locks *all, const lock_request *request, const store_result *result) {
   hold *lock = request->hold;
-  bool has_passed = result->code == STORE_OK && result->release.woken_count > 0;
-  if (has_passed || (!is_answer(result) && result->may_have_run)) lock->may_be_released = true;
+  /* On a quorum, a server that has yet to answer may pass it on. */
+  bool may_have_passed = result->code == STORE_OK
+                             ? result->release.woken_count > 0 || all->store.quorum_size != 0
+                             : !is_answer(result) && result->may_have_run;
+  if (may_have_passed) lock->may_be_released = true;
   if (request->was_current) send_release(all, lock, lock->state);
 }
 
