@@ -178,6 +178,11 @@ static void tell(const gate *door, leasedog_notice_type type, const char *messag
   door->locks->host.on_notice(door->locks->host.self, type, message);
 }
 
+/* One server of a quorum explains no failure. The store names those that do. */
+static void note_cause(const gate *door, const char *cause) {
+  if (door->locks->store.quorum_size == 0) requests_note_failure(door->locks, cause);
+}
+
 static void set_state(gate *door, gate_state state) {
   locks *all = door->locks;
   if (state == door->state) return;
@@ -255,7 +260,7 @@ static void note_era(gate *door, const era_report *report) {
     all->stats.recoveries += door->era_id != 0;
     char cause[GATE_TEXT_BYTES];
     snprintf(cause, sizeof cause, "Redis at %s has forgotten its locks", door->site.address);
-    requests_note_failure(all, cause);
+    note_cause(door, cause);
     gate_confirm_all(door);
   } else if (report->evicted_count != door->evicted_count) {
     all->gates.evicted_us = all->now_us;
@@ -287,7 +292,7 @@ static int64_t on_report(gate *door, const era_report *report) {
   }
   gate_state state =
       door->is_evicting ? describe_eviction(door, report) : describe_recovery(door, report);
-  requests_note_failure(all, door->cause);
+  note_cause(door, door->cause);
   all->gates.settles_us = state == GATE_SETTLING ? door->opens_us + SHUT_CHECK_US : 0;
   set_state(door, state);
   /* A large fleet takes turns, and leaves Redis time for those that are still reconnecting. */
