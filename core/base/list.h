@@ -39,6 +39,12 @@ static inline void list_prepend(list *nodes, list_node *node) {
   nodes->first = node;
 }
 
+/* Appends it if `later` is NULL. */
+static inline void list_insert_before(list *nodes, list_node *later, list_node *node) {
+  list_append(later != NULL ? &(list){later} : nodes, node);
+  if (later == nodes->first) nodes->first = node;
+}
+
 static inline void list_remove(list *nodes, list_node *node) {
   if (nodes->first == node) nodes->first = node->next == node ? NULL : node->next;
   node->previous->next = node->next;

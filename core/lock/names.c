@@ -108,9 +108,19 @@ lock_name *names_leave(locks *all, hold *lock) {
   return NULL;
 }
 
+/* NULL if all of them ask. */
+static list_node *first_without_ask(const list *queued) {
+  if (list_is_empty(queued) || CONTAINER_OF(queued->first->previous, hold, link)->asks) return NULL;
+  list_node *node = queued->first;
+  while (CONTAINER_OF(node, hold, link)->asks) node = node->next;
+  return node;
+}
+
+/* Only the first is ever admitted, so behind one that does not ask, an ask would not be made. */
 void names_enqueue(hold *lock) {
+  list *queued = &lock->name->queued;
   list_remove(&lock->name->active, &lock->link);
-  list_append(&lock->name->queued, &lock->link);
+  list_insert_before(queued, lock->asks ? first_without_ask(queued) : NULL, &lock->link);
   lock->name->queued_count++;
 }
 

@@ -16,7 +16,7 @@ typedef enum name_role {
  * and do without. */
 typedef struct lock_name {
   table_node node;
-  list queued;           /* in order of arrival */
+  list queued;           /* in order of arrival, those that ask first */
   list active;           /* all the others */
   list placed;           /* waiters that have places in Redis, their scout first */
   int64_t roused_us;     /* when the scout last had them all ask */

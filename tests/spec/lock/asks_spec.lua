@@ -120,6 +120,27 @@ describe("an ask", function()
       assert(plain.answer())
     end)
 
+    it("is made by an engine's next asker, though a plain waiter came between", function()
+      local lock, labels = hold(holder)
+      local engine, heirs_labels = engines.connect(redis), {}
+      local heir = engines.start_waiting(engine, "door", {
+        ask = true,
+        on_asked = function(_, label)
+          table.insert(heirs_labels, label)
+        end,
+      })
+      local plain = engines.start_waiting(engine, "door")
+      local second = ask(engine, "second")
+      await_asks(holder, labels, 1)
+      lock:yield()
+      lock = assert(heir.answer())
+      await_asks(engine, heirs_labels, 1)
+      assert.same({ "second" }, heirs_labels)
+      lock:yield()
+      assert(second.answer()):release()
+      assert(plain.answer())
+    end)
+
     it("is heard once by each holder in turn", function()
       local lock, labels = hold(holder)
       local next_holder, next_labels = engines.connect(redis), {}
