@@ -127,6 +127,25 @@ describe("operating a quorum", function()
       end, "a listing without repeats")
     end)
 
+    it("lists a lock that spreads to a server which has been scanned", function()
+      hold_everywhere "ship 1"
+      hold_everywhere "ship 2"
+      first:call("RENAME", "ship 2", "aside")
+      local scan_count, listed = first:calls "scan", nil
+      engine:list("ship *", function(locks)
+        listed = assert(locks)
+      end)
+      -- The next server is not scanned until the engine has handed out the page with "ship 1".
+      support.wait_until(function()
+        return first:calls "scan" > scan_count
+      end, "the first scan")
+      first:call("RENAME", "aside", "ship 2")
+      engines.await(engine, function()
+        return listed
+      end, "the listing")
+      assert.same({ "ship 1", "ship 2" }, operator.names_of(listed))
+    end)
+
     it("has doctor examine every server", function()
       third:call("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
       local findings = support.wait_until(function()
