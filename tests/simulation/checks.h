@@ -61,8 +61,14 @@ void check_redis_is_clean(void);
 
 /* ---- turn_checks.c ---- */
 
-void check_asked(sim_request *holder);
-
-/* Whether the call has removed `old` as the reservation that a yield made for its asker. */
-bool check_yield(const sim_call *call, const sim_name *name, const claim *old);
 void check_turns(const sim_call *call, const sim_row *ran, const store_result *result);
+
+/* ---- ask_checks.c. Those with a row come before its name's claims are read again. ---- */
+
+void check_asked(sim_request *holder);
+void check_asked_in_time(const sim_request *holder);
+void check_asks(const sim_row *ran, const store_result *result);
+void check_yield(const sim_row *ran, const claim_set *fresh);
+
+/* Whether a yield has reserved the name for this row's ask. */
+bool is_for_heir(const sim_row *ran);

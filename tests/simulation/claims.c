@@ -32,8 +32,11 @@ static int64_t room_us(const sim_name *name, size_t capacity, bool admits_reader
 }
 
 int64_t claims_end_us(const sim_name *name) {
-  return room_us(name, name->family == FAMILY_PERMIT ? name->permits + 1 - world.most_take : 1,
-                 false);
+  return room_us(name, name->family == FAMILY_PERMIT ? name->permits : 1, false);
+}
+
+int64_t claims_end_for_permits_us(const sim_name *name, uint32_t take) {
+  return take > name->permits ? NEVER_US : room_us(name, name->permits + 1 - take, false);
 }
 
 int64_t claims_end_for_reader_us(const sim_name *name) { return room_us(name, 1, true); }
@@ -61,19 +64,23 @@ static void rob(sim_name *name, const claim *old, bool is_protected) {
   }
 }
 
-/* A detach and an adoption each swap one claim for another, and so never leave the name free. */
+/* Both ends of a reservation swap one claim for another, and so never leave the name free. */
 static bool is_swapped(const sim_call *call, const sim_name *name, const claim *old,
                        const claim_set *fresh) {
   if (fresh->count != 1) return false;
   if (!old->is_reservation)
     return fresh->claims[0].is_reservation && find_row(call, name, &old->field, OP_DETACH) != NULL;
   const sim_row *adopter = find_row(call, name, &fresh->claims[0].field, OP_ACQUIRE);
-  return adopter != NULL && adopter->kind == KIND_ADOPTION;
+  if (adopter == NULL) return false;
+  return adopter->kind == KIND_ADOPTION ? adopter->caller->order.ticket->token == old->reserved_for
+                                        : is_for_heir(adopter);
 }
 
 static void check_kept(const sim_call *call, sim_name *name, const claim *old, const claim *now) {
   if (old->ends_us <= true_now_us || (now != NULL && now->ends_us >= old->ends_us)) return;
-  if (check_yield(call, name, old)) return;
+  const sim_row *first = &call->rows[0];
+  /* An asker that no longer waits gives up what was yielded to it. */
+  if (first->name == name && first->operation == OP_RELEASE && is_for_heir(first)) return;
   const sim_row *force = find_row(call, name, NULL, OP_FORCE);
   if (force != NULL && now == NULL) {
     check_forced_claim(force->asker, old);
@@ -89,10 +96,22 @@ static void check_kept(const sim_call *call, sim_name *name, const claim *old, c
          now != NULL ? "shortened" : "removed", CLAIM_WORDS(old, name));
 }
 
+/* A release may leave a cooldown. A detach, a yield or an adoption that is undone may reserve. */
+static bool may_keep_back(const sim_call *call, const sim_name *name, const claim *left) {
+  if (left->ends_us == NEVER_US) return false;
+  for (const sim_row *ran = call->rows; ran < call->rows + call->row_count; ran++) {
+    if (ran->name != name || (ran->operation != OP_RELEASE && ran->operation != OP_DETACH))
+      continue;
+    bool reserves =
+        ran->operation == OP_DETACH || ran->kind == KIND_YIELD || ran->kind == KIND_ADOPTION;
+    if (reserves == left->is_reservation) return true;
+  }
+  return false;
+}
+
 static void check_written(const sim_call *call, sim_name *name, const claim *old, const claim *now,
                           size_t fresh_count) {
-  bool is_cooldown = now->field.engine_id == 0 && (find_row(call, name, NULL, OP_RELEASE) != NULL ||
-                                                   find_row(call, name, NULL, OP_DETACH) != NULL);
+  bool is_cooldown = now->field.engine_id == 0 && may_keep_back(call, name, now);
   bool is_latch = name->family == FAMILY_LATCH; /* forms_read() checks its count */
   /* A writer lasts as long as the hash, which its owner's read holds prolong too. */
   bool has_own_reader = name->family == FAMILY_READ_WRITE && old != NULL && !now->is_reader &&
@@ -150,6 +169,8 @@ static void replace_claims(sim_name *name, const claim_set *fresh) {
 static void compare_after_call(const sim_call *call, sim_name *name) {
   claim_set fresh;
   forms_read(name, &fresh);
+  if (call->rows[0].name == name && call->rows[0].kind == KIND_YIELD)
+    check_yield(call->rows, &fresh);
   for (claim *old = name->live.claims; old < name->live.claims + name->live.count; old++) {
     const claim *now = claim_find(&fresh, old->field);
     if (!is_swapped(call, name, old, &fresh)) check_kept(call, name, old, now);

@@ -9,9 +9,10 @@
 claim *claim_find(claim_set *set, field_id field);
 claim *claim_add(claim_set *set, claim added);
 
-/* From when there is room for another holder, or for another reader; 0 if there always was. */
+/* From when there is room for another holder, reader or `take` permits; 0 if there always was. */
 int64_t claims_end_us(const sim_name *name);
 int64_t claims_end_for_reader_us(const sim_name *name);
+int64_t claims_end_for_permits_us(const sim_name *name, uint32_t take);
 
 /* Each reads the keys again. The first checks that the script changed only what it may. */
 void claims_after_call(const sim_call *call);

@@ -45,11 +45,13 @@ static void check_token(const sim_request *request, const sim_part *part) {
 
 static bool waits_in_line(const sim_request *request) {
   return takes_name(request) && !request->is_group && request->order.ticket == NULL &&
-         !request->order.asks && request->order.wait_ms != 0 && request->order.owner == NULL &&
+         request->order.wait_ms != 0 && request->order.owner == NULL &&
          !request->parts[0].name->is_mixed;
 }
 
+/* An asker may pass those that do not ask. */
 static bool overtakes_locally(const sim_request *request, const sim_request *other) {
+  if (request->order.asks && !other->order.asks) return false;
   const lock_kind *kind = &lock_kinds[request->order.kind];
   return kind->is_exclusive && kind->admits != NULL && other->order.kind == request->order.kind &&
          other->process == request->process && other < request;

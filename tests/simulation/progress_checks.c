@@ -151,6 +151,11 @@ static void note_use(const sim_request *request, const sim_part *part) {
   claim *wanted =
       claim_find(&name->live, (field_id){request->process->sender.engine_id, held->serial});
   if (wanted != NULL) wanted->wanted_us = true_now_us;
+  /* Permits are saved up for one that wants several. */
+  if (name->family == FAMILY_PERMIT && is_waiting(held)) {
+    int64_t room_us = claims_end_for_permits_us(name, request->order.take);
+    name->taken_us = max_i64(name->taken_us, min_i64(room_us, true_now_us));
+  }
   if (!kind_of(held)->is_exclusive) return;
   name->written_us = true_now_us; /* a waiting writer keeps readers out too */
   if (is_holding(held)) name->taken_us = true_now_us;
@@ -182,7 +187,9 @@ void check_before_step(void) {
       check_renewed_in_time(request, part);
       check_token_is_stored(request, part);
     }
-    if (request->stage == STAGE_HOLDING) check_recovered_in_time(request);
+    if (request->stage != STAGE_HOLDING) continue;
+    check_recovered_in_time(request);
+    check_asked_in_time(request);
   }
   FOR_EACH_REQUEST(request) {
     if (request->stage == STAGE_WAITING) check_woken_in_time(request);
@@ -201,7 +208,9 @@ static bool starts_with(const char *text, const char *start) {
  * the name's next use. A semaphore stays for a month, and so do permits that have lapsed. */
 static bool may_stay(const stored_key *key) {
   const char *name = key->name.bytes;
-  if (starts_with(name, COUNTER_KEY) || starts_with(name, "redisson_lock_token:")) return true;
+  if (strcmp(name, COUNTER_KEY) == 0 || starts_with(name, COUNTER_KEY NAME_ERA_SUFFIX) ||
+      starts_with(name, "redisson_lock_token:"))
+    return true;
   if (starts_with(name, "redisson_lock_")) return world.troubled_until_us != 0;
   if (key->expires_ms == NEVER_MS) return starts_with(name, "leasedog_count:");
   if (key->type == TYPE_STRING) {

@@ -198,6 +198,7 @@ void server_run(sim_call *call) {
     if (call->results[i].code == STORE_BUSY && current->caller != NULL &&
         call->results[i].refusal.left_ms != LEFT_HAS_LINE && current->caller->joined_us == 0)
       current->caller->joined_us = true_now_us;
+    check_asks(current, &call->results[i]);
     check_turns(call, current, &call->results[i]);
     if (is_unconfirmed && current->needs_replica && call->results[i].code == STORE_OK)
       spoil(call, answers, i, STORE_UNCONFIRMED, "no replica confirmed it");

@@ -3,7 +3,7 @@
 #include "network.h"
 
 static bool is_undisturbed(const sim_request *waiter) {
-  return waiter->process->deaf_until_us < waiter->started_us &&
+  return waiter->process->deaf_until_us < waiter->in_line_us &&
          world.troubled_until_us < waiter->started_us && world.forgetting_count == 0 &&
          process_calm_us(waiter->process) < waiter->started_us && !waiter->process->is_closing;
 }
@@ -16,6 +16,13 @@ static bool follows_dead_reader(const sim_name *name) {
   return false;
 }
 
+/* One that misses its call loses its claim, and has a place again from its next attempt. */
+static void note_place(sim_request *waiter) {
+  if (waiter->in_line_us > waiter->process->deaf_until_us) return;
+  waiter->in_line_us = true_now_us;
+  memset(waiter->turns_seen, 0, sizeof waiter->turns_seen);
+}
+
 void check_turns(const sim_call *call, const sim_row *ran, const store_result *result) {
   const sim_process *process = call->connection->process;
   /* One that cannot hear its turn takes none, and a semaphore lets several in at once. */
@@ -24,11 +31,10 @@ void check_turns(const sim_call *call, const sim_row *ran, const store_result *r
     return;
   }
   sim_request *asker = ran->caller;
-  if (asker != NULL && !asker->is_group && asker->in_line_us == 0 && result->line.has_place)
-    asker->in_line_us = true_now_us;
+  if (asker != NULL && !asker->is_group && result->line.has_place) note_place(asker);
   if (result->code != STORE_OK) return;
   if (asker != NULL) asker->in_line_us = NEVER_US;
-  if (follows_dead_reader(ran->name) || (world.has_asks && kind_has_tickets(ran->kind))) return;
+  if (follows_dead_reader(ran->name) || is_for_heir(ran)) return;
   FOR_EACH_REQUEST(waiter) {
     if (waiter->stage != STAGE_WAITING || waiter->parts[0].name != ran->name ||
         waiter->process == process || waiter->in_line_us == 0 || waiter->in_line_us == NEVER_US ||
@@ -36,28 +42,7 @@ void check_turns(const sim_call *call, const sim_row *ran, const store_result *r
       continue;
     }
     seen.happenings[SEEN_TURN]++;
-    EXPECT(++waiter->turns_seen[process->slot] <= 1, "the order of waiters",
+    EXPECT(++waiter->turns_seen[process->slot][ran->ask_id != 0] <= 1, "the order of waiters",
            "%s had a second turn while %s stood in line", process->label, waiter->label);
   }
-}
-
-static bool has_asked(const sim_request *request, const sim_name *name) {
-  return request->order.asks && request->parts[0].name == name;
-}
-
-void check_asked(sim_request *holder) {
-  bool has_asker = false;
-  FOR_EACH_REQUEST(other) has_asker |= has_asked(other, holder->parts[0].name);
-  EXPECT(holder->order.hears_asks && has_asker, "an ask", "%s heard an ask that it should not",
-         holder->label);
-  holder->was_asked = true;
-  seen.happenings[SEEN_ASK]++;
-}
-
-bool check_yield(const sim_call *call, const sim_name *name, const claim *old) {
-  const sim_row *ran = &call->rows[0];
-  bool is_heir = old->is_reservation && ran->name == name && ran->ask_id != 0 &&
-                 ran->ask_id == old->reserved_for;
-  seen.happenings[SEEN_YIELD] += is_heir;
-  return is_heir;
 }

@@ -85,8 +85,9 @@ typedef struct sim_name {
   bool had_cooldown;
   const past_field *past;
   claim_set live;
-  claim_set robbed;      /* taken away by a fault outside G1's conditions */
-  uint64_t issued_token; /* the highest that Redis has stored */
+  claim_set robbed;               /* taken away by a fault outside G1's conditions */
+  uint64_t issued_token;          /* the highest that Redis has stored */
+  const struct sim_request *heir; /* of a yield, until the next grant */
   sim_latch latch;
   uint32_t permits;      /* a semaphore's total */
   long least_free_count; /* below 0 only after a resize, and never lowered by a grant */
@@ -96,6 +97,7 @@ typedef struct sim_name {
   int64_t free_us;          /* Redis had it free */
   int64_t silent_change_us; /* a key went away without a message */
   int64_t forced_us;        /* a holder was forced out */
+  int64_t yielded_us;       /* a holder yielded it */
   int64_t data_us;          /* its key was somebody's data */
   int64_t foreign_us;       /* it got a key that is not ours */
 } sim_name;
@@ -148,9 +150,11 @@ typedef struct sim_request {
   bool is_group, was_asked, is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
   int64_t started_us, joined_us, granted_us, refused_us, given_back_us; /* 0 until then */
   int64_t in_line_us; /* 0 before Redis has it in line, and NEVER_US after its grant there */
-  uint8_t turns_seen[MAX_PROCESSES];
-  int64_t deadline_us; /* the last one that was read */
-  int64_t limit_us;    /* when its release_after ends, on its own clock */
+  uint8_t turns_seen[MAX_PROCESSES][2]; /* an engine's asker has turns apart from its others */
+  uint32_t ask_id;
+  int64_t ask_us, told_us; /* since when Redis has its own ask, and one for it to hear; or 0 */
+  int64_t deadline_us;     /* the last one that was read */
+  int64_t limit_us;        /* when its release_after ends, on its own clock */
 
   /* What the roster and the engines know of it, with the lease that it had at `reported_us`. */
   uint32_t reported_lease_ms;
