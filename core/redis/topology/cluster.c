@@ -1,59 +1,25 @@
-/* Keeping a cluster's slot map fresh, and polling its primaries about missing replicas. Nodes are
- * connected only when something is sent to them.
- *
- * Behind a port forward or NAT, a node announces an address that does not lead to it from here. Its
- * links then take a *detour*: the host of the URL at which that node has answered. The announced
- * address is preferred, because a URL's host may be a balancer that picks another node each time.
- */
+/* Keeping a cluster's slot map fresh. Nodes are connected only when something is sent to them. */
+#include "redis/topology/cluster.h"
+
 #include <stdlib.h>
 
 #include "redis/route/batch.h"
-#include "redis/topology/topology.h"
 #include "redis/wire/text.h"
 
 #define CALM_REFRESH_US (5 * US_PER_S)
 #define URGENT_REFRESH_US (200 * US_PER_MS)
 #define VOTE_ROUND_US US_PER_S
-#define LEAST_DETOUR_DELAY_US (150 * US_PER_MS)
 
 enum { MOST_NODES = 4096 };
 enum { RANGE_FIRST, RANGE_LAST, RANGE_PRIMARY, RANGE_REPLICAS };
 enum { MEMBER_HOST, MEMBER_PORT, MEMBER_ID };
-
-/* The node that last answered at one of the URL's hosts. */
-typedef struct url_host {
-  char id[RUN_ID_BYTES], run_id[RUN_ID_BYTES];
-  bool is_alone; /* it is its cluster's only node */
-} url_host;
-
-typedef struct cluster {
-  topology base;
-  router *routes;
-  timer_watcher timer;
-  int64_t refreshed_us, swept_us;
-  int64_t map_asked_us;    /* of the map in use */
-  int64_t vote_us;         /* when the current round began */
-  int64_t connect_took_us; /* to the first node */
-  size_t surveyed_count;   /* of the URL's hosts that have yet to say who they are */
-
-  slot_map map;
-  bool has_moved; /* an owner has changed since requests and subscriptions were last placed */
-  node *next_owners[SLOT_COUNT]; /* room to read a map, so that a failover needs no memory */
-  url_host url_hosts[URL_MAX_HOSTS];
-  bool has_other_names; /* some node has answered elsewhere than at its announced address */
-  bool takes_detours;   /* an announced address has failed without ever having worked */
-} cluster;
-
-static cluster *cluster_of(const router *routes) {
-  return CONTAINER_OF(routes->topology, cluster, base);
-}
 
 static void refresh_by(cluster *self, int64_t due_us) {
   if (reactor_timer_is_set(&self->timer) && self->timer.due_us <= due_us) return;
   reactor_set_timer(self->routes->net.events, &self->timer, due_us);
 }
 
-static void doubt(topology *base) {
+void cluster_doubt(topology *base) {
   cluster *self = CONTAINER_OF(base, cluster, base);
   if (self->routes->is_settled && !self->routes->is_map_denied) {
     refresh_by(self, self->refreshed_us + URGENT_REFRESH_US);
@@ -74,7 +40,7 @@ static void list_primaries(router *routes) {
   routes->home = map->primaries[0];
 }
 
-static node *find_node(const router *routes, const address *peer, size_t *passed_count) {
+node *cluster_find_node(const router *routes, const address *peer, size_t *passed_count) {
   LIST_FOR_EACH(entry, &routes->nodes) {
     if (address_equals(&NODE_OF(entry)->role.announced, peer)) return NODE_OF(entry);
     ++*passed_count;
@@ -82,64 +48,10 @@ static node *find_node(const router *routes, const address *peer, size_t *passed
   return NULL;
 }
 
-/* The node at this address, which is added if it is new. NULL if that is not possible. */
-static node *node_at(router *routes, const address *peer) {
+node *cluster_node_at(router *routes, const address *peer) {
   size_t count = 0;
-  node *found = find_node(routes, peer, &count);
+  node *found = cluster_find_node(routes, peer, &count);
   return found == NULL && count < MOST_NODES ? node_open(routes, peer) : found;
-}
-
-/* ---- Detours ---- */
-
-/* Which of the URL's hosts the node with this id has answered at, or -1. */
-static ssize_t url_host_of(const router *routes, bytes_view id) {
-  for (size_t i = 0; i < routes->net.url.host_count && id.len > 0; i++) {
-    if (view_equals(id, cluster_of(routes)->url_hosts[i].id)) return (ssize_t)i;
-  }
-  return -1;
-}
-
-static void place_detour(node *server) {
-  router *routes = server->routes;
-  cluster *self = cluster_of(routes);
-  const address *way = &server->role.announced;
-  ssize_t index = url_host_of(routes, view_of_string(server->role.id));
-  server->expected = (sighting){.running_at_us = NEVER_US};
-  if (index >= 0 && !server->role.is_direct &&
-      !address_equals(way, &routes->net.url.hosts[index])) {
-    const url_host *seen = &self->url_hosts[index];
-    const address *detour = &routes->net.url.hosts[index];
-    self->has_other_names = true;
-    if (self->takes_detours || seen->is_alone || address_equals(detour, &server->link.peer)) {
-      way = detour;
-    } else {
-      memcpy(server->expected.run_id, seen->run_id, RUN_ID_BYTES);
-    }
-  }
-  if (!address_equals(way, &server->link.peer)) {
-    node_move(server, way, CAUSE("that node is reached at %s", way->text));
-  }
-}
-
-/* Moves each node onto its detour or off it, as what is now known requires. */
-static void place_detours(router *routes) {
-  LIST_FOR_EACH(entry, &routes->nodes) {
-    if (NODE_OF(entry)->role.is_listed) place_detour(NODE_OF(entry));
-  }
-}
-
-/* No balancer can mislead us about a cluster's only node, so it keeps the connection that it has.
- */
-static void rename_if_alone(node *sender, bytes_view id, const address *announced) {
-  const router *routes = sender->routes;
-  ssize_t index = url_host_of(routes, id);
-  if (index < 0 || !cluster_of(routes)->url_hosts[index].is_alone ||
-      !address_equals(&sender->link.peer, &routes->net.url.hosts[index]) ||
-      find_node(routes, announced, &(size_t){0}) != NULL) {
-    return;
-  }
-  sender->role.announced = *announced;
-  sender->role.is_direct = false;
 }
 
 /* ---- Reading a map ---- */
@@ -152,8 +64,8 @@ static node *read_member(node *sender, const redisReply *member) {
   if (!address_of_host(&peer, host, reply_number(reply_at(member, MEMBER_PORT)))) return NULL;
   bytes_view id = reply_text(reply_at(member, MEMBER_ID));
   const address *reachable = url_reachable_address(&sender->routes->net.url, &peer);
-  rename_if_alone(sender, id, reachable);
-  node *listed = node_at(sender->routes, reachable);
+  detours_rename_if_alone(sender, id, reachable);
+  node *listed = cluster_node_at(sender->routes, reachable);
   if (listed == NULL) return NULL;
   listed->role.is_listed = true;
   copy_run_id(listed->role.id, id);
@@ -226,7 +138,7 @@ static void read_map(node *sender, const redisReply *ranges) {
   routes->is_map_behind = false;
   routes->are_gates_stale = true;
   node_mark_busy(sender);
-  place_detours(routes);
+  detours_place(routes);
   if (self->has_moved) router_place_all(routes);
   self->has_moved = false;
   announce_successors(routes);
@@ -274,94 +186,18 @@ static void on_slots(const redisReply *reply, const store_result *failure, void 
     return node_fail_attempt(sender, STORE_UNAVAILABLE, cause);
   } else if (is_map) {
     sender->role.is_cut_off = true;
-    doubt(&self->base);
+    cluster_doubt(&self->base);
   }
   if (!routes->is_settled) settle(self);
 }
 
 #define MAP_QUESTION VIEWS(WORD("CLUSTER"), WORD("SLOTS"))
-#define NODES_QUESTION VIEWS(WORD("CLUSTER"), WORD("NODES"))
-
-/* A line of CLUSTER NODES begins: id, address, flags, the id of its primary. */
-static void on_identity(const redisReply *reply, const store_result *failure, void *data) {
-  node *sender = data;
-  router *routes = sender->routes;
-  if (failure != NULL || reply_is_error(reply)) return;
-  url_host seen = {0};
-  memcpy(seen.run_id, sender->link.run_id, RUN_ID_BYTES);
-  size_t node_count = 0;
-  for (bytes_view nodes = reply_text(reply); nodes.len > 0; node_count++) {
-    bytes_view line = view_split(&nodes, '\n');
-    bytes_view id = view_split(&line, ' ');
-    view_split(&line, ' ');
-    if (view_starts_with(line, "myself")) copy_run_id(seen.id, id);
-  }
-  seen.is_alone = node_count == 1;
-  for (size_t i = 0; i < routes->net.url.host_count; i++) {
-    if (address_equals(&routes->net.url.hosts[i], &sender->link.peer))
-      cluster_of(routes)->url_hosts[i] = seen;
-  }
-  /* A node with a new id behind an old forward has a new map, which places the detours. */
-  bool is_new = sender->role.is_listed && strcmp(seen.id, sender->role.id) != 0;
-  if (is_new) doubt(routes->topology);
-  if (!is_new || !seen.is_alone) place_detours(routes);
-}
-
-/* Connecting has asked that host who it is. The nodes that waited for the answer try again. */
-static void on_surveyed(const redisReply *reply, const store_result *failure, void *data) {
-  (void)reply, (void)failure;
-  cluster *self = data;
-  if (--self->surveyed_count > 0) return;
-  LIST_FOR_EACH(entry, &self->routes->nodes) {
-    if (node_has_waiting(NODE_OF(entry))) link_hurry(&NODE_OF(entry)->link);
-  }
-}
-
-static void survey_url_hosts(cluster *self) {
-  router *routes = self->routes;
-  for (size_t i = 0; i < routes->net.url.host_count; i++) {
-    if (self->url_hosts[i].id[0] != '\0') continue;
-    node *host = node_at(routes, &routes->net.url.hosts[i]);
-    if (host == NULL || host->role.is_listed) continue;
-    self->surveyed_count += node_command(host, VIEWS(WORD("PING")), on_surveyed, self);
-  }
-}
-
-static bool seek_detour(node *server) {
-  cluster *self = cluster_of(server->routes);
-  if (!server->role.is_listed || server->has_been_up || self->routes->net.is_closing ||
-      url_names_host(&self->routes->net.url, &server->link.peer)) {
-    return false;
-  }
-  if (!self->takes_detours) survey_url_hosts(self);
-  self->takes_detours = true;
-  place_detours(self->routes);
-  return self->surveyed_count > 0 || !address_equals(&server->link.peer, &server->role.announced);
-}
-
-/* An address behind NAT often swallows a connect, and a request cannot wait for that to time out.
- */
-static void seek_detour_if_silent(cluster *self, node *server) {
-  if (!self->has_other_names || list_is_empty(&server->link.connections)) return;
-  int64_t silent_us = self->refreshed_us - CONNECTION_OF(server->link.connections.first)->opened_us;
-  if (silent_us > LEAST_DETOUR_DELAY_US + 2 * self->connect_took_us) seek_detour(server);
-}
-
-/* The timer notices an announced address that stays silent. */
-static void on_node_unreached(node *server) {
-  if (cluster_of(server->routes)->has_other_names) router_doubt(server->routes);
-}
 
 /* Asks a node that has just connected who it is, and for the slot map unless there is one. */
 static void on_node_up(node *server) {
   const router *routes = server->routes;
   connection *conn = link_connection(&server->link, NEVER_US);
-  if (address_equals(&server->link.peer, &server->role.announced)) {
-    server->role.is_direct = true;
-    server->expected = (sighting){0};
-  }
-  if (url_names_host(&routes->net.url, &server->link.peer))
-    command_ask(conn, NODES_QUESTION, on_identity, server);
+  detours_on_node_up(server, conn);
   if (routes->is_settled) return;
   cluster_of(server->routes)->connect_took_us = leasedog_now_us() - conn->opened_us;
   server->role.map_asked_us = leasedog_now_us();
@@ -390,7 +226,7 @@ static void ask_for_map(cluster *self) {
   if (source == NULL) {
     /* Every node may have a new address by now, which the URL's names would lead to. */
     const redis_url *url = &routes->net.url;
-    for (size_t i = 0; i < url->host_count; i++) node_at(routes, &url->hosts[i]);
+    for (size_t i = 0; i < url->host_count; i++) cluster_node_at(routes, &url->hosts[i]);
     source = least_lately_asked(routes, false);
   }
   if (source == NULL) return;
@@ -403,69 +239,13 @@ static node *follow_redirect(node *sender, const redisReply *redirect, uint16_t 
   address peer;
   if (!reply_read_redirect(redirect, &sender->link.peer, &peer)) return NULL;
   router *routes = sender->routes;
-  node *target = node_at(routes, url_reachable_address(&routes->net.url, &peer));
+  node *target = cluster_node_at(routes, url_reachable_address(&routes->net.url, &peer));
   if (target == NULL || refusal_of(redirect) != REFUSAL_MOVED) return target;
   routes->map->owners[slot] = target;
   routes->is_map_behind = true;
   cluster_of(routes)->has_moved = target->role.is_primary = true;
-  doubt(routes->topology);
+  cluster_doubt(routes->topology);
   return target;
-}
-
-/* ---- Votes ---- */
-
-/* What a reply to CLUSTER NODES says of a primary, as replicas_count_vote() takes it. */
-static int64_t count_down_replicas(bytes_view nodes, const char *id) {
-  int64_t down_count = 0;
-  bool is_primary = false;
-  while (nodes.len > 0) {
-    bytes_view line = view_split(&nodes, '\n');
-    bool is_subject = view_equals(view_split(&line, ' '), id);
-    view_split(&line, ' ');
-    bytes_view flags = view_split(&line, ' ');
-    bool is_down = view_contains(flags, ",fail");
-    bool is_its_replica = view_equals(view_split(&line, ' '), id);
-    if (is_its_replica && !is_down) return NOT_ALL_DOWN;
-    down_count += is_its_replica;
-    if (is_subject) is_primary = !is_down && view_contains(flags, "master");
-    /* A primary that was replaced keeps its flag until it returns, but not its slots. */
-    for (int field = 0; field < 4 && is_subject; field++) view_split(&line, ' ');
-    if (is_subject && line.len == 0) return NOT_ALL_DOWN;
-  }
-  return is_primary ? down_count : NOT_ALL_DOWN;
-}
-
-static void on_nodes(const redisReply *reply, const store_result *failure, void *data) {
-  node *voter = data;
-  cluster *self = cluster_of(voter->routes);
-  const slot_map *map = self->routes->map;
-  bool is_current = voter->role.vote_asked_us == self->vote_us;
-  voter->role.vote_asked_us = 0;
-  if (failure != NULL || !is_current) return;
-  if (reply_is_forbidden(reply)) {
-    network_warn_once(&self->routes->net, WARNING_VOTE_DENIED,
-                      "Redis at %s refuses CLUSTER NODES, so a primary whose replicas are down "
-                      "grants nothing until one returns: %s",
-                      voter->link.peer.text, REPLY_ERROR_TEXT(reply));
-  }
-  for (size_t i = 0; i < map->primary_count; i++) {
-    node *subject = map->primaries[i];
-    if (!replicas_are_missing(subject)) continue;
-    int64_t down_count = count_down_replicas(reply_text(reply), subject->role.id);
-    replicas_count_vote(subject, down_count, map->primary_count, self->vote_us);
-  }
-}
-
-static void begin_vote(cluster *self) {
-  const slot_map *map = self->routes->map;
-  self->vote_us = self->refreshed_us;
-  for (size_t i = 0; i < map->primary_count; i++) {
-    node *voter = map->primaries[i];
-    replicas_begin_vote(voter);
-    if (voter->role.vote_asked_us == 0 && node_command(voter, NODES_QUESTION, on_nodes, voter)) {
-      voter->role.vote_asked_us = self->vote_us;
-    }
-  }
 }
 
 /* ---- The timer ---- */
@@ -496,11 +276,11 @@ static void on_timer(timer_watcher *watcher) {
   bool needs_vote = false;
   for (size_t i = 0; i < map->primary_count; i++) {
     node *server = map->primaries[i];
-    seek_detour_if_silent(self, server);
+    detours_seek_if_silent(self, server);
     is_any_unreachable |= server->link.is_wanted && !link_is_responsive(&server->link);
     needs_vote |= replicas_are_missing(server);
   }
-  if (needs_vote && self->refreshed_us - self->vote_us >= VOTE_ROUND_US) begin_vote(self);
+  if (needs_vote && self->refreshed_us - self->vote_us >= VOTE_ROUND_US) cluster_begin_vote(self);
   if (needs_vote) refresh_by(self, self->vote_us + VOTE_ROUND_US);
   refresh_by(self, self->refreshed_us + (is_any_unreachable ? URGENT_REFRESH_US : CALM_REFRESH_US));
 }
@@ -515,13 +295,13 @@ static void destroy(topology *base) { free(CONTAINER_OF(base, cluster, base)); }
 bool cluster_start(router *routes) {
   cluster *self = calloc(1, sizeof *self);
   if (self == NULL) return false;
-  self->base = (topology){.doubt = doubt,
-                          .rouse = doubt,
+  self->base = (topology){.doubt = cluster_doubt,
+                          .rouse = cluster_doubt,
                           .stop = stop,
                           .destroy = destroy,
                           .on_node_up = on_node_up,
-                          .on_node_unreached = on_node_unreached,
-                          .seek_detour = seek_detour,
+                          .on_node_unreached = detours_on_node_unreached,
+                          .seek_detour = detours_seek,
                           .follow_redirect = follow_redirect};
   self->routes = routes;
   self->timer.on_due = on_timer;
