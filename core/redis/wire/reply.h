@@ -5,7 +5,7 @@
 
 #include "base/view.h"
 #include "lock/store.h"
-#include "redis/wire/url.h"
+#include "redis/wire/address.h"
 
 /* Each takes NULL, or a reply of another type, and then gives NULL, 0, "" or -1. */
 bool reply_is_error(const redisReply *reply);

@@ -1,10 +1,8 @@
 #include "redis/wire/url.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/un.h>
 
 #include "base/clock.h"
 #include "base/duration.h"
@@ -18,7 +16,6 @@ enum { REDIS_PORT = 6379, SENTINEL_PORT = 26379, MOST_REPLICAS = 1000 };
 #define SCHEMES                                                                                    \
   "redis://, rediss://, unix://, redis+sentinel://, rediss+sentinel://, redis+quorum:// or "       \
   "rediss+quorum://"
-#define BAD_URL(...) fail(LEASEDOG_INVALID, "bad Redis URL: " __VA_ARGS__)
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 enum { USES_TLS = 1, IS_SENTINEL = 2, IS_SOCKET = 4, IS_QUORUM = 8 };
@@ -671,46 +668,6 @@ bool url_names_host(const redis_url *url, const address *peer) {
   return false;
 }
 
-/* ---- The environment ---- */
-
-static const char *variable(const char *name) {
-  const char *value = secure_getenv(name);
-  return value != NULL && value[0] != '\0' ? value : NULL;
-}
-
-static bool default_to(char **field, const char *value) {
-  if (*field != NULL || value == NULL) return true;
-  *field = strdup(value);
-  return *field != NULL;
-}
-
-static bool complete_account(account *who, const char *username, const char *password,
-                             const char *password_file) {
-  bool has_other_password = password != NULL || password_file != NULL || who->password_file != NULL;
-  if (has_other_password && who->is_password_alone && who->username == NULL) {
-    who->username = who->password;
-    who->password = NULL;
-  }
-  if (!default_to(&who->username, username)) return false;
-  if (who->password != NULL) return true;
-  return default_to(&who->password_file, password_file) &&
-         (who->password_file != NULL || default_to(&who->password, password));
-}
-
-leasedog_outcome url_add_environment(redis_url *url) {
-  bool is_copied =
-      complete_account(&url->data, variable("LEASEDOG_USERNAME"), variable("LEASEDOG_PASSWORD"),
-                       variable("LEASEDOG_PASSWORD_FILE")) &&
-      (url->service == NULL ||
-       complete_account(&url->sentinels, variable("LEASEDOG_SENTINEL_USERNAME"),
-                        variable("LEASEDOG_SENTINEL_PASSWORD"),
-                        variable("LEASEDOG_SENTINEL_PASSWORD_FILE")));
-  if (!is_copied) return fail_out_of_memory();
-  bool has_two = (url->data.password != NULL && url->data.password_file != NULL) ||
-                 (url->sentinels.password != NULL && url->sentinels.password_file != NULL);
-  return has_two ? BAD_URL("it has both a password and a password file; give one") : LEASEDOG_OK;
-}
-
 static void destroy_account(account *who) {
   free(who->username);
   free(who->password);
@@ -728,33 +685,4 @@ void url_destroy(redis_url *url) {
   free(url->address_map);
   free(url->service);
   *url = (redis_url){0};
-}
-
-/* ---- Addresses ---- */
-
-static const char host_characters[] =
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_:%";
-
-bool address_of_host(address *out, bytes_view host, int64_t port) {
-  if (host.len == 0 || host.len > HOST_MAX_BYTES || port < 1 || port > UINT16_MAX) return false;
-  char name[sizeof out->host] = {0};
-  memcpy(name, host.bytes, host.len);
-  if (strspn(name, host_characters) != host.len) return false;
-  memcpy(out->host, name, sizeof name);
-  out->port = (uint16_t)port;
-  snprintf(out->text, sizeof out->text, strchr(name, ':') ? "[%s]:%hu" : "%s:%hu", name, out->port);
-  return true;
-}
-
-bool address_of_socket(address *out, const char *path) {
-  size_t len = strlen(path);
-  if (len == 0 || len >= sizeof((struct sockaddr_un){0}.sun_path)) return false;
-  *out = (address){0};
-  memcpy(out->host, path, len);
-  printable(out->text, sizeof out->text, path, len);
-  return true;
-}
-
-bool address_equals(const address *a, const address *b) {
-  return a->port == b->port && strcasecmp(a->host, b->host) == 0;
 }

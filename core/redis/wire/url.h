@@ -1,27 +1,10 @@
-/* Addresses, and what a URL says about a Redis deployment. docs/deployment.md has the grammar. */
+/* What a URL says about a Redis deployment. docs/deployment.md has the grammar. */
 #pragma once
 
 #include <stdint.h>
 
-#include "base/view.h"
 #include "leasedog.h"
-
-enum { HOST_MAX_BYTES = 255 };
-
-/* Where one server listens. */
-typedef struct address {
-  char host[HOST_MAX_BYTES + 1]; /* a name, an IP address without brackets, or a socket's path */
-  uint16_t port;                 /* 0 for a unix socket */
-  char text[HOST_MAX_BYTES + sizeof "[]:65535"]; /* for messages */
-} address;
-
-/* False unless `host` could be a host name or an IP address, and `port` a port. */
-bool address_of_host(address *out, bytes_view host, int64_t port);
-
-/* False if the path is empty or too long for a socket. */
-bool address_of_socket(address *out, const char *path);
-
-bool address_equals(const address *a, const address *b);
+#include "redis/wire/address.h"
 
 enum { URL_MAX_BYTES = 16384, URL_MAX_HOSTS = 32, MIN_REPLICAS_AUTO = -1 };
 
@@ -54,6 +37,8 @@ typedef struct redis_url {
   bool accepts_eviction;
   pubsub_mode pubsub;
 } redis_url;
+
+#define BAD_URL(...) fail(LEASEDOG_INVALID, "bad Redis URL: " __VA_ARGS__)
 
 /* OK, INVALID or EXHAUSTED. No message shows what might be a password. On failure there is nothing
  * to destroy. */
