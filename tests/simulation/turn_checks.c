@@ -23,6 +23,27 @@ static void note_place(sim_request *waiter) {
   memset(waiter->turns_seen, 0, sizeof waiter->turns_seen);
 }
 
+static bool stands_in_line(const sim_request *request, const sim_name *name) {
+  return request->stage == STAGE_WAITING && request->parts[0].name == name &&
+         request->in_line_us != 0 && request->in_line_us != NEVER_US;
+}
+
+/* An asker stands in line beside its engine's first other waiter. The engine keeps the earlier
+ * arrival, as its own clock reckons it, until both have been served. */
+static bool keeps_earlier_place(const sim_process *process, const sim_row *ran,
+                                const sim_request *waiter) {
+  int64_t arrived_us = waiter->in_line_us + (true_now_us - waiter->in_line_us) / 50;
+  FOR_EACH_REQUEST(other) {
+    bool may_be_in_line = other->is_group
+                              ? other->stage == STAGE_WAITING && part_on(other, ran->name) != NULL
+                              : stands_in_line(other, ran->name);
+    if (other->process == process && may_be_in_line && other->order.asks != (ran->ask_id != 0) &&
+        other->started_us <= arrived_us)
+      return true;
+  }
+  return false;
+}
+
 void check_turns(const sim_call *call, const sim_row *ran, const store_result *result) {
   const sim_process *process = call->connection->process;
   /* One that cannot hear its turn takes none, and a semaphore lets several in at once. */
@@ -36,13 +57,13 @@ void check_turns(const sim_call *call, const sim_row *ran, const store_result *r
   if (asker != NULL) asker->in_line_us = NEVER_US;
   if (follows_dead_reader(ran->name) || is_for_heir(ran)) return;
   FOR_EACH_REQUEST(waiter) {
-    if (waiter->stage != STAGE_WAITING || waiter->parts[0].name != ran->name ||
-        waiter->process == process || waiter->in_line_us == 0 || waiter->in_line_us == NEVER_US ||
-        !is_undisturbed(waiter) || waiter->process->is_dead) {
+    if (!stands_in_line(waiter, ran->name) || waiter->process == process ||
+        !is_undisturbed(waiter) || waiter->process->is_dead ||
+        keeps_earlier_place(process, ran, waiter)) {
       continue;
     }
     seen.happenings[SEEN_TURN]++;
-    EXPECT(++waiter->turns_seen[process->slot][ran->ask_id != 0] <= 1, "the order of waiters",
+    EXPECT(++waiter->turns_seen[process->slot] <= 1, "the order of waiters",
            "%s had a second turn while %s stood in line", process->label, waiter->label);
   }
 }

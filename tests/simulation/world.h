@@ -150,7 +150,7 @@ typedef struct sim_request {
   bool is_group, was_asked, is_at_risk, was_cancelled, was_lost, is_given_back, is_released;
   int64_t started_us, joined_us, granted_us, refused_us, given_back_us; /* 0 until then */
   int64_t in_line_us; /* 0 before Redis has it in line, and NEVER_US after its grant there */
-  uint8_t turns_seen[MAX_PROCESSES][2]; /* an engine's asker has turns apart from its others */
+  uint8_t turns_seen[MAX_PROCESSES];
   uint32_t ask_id;
   int64_t ask_us, told_us; /* since when Redis has its own ask, and one for it to hear; or 0 */
   int64_t deadline_us;     /* the last one that was read */
