@@ -54,19 +54,20 @@ static int64_t stamp_of(const pushed_version *version) {
   return version != NULL ? version->stamp : 0;
 }
 
-static uint64_t seed_of(const fleet_policy *self) {
-  return self->core->id ^ (uint64_t)leasedog_now_us();
+/* It holds up the loop, but only for as long as the sandbox lets a policy load. */
+static leasedog_outcome compile(const fleet_policy *self, const pushed_version *version,
+                                policy **compiled) {
+  policy_source source;
+  return policy_compile_if_read(source_of_version(self->name, version, &source), &source,
+                                self->core->id ^ (uint64_t)leasedog_now_us(), compiled);
 }
 
 /* ---- Following ---- */
 
-/* Compiling holds up the loop, but only for as long as the sandbox lets a policy load. */
 static leasedog_outcome put_in_force(fleet_policy *self, const pushed_version *version) {
   if (stamp_of(version) == self->version_stamp) return LEASEDOG_OK;
-  policy_source source;
   policy *next = NULL;
-  leasedog_outcome outcome = policy_compile_if_read(source_of_version(self->name, version, &source),
-                                                    &source, seed_of(self), &next);
+  leasedog_outcome outcome = compile(self, version, &next);
   if (outcome == LEASEDOG_OK) outcome = policy_keeper_load(self->core->policy, next);
   if (outcome != LEASEDOG_OK) return outcome;
   self->number = version != NULL ? version->number : 0;
@@ -232,12 +233,11 @@ static void on_draft_read(shelf_call *read) {
     return end_trial(self, true, "the draft is not in Redis");
   const pushed_version *version = own_version(follower, &draft);
   if (stamp_of(version) == follower->version_stamp) return end_trial(self, false, "");
-  policy_source source;
+  policy *tried = NULL;
   const policy_listener listener = {.self = self, .on_notice = on_trial_notice};
-  leasedog_outcome outcome = source_of_version(follower->name, version, &source);
+  leasedog_outcome outcome = compile(follower, version, &tried);
   if (outcome == LEASEDOG_OK)
-    outcome = policy_keeper_open_on(&source, seed_of(follower), &listener, &self->keeper);
-  source_destroy(&source);
+    outcome = policy_keeper_open_beside(follower->core->policy, tried, &listener, &self->keeper);
   if (outcome != LEASEDOG_OK) return end_trial(self, true, leasedog_last_error());
   try_slice(&self->timer);
 }

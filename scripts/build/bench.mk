@@ -71,3 +71,9 @@ bench-asks: all
 PACKAGES_bench-sharing := $(PACKAGES_bench)
 bench-sharing: all
 	$(RUN_BENCH)/sharing.lua $(BENCH)
+
+# How soon a pushed policy reaches 1,000 engines.
+.PHONY: bench-pushes
+PACKAGES_bench-pushes := $(PACKAGES_bench)
+bench-pushes: all
+	$(RUN_BENCH)/pushes.lua $(BENCH)

@@ -16,4 +16,9 @@ leasedog_outcome policy_keeper_override(policy_keeper *keeper, int key, policy *
 leasedog_outcome policy_keeper_open_on(const policy_source *given, uint64_t seed,
                                        const policy_listener *listener, policy_keeper **keeper);
 
+/* The same, but it takes over `draft`, and borrows the defaults of `lender`, which must outlast it.
+ */
+leasedog_outcome policy_keeper_open_beside(const policy_keeper *lender, policy *draft,
+                                           const policy_listener *listener, policy_keeper **keeper);
+
 const layers *policy_keeper_layers(const policy_keeper *keeper);

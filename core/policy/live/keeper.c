@@ -14,6 +14,7 @@ struct policy_keeper {
   uint64_t seed;
   reactor *events; /* NULL if files are not watched */
   file_watch *watch;
+  bool are_defaults_borrowed;
 };
 
 static void on_file_change(void *self, policy *changed, const char *problem);
@@ -87,7 +88,9 @@ leasedog_outcome policy_keeper_open(const leasedog_config *config, reactor *even
 void policy_keeper_close(policy_keeper *keeper) {
   if (keeper == NULL) return;
   file_watch_stop(keeper->watch);
-  layers_release(&keeper->deciding.in_force, NULL);
+  const layers *in_force = &keeper->deciding.in_force;
+  const layers borrowed = {.defaults = in_force->defaults};
+  layers_release(in_force, keeper->are_defaults_borrowed ? &borrowed : NULL);
   free(keeper);
 }
 
@@ -175,6 +178,21 @@ leasedog_outcome policy_keeper_open_on(const policy_source *given, uint64_t seed
   layers *in_force = &(*keeper)->deciding.in_force;
   outcome = policy_compile_if_read(source_copy(given, &source), &source, seed, &in_force->loaded);
   return outcome == LEASEDOG_OK ? layers_arrange(in_force) : outcome;
+}
+
+leasedog_outcome policy_keeper_open_beside(const policy_keeper *lender, policy *draft,
+                                           const policy_listener *listener,
+                                           policy_keeper **keeper) {
+  policy_keeper *opened = *keeper = calloc(1, sizeof *opened);
+  if (opened == NULL) {
+    policy_free(draft);
+    return fail_out_of_memory();
+  }
+  opened->deciding.listener = *listener;
+  opened->deciding.in_force =
+      (layers){.defaults = lender->deciding.in_force.defaults, .loaded = draft};
+  opened->are_defaults_borrowed = true;
+  return layers_arrange(&opened->deciding.in_force);
 }
 
 leasedog_outcome policy_keeper_override(policy_keeper *keeper, int key, policy *next) {
