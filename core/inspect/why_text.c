@@ -1,5 +1,6 @@
 /* The findings of `why`, for a person and as JSON. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -27,6 +28,14 @@ static int compare_waiters(const void *left, const void *right) {
   return (a < b) - (a > b);
 }
 
+/* Redis does not see the requests that queue behind their own engine's exclusive hold. */
+static bool queues_inside(const leasedog_status *status, const respondent *who) {
+  char id[sizeof "0123456789abcdef"];
+  snprintf(id, sizeof id, "%016" PRIx64, who->engine_id);
+  return status->holder_count == 1 && strcmp(status->kind, "exclusive") == 0 &&
+         strstr(status->holders[0].id, id) != NULL;
+}
+
 static waiter_list list_waiters(const why_findings *found) {
   const leasedog_status *status = &found->names[0]->status;
   waiter_list listed = {.unknown_count = status->waiting};
@@ -37,7 +46,7 @@ static waiter_list list_waiters(const why_findings *found) {
     listed.has_more |= why_take_has_more(&answer);
     for (bool is_first = true; why_take_wait(&answer, &next.told); is_first = false) {
       buffer_append(&listed.items, &next, sizeof next);
-      listed.unknown_count -= is_first || counts_requests;
+      listed.unknown_count -= (is_first && !queues_inside(status, next.who)) || counts_requests;
     }
   }
   listed.count = listed.items.len / sizeof(waiter);
@@ -136,14 +145,15 @@ static void append_waiters(buffer *out, const why_findings *found) {
   if (listed.has_more || listed.count > MOST_SHOWN_WAITERS)
     buffer_append_string(out, "  waiter  and more\n");
   if (listed.unknown_count > 0)
-    buffer_printf(out, "  waiter  %" PRId64 " that Redis sees, but that did not answer\n",
-                  listed.unknown_count);
+    buffer_printf(
+        out, "  waiter  %" PRId64 " that Redis sees, but that did not answer; Java never does\n",
+        listed.unknown_count);
   if (found->waiters.outcome != LEASEDOG_OK) {
     buffer_append_string(out, "  the engines could not be asked: ");
     report_append_printable(out, view_of_string(found->waiters.detail));
     buffer_append_string(out, "\n");
   } else if (listed.count == 0 && listed.unknown_count == 0) {
-    buffer_append_string(out, "  no engine says that it waits\n");
+    buffer_append_string(out, "  no waiter is seen; one without pub/sub would not be\n");
   }
   out->failed |= listed.items.failed;
   buffer_destroy(&listed.items);

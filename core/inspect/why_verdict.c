@@ -99,7 +99,8 @@ static const char *find_blind_spot(const why_findings *found) {
       if (found->is_cut_short || (process != NULL && process->has_more))
         return "There are too many waits to follow them all. The oldest form no cycle.";
       if (!why_has_heard(process))
-        return "A holder did not answer. It may be dead, stopped, cut off, or of an older version.";
+        return "A holder did not answer. It may be dead, stopped, cut off, without pub/sub, or of "
+               "an older version.";
     }
   }
   return NULL;

@@ -16,8 +16,9 @@
 #define QUESTION_BURST_US US_PER_S
 enum { MOST_UNCONFIRMED_BYTES = 2 * INQUIRY_MAX_ANSWER_BYTES };
 
-bytes_view inquirer_channel(char space[INQUIRY_CHANNEL_BYTES], const inquirer *asker) {
-  snprintf(space, INQUIRY_CHANNEL_BYTES, NAME_ANSWERS_CHANNEL "%016" PRIx64 ":%" PRIx64,
+bytes_view inquirer_channel(char space[INQUIRY_CHANNEL_BYTES], const inquiries *own,
+                            const inquirer *asker) {
+  snprintf(space, INQUIRY_CHANNEL_BYTES, "%s:%016" PRIx64 ":%" PRIx64, own->fleet_channel,
            asker->engine_id, asker->serial);
   return view_of_string(space);
 }
@@ -56,7 +57,7 @@ static void send_answer(engine_core *core, const inquirer *asker, respondent_sta
                 state, 0);
   buffer_append(&message, text.bytes, text.len);
   char space[INQUIRY_CHANNEL_BYTES];
-  bytes_view channel = inquirer_channel(space, asker);
+  bytes_view channel = inquirer_channel(space, &core->inquiries, asker);
   for (size_t i = 0; i < inquiry_server_count(&core->locks) && !message.failed; i++)
     publish(core, i, channel, (bytes_view){message.bytes, message.len});
   buffer_destroy(&message);
@@ -126,7 +127,7 @@ static void on_listen_timer(timer_watcher *timer) {
 bool inquiries_open(engine_core *core, const char *prefix) {
   inquiries *own = &core->inquiries;
   buffer name = {0};
-  buffer_printf(&name, NAME_FLEET_CHANNEL "%d:%s", redis_client_database(core->redis), prefix);
+  buffer_printf(&name, "%s" NAME_FLEET_CHANNEL "%d", prefix, redis_client_database(core->redis));
   own->fleet_channel = buffer_take_string(&name);
   own->listen_timer.on_due = on_listen_timer;
   reactor_set_timer(&core->events, &own->listen_timer, leasedog_now_us() + LISTEN_AFTER_US);

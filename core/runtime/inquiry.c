@@ -13,7 +13,9 @@
 
 #define USUAL_WAIT_US US_PER_S
 #define RETRY_PAUSE_US (100 * US_PER_MS)
-enum { WAITED_ROUND_TRIPS = 4, MOST_GATHERED_BYTES = 128 << 20 };
+#define LONGEST_GATHERING_US (10 * US_PER_S)
+#define NEEDED_RIGHTS "asking the engines needs +publish +subscribe &%sleasedog:fleet:*"
+enum { SHOWN_PREFIX_BYTES = 100, WAITED_ROUND_TRIPS = 4, MOST_GATHERED_BYTES = 128 << 20 };
 
 typedef enum stage {
   STAGE_SUBSCRIBING, /* to the channel of the answers */
@@ -47,6 +49,10 @@ typedef struct inquiry_progress {
 
 static size_t majority_of(const progress *self) {
   return inquiry_server_count(self->asking->locks) / 2 + 1;
+}
+
+static const char *show_prefix(const progress *self, char space[SHOWN_PREFIX_BYTES]) {
+  return printable(space, SHOWN_PREFIX_BYTES, self->channel, self->asking->locks->prefix_len);
 }
 
 static void step_soon(progress *self) {
@@ -165,9 +171,8 @@ static void on_reply(const redisReply *reply, const store_result *failure, void 
     snprintf(detail, sizeof self->result->detail, "%s", failure->text);
   } else if (reply_is_error(reply)) {
     sent->is_denied |= reply_is_forbidden(reply);
-    snprintf(detail, sizeof self->result->detail,
-             "asking the engines needs +publish +subscribe &leasedog*, and Redis answered: %s",
-             REPLY_ERROR_TEXT(reply));
+    snprintf(detail, sizeof self->result->detail, NEEDED_RIGHTS ", and Redis answered: %s",
+             show_prefix(self, (char[SHOWN_PREFIX_BYTES]){0}), REPLY_ERROR_TEXT(reply));
   } else {
     sent->success_count++;
     sent->most_listeners = max_i64(sent->most_listeners, reply_number(reply));
@@ -226,12 +231,14 @@ static bool give_up_or_retry(progress *self) {
     end_with(self, LEASEDOG_DENIED);
   } else if (all->now_us >= self->stage_ends_us) {
     bool was_heard = sent->success_count >= majority_of(self);
-    if (was_heard || self->result->detail[0] == '\0') {
-      snprintf(self->result->detail, sizeof self->result->detail,
-               was_heard ? "Redis at %s has not confirmed a subscription; asking the engines "
-                           "needs +subscribe &leasedog*"
-                         : "no answer from Redis at %s",
-               all->store.address(all->store.self));
+    char *detail = self->result->detail;
+    const char *place = all->store.address(all->store.self);
+    if (was_heard) {
+      snprintf(detail, sizeof self->result->detail,
+               "Redis at %s has not confirmed a subscription; " NEEDED_RIGHTS, place,
+               show_prefix(self, (char[SHOWN_PREFIX_BYTES]){0}));
+    } else if (detail[0] == '\0') {
+      snprintf(detail, sizeof self->result->detail, "no answer from Redis at %s", place);
     }
     end_with(self, LEASEDOG_UNAVAILABLE);
   } else if (all->now_us >= self->retry_us) {
@@ -343,7 +350,8 @@ void inquiry_start(inquiry *result, query *asking, const inquiry_order *order) {
   result->progress = self;
   list_append(&core->inquiries.under_way, &self->link);
   const store *redis = &asking->locks->store;
-  redis->subscribe(redis->self, &(store_channel){.name = inquirer_channel(self->channel, &asker)});
+  redis->subscribe(redis->self, &(store_channel){.name = inquirer_channel(
+                                                     self->channel, &core->inquiries, &asker)});
   begin_stage(self, STAGE_SUBSCRIBING, asking->timeout_us);
   if (self->question.failed) end_with(self, LEASEDOG_EXHAUSTED);
   step_soon(self);
@@ -394,7 +402,14 @@ bool inquiries_on_message(engine_core *core, bytes_view channel, bytes_view mess
   }
   progress *self = find_by_channel(core, channel);
   if (self == NULL) return false;
+  size_t known_count = self->result->respondent_count;
   if (self->stage == STAGE_PUBLISHING || self->stage == STAGE_GATHERING) take_answer(self, message);
   step_soon(self);
+  /* A large fleet on a busy Redis is slow, not silent. */
+  if (self->stage == STAGE_GATHERING && self->result->respondent_count > known_count) {
+    int64_t next_due_us =
+        min_i64(core->locks.now_us + self->wait_us, self->asked_us + LONGEST_GATHERING_US);
+    self->stage_ends_us = max_i64(self->stage_ends_us, next_due_us);
+  }
   return true;
 }

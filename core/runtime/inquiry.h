@@ -15,7 +15,7 @@ enum {
   INQUIRY_MAX_ANSWER_BYTES = 32768,
   INQUIRY_MAX_ENGINES = 10000, /* further ones count as unnamed */
   INQUIRY_MAX_ADDRESSEES = 64,
-  INQUIRY_CHANNEL_BYTES = 96,
+  INQUIRY_CHANNEL_BYTES = LEASEDOG_MAX_NAME_BYTES + 96,
   INQUIRY_HOST_BYTES = 72,
 };
 
@@ -45,7 +45,7 @@ typedef struct inquiry_order {
   bytes_view question;
   const uint64_t *addressees; /* with a count of 0, the whole fleet */
   size_t addressee_count;
-  int64_t wait_us; /* for those that are slow to answer; 0 for a second */
+  int64_t wait_us; /* for each next answer; 0 for a second */
   /* Everybody has answered, the time is up, or it has failed. This may start it again. */
   void (*on_done)(inquiry *self);
 } inquiry_order;
@@ -136,7 +136,8 @@ static inline size_t inquiry_server_count(const locks *all) {
   return all->store.quorum_size != 0 ? all->store.quorum_size : 1;
 }
 
-bytes_view inquirer_channel(char space[INQUIRY_CHANNEL_BYTES], const inquirer *asker);
+bytes_view inquirer_channel(char space[INQUIRY_CHANNEL_BYTES], const inquiries *own,
+                            const inquirer *asker);
 void answering_on_question(engine_core *core, bytes_view message);
 
 /* Takes the next field off `rest`. NULL if there is none. */

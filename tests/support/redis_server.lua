@@ -210,7 +210,7 @@ end
 function Server:channels()
   local channels = {}
   for _, channel in ipairs(self:call("PUBSUB", "CHANNELS")) do
-    channels[#channels + 1] = not channel:find "^leasedog:fleet:" and channel or nil
+    channels[#channels + 1] = not channel:find "leasedog:fleet:" and channel or nil
   end
   for _, channel in ipairs(self:call("PUBSUB", "SHARDCHANNELS")) do
     table.insert(channels, channel)

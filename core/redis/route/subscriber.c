@@ -13,6 +13,7 @@ typedef struct subscription {
   subscriber *home; /* NULL: not subscribed */
   bytes_view name;
   bool is_sharded, is_confirmed;
+  bool is_answer_due; /* to its latest subscribe */
 } subscription;
 
 typedef struct channel {
@@ -53,8 +54,9 @@ static void set_confirmed(subscription *entry, bool is_confirmed) {
   list_append(list_of(entry), &entry->link);
 }
 
-static void send_change(const subscription *entry, const char *sharded_command) {
+static void send_change(subscription *entry, const char *sharded_command) {
   connection *conn = entry->home->conn;
+  entry->is_answer_due = true;
   const char *command = entry->is_sharded ? sharded_command : sharded_command + strlen("S");
   if (conn != NULL) connection_send(conn, VIEWS(WORD(command), entry->name));
 }
@@ -113,15 +115,29 @@ static void on_change(server_link *link, connection *conn) {
   }
 }
 
+/* An error names no channel, but answers come in order. NULL if it has been given up since. */
+static const subscription *take_refused(subscriber *messages) {
+  LIST_FOR_EACH(waiting, &messages->unconfirmed) {
+    subscription *entry = CONTAINER_OF(waiting, subscription, link);
+    if (!entry->is_answer_due) continue;
+    entry->is_answer_due = false;
+    return entry;
+  }
+  return NULL;
+}
+
 static void on_error(subscriber *messages, const redisReply *error) {
   if (!reply_is_forbidden(error)) return retry_soon(messages);
   bytes_view text = reply_text(error);
   if (view_contains(text, "'ping'") || view_contains(text, "'PING'")) return;
+  const subscription *refused = take_refused(messages);
   bool is_sharded = view_contains(text, "'ssubscribe'") || view_contains(text, "'SSUBSCRIBE'");
   if (is_sharded && !messages->routes->is_sharding_denied) {
     messages->routes->is_sharding_denied = true;
     channels_place_all(messages->routes);
   }
+  /* No lock needs the fleet's channel, and a user may be kept off it on purpose. */
+  if (refused != NULL && view_contains(refused->name, NAME_FLEET_CHANNEL)) return;
   network_warn_once(messages->link.net, WARNING_PUBSUB_DENIED,
                     "Redis at %s refused a subscription, so waiters may have to poll: %s",
                     messages->link.peer.text, REPLY_ERROR_TEXT(error));

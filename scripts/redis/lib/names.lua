@@ -11,10 +11,10 @@ local names = {
   ENGINE_CHANNEL = "leasedog:engine:",
   -- An engine that changes an era publishes its own id and the era's key here.
   ROSTER_CHANNEL = "leasedog:engine:roster",
-  -- See core/runtime/inquiry.h. "<database>:<key prefix>" follows the first, and the asker's id and
-  -- serial the second. The tag lets them share a connection with the roster's on a cluster.
+  -- See core/runtime/inquiry.h. This follows the key prefix, so that an ACL can keep fleets apart.
+  -- The database follows it, and for answers also the asker's id and serial. The tag lets it share
+  -- a connection with the roster's on a cluster.
   FLEET_CHANNEL = "leasedog:fleet:{leasedog:engine:roster}:",
-  ANSWERS_CHANNEL = "leasedog:answers:{leasedog:engine:roster}:",
 
   -- Keys that live beside a lock's own, whose tagged key follows.
   FENCING_COUNTER = "redisson_lock_token:",

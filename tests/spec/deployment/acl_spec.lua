@@ -172,6 +172,24 @@ describe("the documented ACL", function()
     assert.same({}, redis:call("ACL", "LOG"))
   end)
 
+  it("in full lets a user question the fleet of its own prefix only", function()
+    allow(redis, "smallest", "recommended", "everything")
+    local url = redis.url:gsub("//", "//ann:ann@")
+    for prefix, status in pairs { ["app:"] = 0, ["other:"] = 77, [""] = 77 } do
+      local argv = { support.paths.leasedog, "fleet", "--url", url, "--prefix", prefix }
+      assert.equal(status, support.run(argv).status, prefix)
+    end
+  end)
+
+  it("of 0.1.0, which lacks the fleet's channel, brings no warning", function()
+    allow(redis, "~app:* &redisson_* &leasedog* +@all")
+    local url = redis.url:gsub("//", "//ann:ann@")
+    local words = { "run", "--url", url, "--prefix", "app:", "door", "sleep", "0.2" }
+    local result = support.run { support.paths.leasedog, unpack(words) }
+    assert.same({ 0, "" }, { result.status, result.stderr })
+    assert.is_not_nil(redis:call("ACL", "LOG")[1])
+  end)
+
   it("in full is refused nothing", function()
     allow(redis, "smallest", "recommended", "everything")
     pass_a_lock(redis, engines.NO_POLLING)

@@ -178,11 +178,29 @@ describe("a fleet", function()
     local listener = redis:subscribe(channel)
     local asking = support.spawn { support.paths.leasedog, "--url", redis.url, "metrics" }
     local id, serial = listener:receive()[3]:match "^(%x+)%z(%x+)"
-    local answers = channel:gsub("fleet", "answers"):gsub("0:$", id .. ":" .. serial)
+    local answers = channel .. ":" .. id .. ":" .. serial
     redis:call("PUBLISH", answers, "7\0-\0h\0a\0001:v0:0:0:0:0:6:a}\n=b,12:9:4:held1:x99:")
     asking:succeed()
     assert.matches("\nleasedog_held{[^\n]*} 1\n", asking:stdout())
     assert.is_nil(asking:stdout():find("a}", 1, true))
+  end)
+
+  it("waits for a large fleet for as long as its answers keep coming", function()
+    local redis = support.start_redis()
+    engines.connect(redis):acquire "door"
+    await_engines(redis, 1)
+    local channel, listeners = redis:call("PUBSUB", "CHANNELS", "leasedog:fleet:*")[1], {}
+    for index = 1, 15 do
+      listeners[index] = redis:subscribe(channel)
+    end
+    local asking = support.spawn { support.paths.leasedog, "--url", redis.url, "fleet", "--json" }
+    for index, listener in ipairs(listeners) do
+      local id, serial = listener:receive()[3]:match "^(%x+)%z(%x+)"
+      support.run { "sleep", "0.1" }
+      redis:call("PUBLISH", ("%s:%s:%s"):format(channel, id, serial), index .. "\0007\0h\0d\0")
+    end
+    asking:succeed()
+    assert.equal(0, cjson.decode(asking:stdout()).unnamed_count)
   end)
 
   it("says which rights it lacks, and then explains what Redis shows", function()
@@ -192,7 +210,7 @@ describe("a fleet", function()
     local deaf = { url = redis.url:gsub("//", "//deaf:secret@") }
     local refused = operator.run(deaf, "fleet")
     assert.equal(77, refused.status)
-    assert.matches("&leasedog*", refused.stderr, 1, true)
+    assert.matches("&leasedog:fleet:*", refused.stderr, 1, true)
     local why = operator.json(deaf, "why", "door")
     assert.same({ "unknown", 1 }, { why.deadlock, #why.holders })
   end)
@@ -253,6 +271,26 @@ describe("why", function()
       return report.waiters[1]
     end)
     assert.same({ "next", "no" }, { why.waiters[1].label, why.deadlock })
+  end)
+
+  it("counts a waiter of Java's, also beside one inside the holder's process", function()
+    local process = start_process(redis)
+    process.run "take('door', { owner = 'x' }) want('door', { owner = 'y', wait = math.huge })"
+    redis:subscribe "redisson_lock__channel:{door}"
+    local why = await_report(redis, { "why", "door" }, function(report)
+      return report.waiters[1]
+    end)
+    assert.equal(1, why.unnamed_waiter_count)
+    assert.matches("waiter  1 that Redis sees.*Java", operator.run(redis, "why", "door").stdout)
+  end)
+
+  it("says that it cannot see engines without pub/sub", function()
+    redis:call("ACL", "SETUSER", "deaf", "on", ">secret", "~*", "resetchannels", "+@all")
+    local deaf = { url = redis.url:gsub("//", "//deaf:secret@") }
+    start_process(deaf).run "take 'door'"
+    local text = operator.run(redis, "why", "door").stdout
+    assert.matches("no waiter is seen; one without pub/sub would not be", text)
+    assert.matches("deadlock: unknown\n[^\n]*without pub/sub", text)
   end)
 
   it("does not vouch for a holder that it cannot ask", function()
