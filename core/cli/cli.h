@@ -14,6 +14,7 @@ int semaphore_command(int argc, char **argv);
 int fleet_command(int argc, char **argv);
 int why_command(int argc, char **argv);
 int metrics_command(int argc, char **argv);
+int retire_command(int argc, char **argv);
 int gate_command(int argc, char **argv);
 int members_command(int argc, char **argv);
 int top_command(int argc, char **argv);

@@ -27,6 +27,7 @@ static const command commands[] = {
     {"why", why_command, "explain a wait, and find a deadlock", false},
     {"fleet", fleet_command, "list the engines, with their policies and locks", false},
     {"metrics", metrics_command, "print the fleet's metrics for Prometheus", false},
+    {"retire", retire_command, "take a job that no longer runs out of the metrics", false},
     {"members", members_command, "list the members of a group", false},
     {"unlock", unlock_command, "take a lock from its holder, by force", false},
     {"semaphore", semaphore_command, "resize or delete a semaphore", false},

@@ -43,10 +43,12 @@ static bool read_jobs(gathered *self, bytes_view successes) {
   if (self->jobs == NULL) return false;
   for (size_t i = 0; i < count; i++) job_success_read(&successes, &self->jobs[i]);
   qsort(self->jobs, count, sizeof *self->jobs, compare_jobs);
+  bytes_view previous = VIEW_OF("");
   for (size_t i = 0; i < count; i++) {
-    bool is_new = self->job_count == 0 ||
-                  !views_are_equal(self->jobs[i].name, self->jobs[self->job_count - 1].name);
-    if (is_new) self->jobs[self->job_count++] = self->jobs[i];
+    bool is_latest = !views_are_equal(self->jobs[i].name, previous);
+    previous = self->jobs[i].name;
+    if (is_latest && self->jobs[i].duration_ms != JOB_RETIRED)
+      self->jobs[self->job_count++] = self->jobs[i];
   }
   return true;
 }

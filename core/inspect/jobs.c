@@ -1,11 +1,14 @@
 #include "inspect/jobs.h"
 
+#include <semaphore.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/counted.h"
 #include "base/unwind.h"
+#include "base/user.h"
 #include "inspect/canvass.h"
+#include "lock/history.h"
 #include "redis_scripts.h"
 #include "runtime/engine.h"
 
@@ -97,18 +100,61 @@ static void deliver(query *base) {
   self->done(base->outcome, base->detail, self->last_start_ms, median_ms, self->data);
 }
 
+static leasedog_outcome post(leasedog_engine *engine, const job_query *model, job_query **posted) {
+  bytes_view name = model->terms.name;
+  leasedog_outcome outcome = engine_check_name(name.bytes, name.len);
+  if (outcome != LEASEDOG_OK) return outcome;
+  job_query *self = malloc(sizeof *self + name.len);
+  if (self == NULL) return fail_out_of_memory();
+  *self = *model;
+  self->round.asking = &self->base;
+  memcpy(self->name, name.bytes, name.len);
+  outcome = engine_post_query(engine, &self->base);
+  if (outcome != LEASEDOG_OK) free(self);
+  if (outcome == LEASEDOG_OK && posted != NULL) *posted = self;
+  return outcome;
+}
+
 leasedog_outcome jobs_post(leasedog_engine *engine, const job_terms *terms, job_answer_fn *done,
                            void *data) {
   static const query_type type = {
       .start = start, .deliver = deliver, .on_finish = on_finish, .on_alarm = on_alarm};
-  leasedog_outcome outcome = engine_check_name(terms->name.bytes, terms->name.len);
-  if (outcome != LEASEDOG_OK) return outcome;
-  job_query *self = malloc(sizeof *self + terms->name.len);
-  if (self == NULL) return fail_out_of_memory();
-  *self = (job_query){
-      .base.type = &type, .round.asking = &self->base, .terms = *terms, .done = done, .data = data};
-  memcpy(self->name, terms->name.bytes, terms->name.len);
-  outcome = engine_post_query(engine, &self->base);
-  if (outcome != LEASEDOG_OK) free(self);
+  return post(engine, &(job_query){.base.type = &type, .terms = *terms, .done = done, .data = data},
+              NULL);
+}
+
+static void end_retiring(query *base) {
+  job_query *self = job_query_of(base);
+  char user[USER_TEXT_BYTES];
+  if (base->outcome == LEASEDOG_OK && self->last_start_ms != 0) {
+    history_record(base->locks, &(history_entry){.event = "retired",
+                                                 .name = {self->name, self->terms.name.len},
+                                                 .label = view_of_string(describe_user(user)),
+                                                 .detail = VIEW_OF("")});
+  }
+  sem_post(self->data);
+}
+
+leasedog_outcome jobs_retire(leasedog_engine *engine, bytes_view name) {
+  static const query_type type = {
+      .start = start, .on_finish = on_finish, .on_alarm = on_alarm, .hand_over = end_retiring};
+  sem_t done;
+  sem_init(&done, 0, 0);
+  job_query *self = NULL;
+  leasedog_outcome outcome = post(engine,
+                                  &(job_query){.base.type = &type,
+                                               .terms = {JOB_NOTE, name, .time_ms = JOB_RETIRED},
+                                               .data = &done},
+                                  &self);
+  while (self != NULL && sem_wait(&done) != 0) continue;
+  sem_destroy(&done);
+  if (self == NULL) return outcome;
+  if (self->base.outcome != LEASEDOG_OK) {
+    outcome = fail(self->base.outcome, "%s", self->base.detail);
+  } else if (self->last_start_ms == 0) {
+    outcome =
+        fail(LEASEDOG_NOT_HELD, "`metrics` has no job \"%s\"", PRINTABLE(name.bytes, name.len));
+  }
+  free(self);
   return outcome;
 }

@@ -14,6 +14,13 @@ typedef void job_answer_fn(leasedog_outcome outcome, const char *detail, int64_t
 leasedog_outcome jobs_post(leasedog_engine *engine, const job_terms *terms, job_answer_fn *done,
                            void *data);
 
+/* Takes a job out of the metrics until it next succeeds, and says so in the history. It blocks, and
+ * needs an engine on a thread of its own. NOT_HELD if the metrics have no such job. */
+leasedog_outcome jobs_retire(leasedog_engine *engine, bytes_view name);
+
+/* In place of a duration, in a JOB_NOTE and in a success. */
+enum { JOB_RETIRED = -1 };
+
 typedef struct job_success {
   bytes_view name;
   int64_t ended_ms;  /* on Redis's clock */

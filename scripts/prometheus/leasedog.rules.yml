@@ -37,4 +37,6 @@ groups:
       - alert: LeasedogJobOverdue
         expr: time() - leasedog_job_last_success_timestamp_seconds > 2 * leasedog_job_period_seconds
         labels: { severity: warning }
-        annotations: { summary: A job has not succeeded for two of its periods. }
+        annotations:
+          summary: A job has not succeeded for two of its periods.
+          description: If it is no longer meant to run, `leasedog retire NAME` clears this.

@@ -3,15 +3,16 @@
 -- Arguments: the action, the job's name, its period or 0, and a time. With the key of one job's
 -- period, "check" answers with when its last successful run started, or 0, and the time now; "mark"
 -- takes such a start. With the hash of all jobs, "note" takes the duration of a run that has just
--- succeeded, and "list" answers with each name, end, period and duration.
--- Commands: GET HDEL HGETALL HLEN HRANDFIELD HSET PEXPIRE SET
+-- succeeded, "retire" answers with when the job last succeeded, or 0, and "list" with each name,
+-- end, period and duration.
+-- Commands: GET HDEL HGETALL HLEN HMGET HRANDFIELD HSET PEXPIRE SET
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local counted = require("lib.counted")
 local rows = require("lib.rows")
 
 local MOST_JOBS, SAMPLE_SIZE, KEPT_MS = 1000, 32, "7776000000"
-local SUCCESS = "^(%d+):(%d+):(%d+)$"
+local SUCCESS = "^(%d+):(%d+):(%d*)$" -- a retired job has no duration
 
 local actions = {}
 
@@ -44,13 +45,30 @@ local function drop_one(key, kept_name)
   redis.call("HDEL", key, lowest)
 end
 
-function actions.note(_, key, name, period_ms, duration_ms)
+local function read_success(key, name)
+  return string.match(redis.call("HMGET", key, name)[1] or "", SUCCESS)
+end
+
+local function write_success(key, name, period_ms, duration_ms)
   local is_full = redis.call("HLEN", key) >= MOST_JOBS
   local success = string.format("%.0f:%s:%s", clock.now_ms(), period_ms, duration_ms)
   if redis.call("HSET", key, name, success) == 1 and is_full then
     drop_one(key, name)
   end
   redis.call("PEXPIRE", key, KEPT_MS)
+end
+
+-- A run by hand must not silence the alert on a job whose schedule is broken.
+function actions.note(_, key, name, period_ms, duration_ms)
+  local _, known_period_ms = read_success(key, name)
+  write_success(key, name, period_ms == "0" and known_period_ms or period_ms, duration_ms)
+end
+
+-- It leaves an entry, which outranks the success on a quorum's server that misses this.
+function actions.retire(row, key, name)
+  local ended_ms, _, duration_ms = read_success(key, name)
+  write_success(key, name, "0", "")
+  batch.answer(row, batch.OK, duration_ms ~= "" and tonumber(ended_ms or 0) or 0, clock.now_ms())
 end
 
 function actions.list(row, key)

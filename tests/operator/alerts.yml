@@ -90,5 +90,18 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: { name: backup, severity: warning }
-            exp_annotations: { summary: A job has not succeeded for two of its periods. }
+            exp_annotations: &overdue
+              summary: A job has not succeeded for two of its periods.
+              description: If it is no longer meant to run, `leasedog retire NAME` clears this.
       - { alertname: LeasedogJobOverdue, eval_time: 25m }
+  - interval: 1m
+    input_series:
+      - { series: 'leasedog_job_last_success_timestamp_seconds{name="retired"}', values: 0x19 stale }
+      - { series: 'leasedog_job_period_seconds{name="retired"}', values: 300x19 stale }
+    alert_rule_test:
+      - alertname: LeasedogJobOverdue
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: { name: retired, severity: warning }
+            exp_annotations: *overdue
+      - { alertname: LeasedogJobOverdue, eval_time: 21m }

@@ -176,6 +176,17 @@ int metrics_command(int argc, char **argv) {
   return run_plain("metrics", &syntax, argc, argv);
 }
 
+int retire_command(int argc, char **argv) {
+  static const command_syntax syntax = {
+      .usage = "retire NAME",
+      .description = "Takes a job of `run` out of the metrics, so that it is no longer overdue.\n"
+                     "If it succeeds again, it is back.",
+      .notes = "The exit status is 1 if the metrics have no such job.",
+      .required_operands = {"NAME"},
+      .prints_data = true};
+  return run_plain("retire", &syntax, argc, argv);
+}
+
 int members_command(int argc, char **argv) {
   static const command_syntax syntax = {
       .usage = "members GROUP",

@@ -37,7 +37,7 @@ static int open_host(lua_State *state) {
   lua_newtable(state);
   add_editor_functions(state);
   add_guard_functions(state);
-  add_policy_functions(state);
+  add_fleet_functions(state);
   add_signal_functions(state);
   add_terminal_functions(state);
   lua_pushcfunction(state, find_enclosing_runs);

@@ -15,8 +15,8 @@ int run_lua_command(const lua_setting *settings);
 
 /* Each adds to the table on top of the stack, which lua/leasedog/console/host.d.lua describes. */
 void add_editor_functions(lua_State *state);
+void add_fleet_functions(lua_State *state);
 void add_guard_functions(lua_State *state);
-void add_policy_functions(lua_State *state);
 void add_signal_functions(lua_State *state);
 void add_terminal_functions(lua_State *state);
 

@@ -3,19 +3,39 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "redis/wire/text.h"
 
 /* Beyond this, the lines between the first and the last change count as all replaced. */
 enum { MAX_COMPARISONS = 4 << 20, SHOWN_LINE_BYTES = 400 };
 
+static bytes_view without_byte_order_mark(bytes_view text) {
+  static const char mark[] = "\xef\xbb\xbf";
+  return view_starts_with(text, mark) ? view_after(text, strlen(mark)) : text;
+}
+
+static bytes_view take_line(bytes_view *text) {
+  const char *end = memchr(text->bytes, '\n', text->len);
+  size_t taken = end != NULL ? (size_t)(end + 1 - text->bytes) : text->len;
+  bytes_view line = {text->bytes, taken - (end != NULL)};
+  line.len -= line.len > 0 && line.bytes[line.len - 1] == '\r';
+  *text = view_after(*text, taken);
+  return line;
+}
+
+bool have_same_lines(bytes_view one, bytes_view other) {
+  one = without_byte_order_mark(one);
+  other = without_byte_order_mark(other);
+  while (one.len > 0 && other.len > 0) {
+    if (!views_are_equal(take_line(&one), take_line(&other))) return false;
+  }
+  return one.len == other.len;
+}
+
 static buffer split_lines(bytes_view text) {
   buffer lines = {0};
-  while (text.len > 0) {
-    const char *end = memchr(text.bytes, '\n', text.len);
-    size_t taken = end != NULL ? (size_t)(end + 1 - text.bytes) : text.len;
-    bytes_view line = {text.bytes, taken - (end != NULL)};
-    line.len -= line.len > 0 && line.bytes[line.len - 1] == '\r';
+  for (text = without_byte_order_mark(text); text.len > 0;) {
+    bytes_view line = take_line(&text);
     buffer_append(&lines, &line, sizeof line);
-    text = (bytes_view){text.bytes + taken, text.len - taken};
   }
   return lines;
 }

@@ -84,11 +84,23 @@ static bool has_limits(policy_change *self, int64_t number) {
   return has_any;
 }
 
+/* Among those that have answered, or that the roster names. */
+static bool has_canary_engine(const policy_change *self) {
+  const engine_reports *engines = &self->tried;
+  for (size_t i = 0; i < engines->count; i++) {
+    const respondent *who = engines->items[i].who;
+    if (ledger_fits_canary(&self->after, who->engine_id, who->host)) return true;
+  }
+  return false;
+}
+
 /* Why somebody has to agree; or NULL. */
 static const char *find_doubt(policy_change *self) {
   trial_totals totals = totals_of(&self->tried);
   if (totals.ending_count > 0) return "it would end locks that are held";
   if (totals.troubled_count > 0) return "some engines had trouble with it";
+  if (self->after.canary != 0 && !has_canary_engine(self))
+    return "no engine that answered is in the canary";
   bool is_unknown = self->tried.silent_count > 0 || self->tried.asked.outcome != LEASEDOG_OK;
   return is_unknown && has_limits(self, self->to)
              ? "it may end locks of engines that have not answered"
@@ -196,14 +208,38 @@ static leasedog_outcome choose_top_rank(ledger *terms, const engine_reports *sta
   return LEASEDOG_OK;
 }
 
+/* A canary of no engine would look like one that has gone well. */
+static leasedog_outcome check_canary(const policy_change *self) {
+  const engine_reports *state = &self->tried;
+  bool has_heard_all = state->asked.outcome == LEASEDOG_OK && state->asked.unnamed_count == 0;
+  if (!has_heard_all || has_canary_engine(self)) return LEASEDOG_OK;
+  if (totals_of(state).follower_count == 0) {
+    return fail(LEASEDOG_INVALID,
+                "--canary: no running engine follows fleet:%s, so nothing has changed",
+                self->remote.name);
+  }
+  const engine_report *example = state->items;
+  while (example->is_silent) example++;
+  const char *hosts = self->order->canary;
+  return fail(
+      LEASEDOG_INVALID,
+      "--canary: \"%s\" fits none of the hosts that follow fleet:%s, such as %s, so nothing "
+      "has changed; `leasedog fleet` lists them",
+      PRINTABLE(hosts, strlen(hosts)), self->remote.name,
+      PRINTABLE(example->who->host, strlen(example->who->host)));
+}
+
 static leasedog_outcome survey(policy_change *self) {
   ledger *after = &self->after;
-  if (after->canary_percent == 0 && self->before.stamp != 0) return LEASEDOG_OK;
+  if (self->order->canary == NULL && self->before.stamp != 0) return LEASEDOG_OK;
   remote_ask(&self->remote, TOPIC_POLICY_STATE, 0, &self->tried);
   /* If Redis has forgotten, the numbers go on from those that the engines still run. */
   for (size_t i = 0; i < self->tried.count; i++)
     after->last_number = max_i64(after->last_number, self->tried.items[i].number);
-  return after->canary_percent != 0 ? choose_top_rank(after, &self->tried) : LEASEDOG_OK;
+  if (self->order->canary == NULL) return LEASEDOG_OK;
+  leasedog_outcome outcome =
+      after->canary_percent != 0 ? choose_top_rank(after, &self->tried) : LEASEDOG_OK;
+  return outcome == LEASEDOG_OK ? check_canary(self) : outcome;
 }
 
 /* A text that is in force keeps its number, so pushing a canary's file again widens it. */
@@ -211,13 +247,13 @@ static leasedog_outcome place(policy_change *self, const policy *checked, const 
   ledger *after = &self->after;
   bytes_view text = {checked->source.text.bytes, checked->source.text.len};
   self->from = self->before.stable;
-  if (views_are_equal(text, text_of(after, self->before.stable))) {
+  if (have_same_lines(text, text_of(after, self->before.stable))) {
     self->to = self->before.stable;
     if (self->order->canary == NULL) return LEASEDOG_OK;
     return fail(LEASEDOG_INVALID, "this is version %" PRId64 ", which is past being a canary",
                 self->to);
   }
-  self->to = views_are_equal(text, text_of(after, self->before.canary))
+  self->to = have_same_lines(text, text_of(after, self->before.canary))
                  ? self->before.canary
                  : ledger_add(after, (pushed_version){.previous = after->stable,
                                                       .stamp = after->stamp,

@@ -115,11 +115,15 @@ int64_t ledger_add(ledger *self, pushed_version added) {
   return added.number;
 }
 
-int64_t ledger_choose(const ledger *self, uint64_t engine_id, const char *host) {
+bool ledger_fits_canary(const ledger *self, uint64_t engine_id, const char *host) {
   bytes_view hosts = self->canary_hosts;
-  bool is_chosen = hosts.len > 0 ? glob_matches(hosts.bytes, hosts.len, host, strlen(host))
-                                 : rank_of(engine_id) <= self->canary_top_rank;
-  return self->canary != 0 && is_chosen ? self->canary : self->stable;
+  return hosts.len > 0 ? glob_matches(hosts.bytes, hosts.len, host, strlen(host))
+                       : rank_of(engine_id) <= self->canary_top_rank;
+}
+
+int64_t ledger_choose(const ledger *self, uint64_t engine_id, const char *host) {
+  return self->canary != 0 && ledger_fits_canary(self, engine_id, host) ? self->canary
+                                                                        : self->stable;
 }
 
 const char *fleet_name_in(const char *policy) {

@@ -51,6 +51,8 @@ pushed_version *ledger_find(ledger *self, int64_t number);
 /* Numbers it, and makes room by dropping the oldest of those that are not in force. */
 int64_t ledger_add(ledger *self, pushed_version added);
 
+bool ledger_fits_canary(const ledger *self, uint64_t engine_id, const char *host);
+
 /* The number of the version that an engine is to run. */
 int64_t ledger_choose(const ledger *self, uint64_t engine_id, const char *host);
 

@@ -536,7 +536,8 @@ static void write_history(const writer *to) {
 static void write_job(const writer *to) {
   static const char *const actions[] = {
       [JOB_CHECK] = "check", [JOB_MARK] = "mark", [JOB_NOTE] = "note", [JOB_LIST] = "list"};
-  ADD_ARGUMENT(to, view_of_string(actions[to->terms.job.action]));
+  bool retires = to->terms.job.action == JOB_NOTE && to->terms.job.time_ms < 0;
+  ADD_ARGUMENT(to, view_of_string(retires ? "retire" : actions[to->terms.job.action]));
   ADD_ARGUMENT(to, to->terms.job.name);
   add_number(to, (uint64_t)to->terms.job.period_ms);
   add_number(to, (uint64_t)to->terms.job.time_ms);

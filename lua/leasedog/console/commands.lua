@@ -23,6 +23,7 @@ local watches = require "leasedog.console.watches"
 ---@field summary string
 ---@field run? leasedog.console.Run
 ---@field options? table<string, string|true> each option's value, or true for a flag
+---@field letters? table<string, string> the option that each stands for, as in the shell
 ---@field completes? "lock"|"held"|"watched"|"command"|"policy"|"field"
 ---@field examples? string[]
 ---@field notes? string
@@ -131,7 +132,9 @@ return {
       holder = "TEXT",
       older = "DURATION",
       waiting = true,
+      null = true,
     },
+    letters = { ["0"] = "null" },
     completes = "lock",
     notes = "ORDER is name, age, lease or waiting. --holder looks in the host, pid and label.",
     examples = { "list", "list player:*", "list --older 10m --sort age" },
@@ -142,6 +145,7 @@ return {
     summary = "show what has happened to locks, jobs and policies",
     run = history,
     options = { json = true, since = "DURATION", limit = "N" },
+    letters = { n = "limit" },
     completes = "lock",
     notes = "Locks leave records if their policy has `history = true`; `run` and `force` do too.",
     examples = { "history", "history player:* --since 1h --limit 500" },
@@ -177,6 +181,13 @@ return {
     operands = "",
     summary = "print the fleet's metrics for Prometheus",
     run = fleet.metrics,
+    options = JSON,
+  },
+  {
+    name = "retire",
+    operands = "NAME",
+    summary = "take a job that no longer runs out of the metrics",
+    run = fleet.retire,
     options = JSON,
   },
   {
@@ -255,6 +266,7 @@ return {
     summary = "show whether Redis grants locks, or end a recovery",
     run = gate,
     options = { open = true, force = true, json = true },
+    letters = { f = "force" },
     notes = "After Redis has forgotten locks, its gate stays shut until their holders have put "
       .. "them back. --open --force stops waiting for the missing, which may still be at work.",
     examples = { "gate", "gate --open --force" },
@@ -304,11 +316,22 @@ return {
     run = tuning.policy_reload,
   },
   {
+    name = "policy check",
+    operands = "FILE...",
+    summary = "try a policy's functions, and show its settings",
+    run = tuning.policy_check,
+    options = JSON,
+    completes = "policy",
+    notes = "To draw a lease under it, run `leasedog policy simulate FILE` in a shell.",
+    examples = { "policy check game batch" },
+  },
+  {
     name = "policy push",
     operands = "FILE",
     summary = "have the engines that follow `fleet` run a policy",
     run = tuning.on_fleet("push"),
     options = { name = "NAME", canary = "PERCENT|HOST", yes = true, json = true },
+    letters = { y = "yes" },
     completes = "policy",
     notes = "It asks first if held locks would end. Push a canary's file again to widen it.",
     examples = { "policy push game --canary 10%", "policy push game" },
@@ -326,6 +349,7 @@ return {
     summary = "end a canary, or go back a version, or to version N",
     run = tuning.on_fleet("rollback"),
     options = { name = "NAME", yes = true, json = true },
+    letters = { y = "yes" },
   },
   {
     name = "stats",

@@ -48,6 +48,9 @@ local function say_command(command)
     options[#options + 1] = "--" .. name .. (value == true and "" or "=" .. value)
   end
   table.sort(options)
+  for letter, name in core.entries(command.letters or {}) do
+    options[#options + 1] = ("(-%s is --%s)"):format(letter, name)
+  end
   if options[1] then
     say_wrapped("Options: " .. table.concat(options, " "))
   end

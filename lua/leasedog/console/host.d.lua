@@ -27,6 +27,7 @@
 ---@field stop_guard fun() ends those commands if the script was interrupted
 ---@field find_enclosing_runs fun(prefix: string?, name: string): integer[], string pids, and host
 ---@field run_on_fleet fun(handle: any, action: string, ...): string, string outcome and detail
+---@field retire_job fun(handle: any, name: string): string, string outcome and detail
 local host = {}
 
 return host

@@ -23,6 +23,9 @@ end
 local function from_shell(line)
   line = line:match("^%s*leasedog%s+(%a.*)$") or line
   local before, after = line:match("^%s*unlock%f[%s](.-)%s%-%-force%f[%s%z](.*)$")
+  if not before then
+    before, after = line:match("^%s*unlock%f[%s](.-)%s%-f%f[%s%z](.*)$")
+  end
   return before and "force" .. before .. after or line
 end
 
@@ -72,7 +75,8 @@ local function run_command(session, command, rest)
   end
   local operands, options = { rest }, {} ---@type string[]?, table|string
   if not command.is_raw then
-    operands, options = words.sort_out(words.split(rest), command.options or {})
+    operands, options =
+      words.sort_out(words.split(rest), command.options or {}, command.letters or {})
   end
   local problem = not operands and options or miscount(command, #operands)
   if problem then

@@ -7,6 +7,7 @@ local testing = require "leasedog.testing"
 ---@class leasedog.console.Session
 ---@field engine leasedog.Engine
 ---@field prefix? string as the command line gave it
+---@field policy? string as the command line gave it
 ---@field watches table<string, { seen: string, due_ms: number }>
 ---@field groups table<string, leasedog.console.Group>
 ---@field events leasedog.console.Events
@@ -95,6 +96,7 @@ local function run_console(settings)
   jit.flush()
   local session = {
     prefix = settings.prefix,
+    policy = settings.policy,
     events = require("leasedog.console.events").new(),
     watches = {},
     groups = {},

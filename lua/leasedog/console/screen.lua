@@ -64,14 +64,17 @@ end
 ---@param style string
 ---@param what string
 ---@param text string
-function screen.event(style, what, text)
-  screen.say(
-    "%s %s %s",
-    screen.paint("dim", os.date("%H:%M:%S") --[[@as string]]),
-    screen.paint(style, what),
-    text
-  )
-  io.stdout:flush()
+---@param descriptor? 2 to keep it out of standard output
+function screen.event(style, what, text, descriptor)
+  local time = screen.paint("dim", os.date("%H:%M:%S") --[[@as string]], descriptor)
+  local line = ("%s %s %s\n"):format(time, screen.paint(style, what, descriptor), text)
+  if descriptor then
+    io.stdout:flush()
+    io.stderr:write(line)
+  else
+    screen.write(line)
+    io.stdout:flush()
+  end
 end
 
 ---Runs `body`, which must not raise, and returns the whole lines that it wrote.

@@ -1,5 +1,6 @@
 -- The console's commands for tuning: the policy, and the metrics that show its effect.
 local host = require "leasedog.console.host"
+local leasedog = require "leasedog"
 local screen = require "leasedog.console.screen"
 
 local tuning = {}
@@ -34,6 +35,23 @@ function tuning.policy_load(session, operands)
   return session.engine:load_policy(expand_home(operands[1]))
 end
 
+---Goes on after a broken file, so that one line names them all.
+---@type leasedog.console.Run
+function tuning.policy_check(_, files, options)
+  local failure, last_detail
+  for _, file in ipairs(files) do
+    local is_shown, outcome, detail =
+      show(leasedog.check_policy(expand_home(file), options.json and "json" or "table"))
+    if not is_shown then
+      if last_detail then
+        screen.complain(failure --[[@as string]], last_detail)
+      end
+      failure, last_detail = outcome, detail
+    end
+  end
+  return not failure or nil, failure, last_detail
+end
+
 ---@param action "push"|"versions"|"rollback"
 ---@return leasedog.console.Run
 function tuning.on_fleet(action)
@@ -48,7 +66,8 @@ function tuning.on_fleet(action)
       options.name,
       options.canary,
       options.yes,
-      options.json
+      options.json,
+      session.policy
     )
     if outcome ~= "ok" then
       return nil, outcome, detail

@@ -67,21 +67,39 @@ function words.split(line)
   return found
 end
 
----Options are `--wait 5s`, `--wait=5s` or `wait=5s`; a name that looks like one needs quotes.
+---Turns `-n` and `-n5` into their long forms.
+---@param typed string
+---@param accepted table<string, string|true>
+---@param letters table<string, string>
+---@return string
+local function spell_out(typed, accepted, letters)
+  local letter, rest = typed:match("^%-(%w)(.*)$")
+  local name = letters[letter]
+  if not name or accepted[typed:match("^%-(%a+)")] or rest ~= "" and accepted[name] == true then
+    return typed
+  end
+  return "--" .. name .. (rest ~= "" and "=" .. rest or "")
+end
+
+---Options are `--wait 5s`, `--wait=5s` or `wait=5s`. A name that looks like one needs quotes, or
+---`--` before it.
 ---@param list leasedog.console.Word[]
 ---@param accepted table<string, string|true> each option's value, or true for a flag
+---@param letters table<string, string> the option that each stands for
 ---@return string[]? operands
 ---@return table<string, string|true>|string options or what is wrong
-function words.sort_out(list, accepted)
-  local operands, options, index = {}, {}, 1
+function words.sort_out(list, accepted, letters)
+  local operands, options, index, are_options_over = {}, {}, 1, false
   while list[index] do
     local word = list[index]
-    local dashes, name, equals, value = word.value:match("^(%-*)(%a+)(=?)(.*)$")
-    local is_option = name
-      and not word.is_quoted
-      and (dashes ~= "" or equals ~= "" and accepted[name])
+    local is_operand = word.is_quoted or are_options_over
+    local dashes, name, equals, value =
+      spell_out(word.value, accepted, letters):match("^(%-*)(%a+)(=?)(.*)$")
+    local is_option = name and not is_operand and (dashes ~= "" or equals ~= "" and accepted[name])
     if word.is_open then
       return nil, "a quote is not closed"
+    elseif word.value == "--" and not is_operand then
+      are_options_over = true
     elseif not is_option then
       operands[#operands + 1] = word.value
     elseif not accepted[name] or equals == "" and value ~= "" then

@@ -223,6 +223,7 @@ assert(lock:is_held())
     end
     assert.is_true(count > 20)
     local examples = run("help policy\nhelp try\nhelp status\nhelp stats").stdout
+    assert(operator.connect(redis, { policy = "fleet" }):acquire "canary"):release { wait = true }
     for example in examples:gmatch "\n    (%l[^\n]*)" do
       assert.same({ example, true }, { example, run(example).status ~= 64 })
     end

@@ -195,6 +195,16 @@ describe("on one server, a pushed policy", function()
     end)
   end
 
+  it("is the same version when it is saved again as Windows does", function()
+    start_fleet(redis, 1)
+    local function as_windows(source)
+      return "\239\187\191" .. source:gsub("\n", "\r\n")
+    end
+    push(redis, lease(11), "--canary", "*")
+    assert.equal(1, push(redis, as_windows(lease(11))).stable)
+    assert.equal(4, #push(redis, as_windows(lease(12))).difference)
+  end)
+
   it("refuses mistakes in the command line", function()
     for _, words in ipairs {
       { "push" },
@@ -214,11 +224,33 @@ describe("on one server, a pushed policy", function()
   it("goes to the hosts of a canary only, which a rollback ends", function()
     local engine = start_fleet(redis, 1)[1]
     local host = support.run({ "uname", "-n" }).stdout:gsub("\n", "")
-    assert.equal(0, #push(redis, lease(11), "--canary", "not-" .. host).took)
+    local refused = run(redis, "push", helpers.file(lease(11)), "--yes", "--canary", "not-" .. host)
+    assert.equal(64, refused.status)
+    helpers.assert_contains(refused.stderr, "fits none", "such as " .. host)
+    assert.equal(64, run(redis, "push", "game", "--canary", "10%", "--name", "other").status)
+    assert.same({}, redis:call("KEYS", "pushed_policy*"))
     assert.equal(1, #push(redis, lease(11), "--canary", host:sub(1, 1) .. "*").took)
     assert.equal(11, lease_s(engine))
     assert.equal(cjson.null, json(redis, "rollback").canary)
     assert.equal(30, lease_s(engine))
+  end)
+
+  it("asks about a canary whose engines may be among those that cannot be heard", function()
+    redis:call("ACL", "SETUSER", "deaf", "on", ">secret", "~*", "resetchannels", "+@all")
+    local deaf = { url = redis.url:gsub("//", "//deaf:secret@") }
+    local result = run(deaf, "push", helpers.file(lease(11)), "--canary", "elsewhere")
+    assert.equal(1, result.status)
+    helpers.assert_contains(result.stderr, "no engine that answered is in the canary")
+    assert.equal(1, push(deaf, lease(11), "--canary", "elsewhere", "--yes").canary.number)
+
+    local engine = start_fleet(redis, 1)[1]
+    assert.equal(30000, assert(engine:acquire "door"):lease_ms())
+  end)
+
+  it("goes from the console to the name that the console follows, as from the shell", function()
+    local operator = require "support.operator"
+    local result = operator.script(redis, "policy push game --json", "--policy", "fleet:zones")
+    assert.equal("zones", cjson.decode(result.stdout:match "{.*}").name)
   end)
 
   it("names the engines that refuse it, which keep the last good one", function()
@@ -315,9 +347,10 @@ describe("on one server, a pushed policy", function()
   end)
 
   it("keeps 20 versions and 1 MB, with the one in force", function()
+    start_fleet(redis, 1)
     push(redis, lease(1))
     for seconds = 2, 22 do
-      push(redis, lease(seconds), "--canary", "a")
+      push(redis, lease(seconds), "--canary", "*")
     end
     local versions = json(redis, "versions").versions
     assert.equal(20, #versions)

@@ -1,7 +1,8 @@
-/* The commands for pushed policies, on the console's engine. */
+/* The commands for pushed policies and for jobs, on the console's engine. */
 #include "../../../lua/binding/binding.h"
 #include "cli/console/host.h"
 #include "cli/policy/pushing.h"
+#include "inspect/jobs.h"
 
 static leasedog_outcome lend_engine(void *context, leasedog_engine **engine) {
   *engine = context;
@@ -14,7 +15,13 @@ static bool await_input(void) {
   return cause == WAKE_INPUT;
 }
 
-/* (handle, action, operand?, name?, canary?, is_confirmed, as_json) */
+static int push_result(lua_State *state, leasedog_outcome outcome) {
+  lua_pushstring(state, leasedog_outcome_name(outcome));
+  lua_pushstring(state, leasedog_last_error());
+  return 2;
+}
+
+/* (handle, action, operand?, name?, canary?, is_confirmed, as_json, the console's --policy?) */
 static int run_on_fleet(lua_State *state) {
   static const char *const actions[] = {"push", "versions", "rollback", NULL};
   static push_command *const commands[] = {policy_push, policy_versions, policy_rollback};
@@ -22,18 +29,27 @@ static int run_on_fleet(lua_State *state) {
   push_command *command = commands[luaL_checkoption(state, 2, NULL, actions)];
   const push_order order = {.operand = command == policy_push ? luaL_checkstring(state, 3)
                                                               : lua_tostring(state, 3),
-                            .name = lua_tostring(state, 4),
+                            .name = luaL_optstring(state, 4, fleet_name_in(lua_tostring(state, 8))),
                             .canary = lua_tostring(state, 5),
                             .is_confirmed = lua_toboolean(state, 6),
                             .as_json = lua_toboolean(state, 7),
                             .await_input = await_input};
-  leasedog_outcome outcome = command(&order, lend_engine, opened->engine);
-  lua_pushstring(state, leasedog_outcome_name(outcome));
-  lua_pushstring(state, leasedog_last_error());
-  return 2;
+  return push_result(state, command(&order, lend_engine, opened->engine));
 }
 
-void add_policy_functions(lua_State *state) {
+/* (handle, name) */
+static int retire_job(lua_State *state) {
+  const handle *opened = luaL_checkudata(state, 1, HANDLE_TYPE);
+  bytes_view name = {NULL, 0};
+  name.bytes = luaL_checklstring(state, 2, &name.len);
+  leasedog_engine *engine = NULL;
+  leasedog_outcome outcome = lend_engine(opened->engine, &engine);
+  return push_result(state, outcome == LEASEDOG_OK ? jobs_retire(engine, name) : outcome);
+}
+
+void add_fleet_functions(lua_State *state) {
+  lua_pushcfunction(state, retire_job);
+  lua_setfield(state, -2, "retire_job");
   lua_pushcfunction(state, run_on_fleet);
   lua_setfield(state, -2, "run_on_fleet");
 }

@@ -1,0 +1,60 @@
+local cjson = require "cjson"
+local cli = require "support.cli"
+local operator = require "support.operator"
+local support = require "support"
+
+local FOR_CONNECTING = { url = true, policy = true, prefix = true, help = true }
+
+describe("the console, like the shell,", function()
+  local redis
+
+  before_each(function()
+    redis = support.start_redis()
+  end)
+
+  it("knows each option of the operator's commands, in both spellings", function()
+    local lines = { "policy push -y --yes --canary 1 --name 1 --json", "policy rollback -y --json" }
+    for name in ("list history status why fleet metrics retire top gate doctor"):gmatch "%S+" do
+      local help = cli.call(name, "--help")
+      assert.equal(0, help.status)
+      for short, long in help.stdout:gmatch "\n  ([- ].)[, ] %-%-(%a+)" do
+        if not FOR_CONNECTING[long] then
+          table.insert(lines, ("%s --%s 1 %s 1"):format(name, long, short))
+        end
+      end
+    end
+    assert.is_true(#lines > 20)
+    -- The first unknown option is named, and nothing runs.
+    local result = operator.script(redis, table.concat(lines, " x --last\n") .. " x --last\n")
+    local _, count = result.stderr:gsub('unknown option "%-%-last"', "")
+    assert.equal(#lines, count, result.stderr)
+  end)
+
+  it("reads short options, and names after two dashes", function()
+    cli.hold(redis, { "--", "-x" })
+    cli.run(redis, { "job" }, "true")
+    for _, line in ipairs { "history -n 2 --json", "history --json -n2" } do
+      assert.equal(2, #cjson.decode(operator.script(redis, line).stdout))
+    end
+    assert.equal("-x\0", operator.script(redis, "list -0").stdout)
+    assert.equal("held", cjson.decode(operator.script(redis, "why --json -- -x").stdout).state)
+    assert.matches("^took", operator.script(redis, "unlock -f -- -x").stdout)
+  end)
+
+  it("keeps news of its connections out of a script's JSON", function()
+    local quorum = require("support.quorum").start(3)
+    quorum.servers[1]:stop()
+    local result = operator.script(quorum, "fleet --json")
+    assert.same({}, cjson.decode(result.stdout).engines)
+    assert.matches("goes on without one of its servers", result.stderr)
+  end)
+
+  it("checks several policies, and goes on after a broken one", function()
+    local broken = support.write_file(support.temp_dir() .. "/broken.lua", "return {")
+    local result = operator.script(redis, ("policy check --json game %s batch"):format(broken))
+    assert.equal(78, result.status)
+    assert.matches("broken.lua:1", result.stderr)
+    local shell = cli.call("policy", "check", "--json", "game", "batch")
+    assert.equal(shell.stdout, result.stdout)
+  end)
+end)
