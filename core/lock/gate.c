@@ -139,6 +139,8 @@ static bool has_holders(const gate *door) {
 
 static int64_t forget_hold(void *context, hold *lock) {
   gate *door = context;
+  /* No gate waits for a re-entry, so from now on only a holder can vouch for its field. */
+  if (is_reentering(lock) && is_behind(door, lock)) lock->terms->shared_until_us = 0;
   if (!(is_holding(lock) || is_leaving(lock)) || !is_behind(door, lock)) return NEVER_US;
   lock->was_restored = false; /* a release may have to put it back, too */
   if (!is_holding(lock)) return NEVER_US;
