@@ -171,8 +171,10 @@ static void consider(ballot *self, const store_result *latest) {
   store_result result = {0};
   verdict found = self->is_superseded ? VERDICT_OPEN : self->rule->judge(self, &result);
   assert(found == VERDICT_FINAL || self->open != 0 || self->is_superseded);
-  /* Its asker has given up, and those that are left may be the silent ones. */
-  bool is_in_the_way = self->is_abandoned && self->quorum->locks->is_closing;
+  /* A close has no use for its verdict, and those that are left may be the silent ones. */
+  bool is_dispensable = self->is_abandoned || (self->operation == OP_RENEW &&
+                                               is_majority(self->quorum, ballot_answered(self)));
+  bool is_in_the_way = is_dispensable && self->quorum->locks->is_closing;
   if (found != VERDICT_FINAL && (self->is_cut_short || self->is_superseded || is_in_the_way)) {
     result = quorum_blame(self->quorum, STORE_UNAVAILABLE, self->open);
     result.is_partial = self->raising != 0 ||
@@ -186,7 +188,7 @@ static void consider(ballot *self, const store_result *latest) {
     result.text_len = latest->text_len;
   }
   if (found == VERDICT_FINAL) return conclude(self, &result);
-  if (self->is_abandoned) set_due_by(self, NEVER_US); /* so that a close finds it */
+  if (is_dispensable) set_due_by(self, NEVER_US); /* so that a close finds it */
   if (found != VERDICT_LINGERING) return;
   read_clock(self->quorum->locks);
   int64_t now_us = self->quorum->locks->now_us;
