@@ -92,9 +92,16 @@ static void withdraw_votes(ballot *self, server_set servers) {
   }
 }
 
+static void leave_unsent(ballot *self) {
+  if (!list_node_is_linked(&self->unsent)) return;
+  list_remove(&self->quorum->unsent, &self->unsent);
+  self->quorum->unsent_count--;
+}
+
 static store_request *part_from_asker(ballot *self) {
   quorum *owner = self->quorum;
   store_request *asker = self->asker;
+  leave_unsent(self);
   if (list_node_is_linked(&self->link)) list_remove(&owner->impatient, &self->link);
   if (--owner->undecided_count == 0) owner->longest_undecided_ms = 0;
   owner->settling_upkeep -= self->upkeep;
@@ -296,6 +303,7 @@ static void note_sent(ballot *self, unsigned index) {
   self->sent |= bit_of(index);
   /* The asker's patience begins when enough have been asked. */
   if (asker->sent_us != 0 || !is_majority(self->quorum, self->sent)) return;
+  leave_unsent(self);
   asker->sent_us = sent->sent_us;
   asker->timeout_us = max_i64(asker->timeout_us, sent->timeout_us);
 }
@@ -388,6 +396,10 @@ bool ballot_begin(quorum *owner, store_request *asker, const ballot_rule *rule) 
   self->asker = asker;
   asker->queue = self;
   owner->undecided_count++;
+  if (store_takes_lock(asker)) {
+    list_append(&owner->unsent, &self->unsent);
+    owner->unsent_count++;
+  }
   strays_supersede(self);
   server_set chosen = choose_servers(self);
   self->with_code[STORE_UNAVAILABLE] = owner->everyone & ~chosen;

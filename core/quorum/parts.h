@@ -68,6 +68,12 @@ struct quorum {
    * two are those whose token is being settled. `upkeep` is theirs and the engine's. */
   int64_t settling_upkeep, upkeep;
 
+  /* Each link takes locks at its own pace. One that ran far ahead of the majority would collect
+   * votes that grow old, and that have to be given back if the others never follow. */
+  list unsent; /* attempts that a majority has yet to be sent */
+  size_t unsent_count;
+  list paced; /* requests for locks that wait for those */
+
   list refused;   /* requests that the next flush fails */
   list starved;   /* renewals and releases that wait for memory */
   list impatient; /* ballots that are decided at their due_us, whoever has answered by then */
@@ -162,6 +168,7 @@ struct ballot {
   bytes_view key;
   uint64_t number;
   list_node link; /* among the impatient */
+  list_node unsent;
   table_node stray;
   int64_t began_us, due_us, lingering_since_us;
   uint8_t operation, kind;

@@ -10,6 +10,8 @@ enum { SWAMPED_LATE_VOTES = 2048, RELIEVED_LATE_VOTES = 128 };
 /* Besides its renewals, a lock needs repairs, and a restore whenever any server restarts. */
 enum { UPKEEP_FACTOR = 2 };
 
+enum { MOST_UNSENT_ATTEMPTS = 2048 };
+
 /* ---- The servers ---- */
 
 static void tell_holders(quorum *self) {
@@ -190,8 +192,7 @@ static bool is_for_one_server(const store_request *request) {
          rule_refusal(request) == NULL;
 }
 
-static void submit(void *context, store_request *request) {
-  quorum *self = context;
+static void start(quorum *self, store_request *request) {
   const ballot_rule *rule = rule_for(request);
   if (self->is_closed || is_barred(self, request)) return set_aside(&self->refused, request);
   if (rule != NULL) {
@@ -207,8 +208,20 @@ static void submit(void *context, store_request *request) {
   }
 }
 
+static bool may_start_attempt(const quorum *self) {
+  return self->unsent_count < MOST_UNSENT_ATTEMPTS || self->is_closed;
+}
+
+static void submit(void *context, store_request *request) {
+  quorum *self = context;
+  bool must_wait = !may_start_attempt(self) || !list_is_empty(&self->paced);
+  if (must_wait && store_takes_lock(request)) return set_aside(&self->paced, request);
+  start(self, request);
+}
+
 static bool is_set_aside(const quorum *self, const store_request *request) {
-  return request->queue == &self->refused || request->queue == &self->starved;
+  return request->queue == &self->refused || request->queue == &self->starved ||
+         request->queue == &self->paced;
 }
 
 static bool withdraw(void *context, store_request *request) {
@@ -224,6 +237,8 @@ static bool withdraw(void *context, store_request *request) {
 
 static const char *explain_silence(void *context, const store_request *request) {
   quorum *self = context;
+  if (request->queue == &self->paced && !list_is_empty(&self->unsent))
+    request = CONTAINER_OF(self->unsent.first, ballot, unsent)->asker;
   if (is_set_aside(self, request) || is_for_one_server(request) || request->queue == NULL)
     return "Redis did not answer in time";
   const ballot *asked = request->queue;
@@ -319,8 +334,16 @@ static void feed_starved(quorum *self) {
   }
 }
 
+static bool may_feed_paced(const quorum *self) {
+  return !list_is_empty(&self->paced) && may_start_attempt(self);
+}
+
+static void feed_paced(quorum *self) {
+  while (may_feed_paced(self)) start(self, take_first(&self->paced));
+}
+
 int64_t quorum_next_due_us(const quorum *self) {
-  if (!list_is_empty(&self->refused)) return 0;
+  if (!list_is_empty(&self->refused) || may_feed_paced(self)) return 0;
   int64_t due_us = min_i64(ballots_next_due_us(self), self->farewell_us);
   /* Memory may also come back without any answer from Redis. */
   return list_is_empty(&self->starved) ? due_us
@@ -334,6 +357,7 @@ bool quorum_flush(quorum *self) {
     ballots_run_due(self);
     standing_run_due(self);
     feed_starved(self);
+    feed_paced(self);
   }
   if (self->locks != NULL)
     self->upkeep = UPKEEP_FACTOR * (self->locks->upkeep + self->settling_upkeep);
@@ -370,8 +394,10 @@ void quorum_destroy(quorum *self) {
   while (!list_is_empty(&self->starved)) set_aside(&self->refused, take_first(&self->starved));
   do {
     ballots_run_due(self);
+    feed_paced(self);
     fail_refused(self);
-  } while (!list_is_empty(&self->refused) || !list_is_empty(&self->impatient));
+  } while (!list_is_empty(&self->refused) || !list_is_empty(&self->impatient) ||
+           !list_is_empty(&self->paced));
   buffer_destroy(&self->merged);
   table_destroy(&self->strays);
   free(self);

@@ -3,6 +3,7 @@
 #include "quorum/parts.h"
 
 enum { LOOK_AGAIN_MS = 50, CROWD_OF_BALLOTS = 4, MOST_SHOWING_BALLOTS = 512 };
+enum { STALE_LEASE_DIVISOR = 4 };
 
 /* ---- What every rule needs ---- */
 
@@ -241,8 +242,19 @@ static void note_partial(const ballot *self, store_result *out) {
   out->has_first_vote = self->with_code[STORE_OK] & answered & -answered;
 }
 
+/* Votes that have waited long for the other links. A lock that rested on them would start with too
+ * little of its lease to be renewed. */
+static server_set stale(const ballot *self) {
+  int64_t fresh_us = self->asker->sent_us - self->terms.lease_ms * US_PER_MS / STALE_LEASE_DIVISOR;
+  server_set servers = 0;
+  FOR_EACH_SERVER(i, self->with_code[STORE_OK]) {
+    if (self->votes[i].sent_us < fresh_us) servers |= bit_of(i);
+  }
+  return servers;
+}
+
 static verdict judge_acquire(ballot *self, store_result *out) {
-  server_set granting = confirming(self);
+  server_set granting = confirming(self) & ~stale(self);
   verdict found = is_majority(self->quorum, granting) ? settle_token(self, granting, out)
                                                       : judge_refusals(self, granting, out);
   note_partial(self, out);

@@ -107,6 +107,57 @@ describe("a quorum", function()
     assert.is_true(assert(waiter.answer()):token_number() > lock:token_number())
   end)
 
+  it("lets no link ask for locks far ahead of the majority", function()
+    local quorum = quorums.start()
+    local fast = quorum.servers[1]
+    local target, proxies = quorum:behind_proxies()
+    local engine = connect(target, PATIENT)
+    quorum:await_votes()
+    engines.warm_up(engine)
+    proxies[2]:black_hole "requests"
+    proxies[3]:black_hole "requests"
+    local last
+    for i = 1, 20000 do
+      last = engines.start_waiting(engine, "seat" .. i, { wait = "1m" })
+    end
+    support.wait_until(function()
+      return fast:call "DBSIZE" > 2048
+    end, "the first votes")
+    engines.await_calls(fast, "info", 3) -- The engine has checked that server since.
+    assert.is_true(fast:call "DBSIZE" < 10000)
+    proxies[2]:heal()
+    assert.is_true(assert(last.answer()):is_held())
+  end)
+
+  it("keeps a deleted lock deleted, though an earlier attempt arrives afterwards", function()
+    local quorum = quorums.start()
+    local slow = quorum.servers[1]
+    local target, proxies = quorum:behind_proxies()
+    -- The attempt is given up and sent again, while its connection stays open.
+    local timeout = "function(lock) return lock.kind == 'connection' and 60000 or 500 end"
+    local engine = connect(target, "lease = '1h', backoff = 200, command_timeout = " .. timeout)
+    quorum:await_votes()
+    engines.warm_up(engine)
+    proxies[3]:refuse()
+    proxies[3]:cut()
+    proxies[1]:on_request { match = "door", delay = "requests", ms = 60000 }
+    local _, events = engines.hold(engine, "door")
+    for _, server in ipairs(quorum.servers) do
+      server:call("DEL", "door")
+    end
+    local read = slow:monitor()
+    proxies[1]:heal()
+    support.wait_until(function()
+      for _, command in ipairs(read()) do
+        if command[1] == "HSET" and command[2] == "door" then
+          return true
+        end
+      end
+    end, "the first attempt to arrive")
+    proxies[3]:heal()
+    engines.await_event(engine, events, "lost")
+  end)
+
   it("takes no news from an engine that tells of a run which is long over", function()
     local quorum = quorums.start()
     local gone, forgetful, witness = unpack(quorum.servers)
