@@ -80,6 +80,39 @@ static void add_commands(lua_State *lua, const command *commands) {
   }
 }
 
+/* ---- Lua's memory ---- */
+
+/* Collecting the scripts' garbage would take a third of a simulation's time. They keep nothing
+ * between calls, so now and then the whole heap is put back as it was when they had been loaded. */
+enum { HEAP_BYTES = 64 << 20, MOST_GARBAGE_BYTES = 4 << 20 };
+
+static struct {
+  _Alignas(max_align_t) char bytes[HEAP_BYTES];
+  char fresh[HEAP_BYTES];
+  size_t used_bytes, fresh_bytes;
+} heap;
+
+static void *allocate(void *unused, void *old, size_t old_size, size_t size) {
+  (void)unused;
+  if (size <= old_size) return size > 0 ? old : NULL;
+  char *block = heap.bytes + heap.used_bytes;
+  heap.used_bytes += (size + sizeof(double) - 1) / sizeof(double) * sizeof(double);
+  assert(heap.used_bytes <= HEAP_BYTES);
+  return old_size > 0 ? memcpy(block, old, old_size) : block;
+}
+
+static void drop_garbage(void) {
+  if (heap.fresh_bytes == 0) {
+    heap.fresh_bytes = heap.used_bytes;
+    memcpy(heap.fresh, heap.bytes, heap.fresh_bytes);
+  } else if (heap.used_bytes - heap.fresh_bytes >= MOST_GARBAGE_BYTES) {
+    heap.used_bytes = heap.fresh_bytes;
+    memcpy(heap.bytes, heap.fresh, heap.fresh_bytes);
+  }
+}
+
+/* ---- Starting Lua ---- */
+
 static const char set_up_source[] =
     "local call, pcall, sha1hex = ...\n"
     "redis, KEYS, ARGV = { call = call, pcall = pcall, sha1hex = sha1hex }, {}, {}\n"
@@ -89,7 +122,8 @@ static const char set_up_source[] =
     "setmetatable(_G, { __index = refuse, __newindex = refuse })\n";
 
 static lua_State *open_lua(void) {
-  lua_State *lua = luaL_newstate();
+  lua_State *lua = lua_newstate(allocate, NULL);
+  lua_gc(lua, LUA_GCSTOP, 0);
   luaL_openlibs(lua);
   luaJIT_setmode(lua, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF); /* nearly every line calls C */
   luaL_loadstring(lua, set_up_source);
@@ -178,6 +212,7 @@ static void write_value(lua_State *lua, buffer *out) {
 const char *fake_redis_evaluate(const char *command_bytes, buffer *reply) {
   static lua_State *lua;
   if (lua == NULL) lua = open_lua();
+  drop_garbage();
   const char *at = command_bytes;
   size_t word_count = read_length(&at);
   bool has_source = views_are_equal(read_bulk(&at), VIEW_OF("EVAL"));
