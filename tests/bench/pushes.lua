@@ -1,12 +1,10 @@
 -- How soon a push reaches a large fleet, in which each engine has its own thread and connections.
--- The engines are kept off one core, or their threads would starve Redis as no real fleet does.
 local cjson = require "cjson"
 local cleanup = require "support.cleanup"
 local harness = require "bench.harness"
 local support = require "support"
-local uv = require "luv"
 
-local DEFAULTS = { processes = 20, engines = 50, locks = 1, rounds = 5 }
+local DEFAULTS = { processes = 20, engines = 50, locks = 1, rounds = 7 }
 
 local POLICY = [[return {
   lease = "%ds",
@@ -15,7 +13,6 @@ local POLICY = [[return {
 
 local FOLLOWERS = [[
   local leasedog, kept = require "leasedog", {}
-  io.read()
   for i = 1, tonumber(arg[2]) do
     local engine = assert(leasedog.connect { url = arg[1], policy = "fleet", log = false })
     for k = 1, tonumber(arg[3]) do
@@ -29,12 +26,10 @@ local FOLLOWERS = [[
 ]]
 
 local function start_fleet(redis, options)
-  local processes, cores = {}, "1-" .. #uv.cpu_info() - 1
+  local processes = {}
   for index = 1, options.processes do
     local args = { redis.url, tostring(options.engines), tostring(options.locks), tostring(index) }
     processes[index] = support.spawn_lua(FOLLOWERS, { args = args, stdin = true })
-    support.spawn({ "taskset", "-p", "-c", cores, processes[index].pid }):succeed()
-    processes[index]:write "\n"
   end
   for _, process in ipairs(processes) do
     process:expect("ready", nil, 60000)
@@ -70,7 +65,7 @@ cleanup.scoped(function()
     assert(#report.engines == count, ("only %d engines were listed"):format(#report.engines))
   end
   print("Measured on " .. harness.describe_machine(redis) .. ".\n")
-  local title = "%d engines in %d processes, with %d locks each"
+  local title = "%d engines in %d processes, each holding %d"
   print(harness.format_table(title:format(count, options.processes, options.locks), {
     { "Command", "Median", "Longest" },
     row("`policy push`", pushes_ms),
