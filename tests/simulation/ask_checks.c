@@ -32,6 +32,8 @@ static bool has_field_in_redis(sim_name *name, field_id field) {
 static void note_ask(sim_request *asker, sim_name *name) {
   if (asker->ask_us == 0) asker->ask_us = true_now_us;
   FOR_EACH_REQUEST(holder) {
+    /* An engine subscribes with its first request, and hears an earlier ask when it is repeated. */
+    if (true_now_us <= holder->started_us + TURN_DELAY_US + MAX_LATENCY_US) continue;
     if (holder->stage == STAGE_HOLDING && holder->order.hears_asks && holder->told_us == 0 &&
         holder->parts[0].name == name && has_field_in_redis(name, holder->parts[0].field))
       holder->told_us = true_now_us;
