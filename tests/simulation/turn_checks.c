@@ -29,16 +29,18 @@ static bool stands_in_line(const sim_request *request, const sim_name *name) {
 }
 
 /* An asker stands in line beside its engine's first other waiter. The engine keeps the earlier
- * arrival, as its own clock reckons it, until both have been served. */
+ * arrival, as its own clock reckons it, until both have been served. A try may use that place too.
+ */
 static bool keeps_earlier_place(const sim_process *process, const sim_row *ran,
                                 const sim_request *waiter) {
   int64_t arrived_us = waiter->in_line_us + (true_now_us - waiter->in_line_us) / 50;
+  bool is_try = ran->caller != NULL && ran->caller->order.wait_ms == 0;
   FOR_EACH_REQUEST(other) {
+    bool is_beside = is_try || other->order.asks != (ran->ask_id != 0);
     bool may_be_in_line = other->is_group
                               ? other->stage == STAGE_WAITING && part_on(other, ran->name) != NULL
                               : stands_in_line(other, ran->name);
-    if (other->process == process && may_be_in_line && other->order.asks != (ran->ask_id != 0) &&
-        other->started_us <= arrived_us)
+    if (other->process == process && may_be_in_line && is_beside && other->started_us <= arrived_us)
       return true;
   }
   return false;
