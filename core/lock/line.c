@@ -139,7 +139,8 @@ static void enter_again(locks *all, channel *turn) {
   turn->line.is_place_fresh = false;
   LIST_FOR_EACH(node, &turn->listeners) {
     hold *waiter = hold_at(node);
-    if (waiter->state == HOLD_SLEEPING) set_due(all, waiter, all->now_us);
+    if (waiter->state == HOLD_SLEEPING)
+      set_due(all, waiter, min_i64(all->now_us, waiter->wait_until_us));
     if (speaks_for_the_rest(waiter)) break;
   }
 }
