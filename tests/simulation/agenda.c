@@ -12,6 +12,7 @@ enum { MAX_STEPS = 1 << 14, ARENA_BYTES = 256 << 20 };
 
 int64_t true_now_us;
 bool is_tracing;
+sim_process *running_process;
 
 static agenda_step heap[MAX_STEPS];
 static size_t step_count, arena_used;

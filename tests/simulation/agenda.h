@@ -20,6 +20,16 @@ typedef struct agenda_step {
 extern int64_t true_now_us;
 extern bool is_tracing;
 
+/* Whose allocations may fail; NULL in code that is the simulation's own. */
+extern sim_process *running_process;
+
+/* Returns the one before. */
+static inline sim_process *run_as(sim_process *process) {
+  sim_process *before = running_process;
+  running_process = process;
+  return before;
+}
+
 void agenda_reset(uint64_t seed);
 
 /* Steps at one time run in the order that they were added. */

@@ -18,15 +18,11 @@ bool fault_strikes(fault kind) {
 
 /* ---- Allocations ---- */
 
-static sim_process *running;
-
-void faults_run_as(sim_process *process) { running = process; }
-
 bool allocation_fails(void) {
-  if (running == NULL || !fault_strikes(FAULT_NO_MEMORY)) return false;
-  TRACE(running->label, "an allocation fails");
-  process_trouble(running, true_now_us + SETTLE_US);
-  running->deaf_until_us = max_i64(running->deaf_until_us, true_now_us);
+  if (running_process == NULL || !fault_strikes(FAULT_NO_MEMORY)) return false;
+  TRACE(running_process->label, "an allocation fails");
+  process_trouble(running_process, true_now_us + SETTLE_US);
+  running_process->deaf_until_us = max_i64(running_process->deaf_until_us, true_now_us);
   return true;
 }
 
@@ -47,9 +43,9 @@ static void partition(void *subject) {
 }
 
 static void pause_for(sim_process *process, int64_t duration_us) {
-  process->paused_until_us = true_now_us + duration_us;
-  TRACE(process->label, "is paused until %.3f", trace_ms(process->paused_until_us));
-  process_trouble(process, process->paused_until_us + TURN_DELAY_US);
+  process->machine.paused_until_us = true_now_us + duration_us;
+  TRACE(process->label, "is paused until %.3f", trace_ms(process->machine.paused_until_us));
+  process_trouble(process, process->machine.paused_until_us + TURN_DELAY_US);
 }
 
 static void pause_process(void *process) { pause_for(process, faults_long_while_us()); }

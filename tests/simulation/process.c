@@ -5,19 +5,6 @@
 
 #include "checks.h"
 
-#define MILLION INT64_C(1000000)
-
-int64_t process_clock_us(const sim_process *process) {
-  return process->clock_offset_us + true_now_us * process->clock_rate_ppm / MILLION;
-}
-
-/* The first moment at which its clock shows `clock_us`. */
-int64_t process_true_us(const sim_process *process, int64_t clock_us) {
-  if (clock_us >= NEVER_US / MILLION) return NEVER_US;
-  int64_t rate_ppm = process->clock_rate_ppm;
-  return (max_i64(clock_us - process->clock_offset_us, 0) * MILLION + rate_ppm - 1) / rate_ppm;
-}
-
 static int64_t read_clock(void *self) { return process_clock_us(self); }
 
 static int64_t last_progress_us(void *self) {
@@ -100,17 +87,14 @@ void process_reload_policy(sim_process *process) {
 /* ---- Its life ---- */
 
 void process_launch(unsigned slot) {
-  faults_run_as(NULL);
+  run_as(NULL);
   sim_process *process = world.processes[slot] = run_allocate(sizeof *process);
   unsigned number = ++world.launch_count;
   snprintf(process->label, sizeof process->label, "P%u", number % 1000);
   process->slot = slot;
-  process->turn_us = NEVER_US;
-  process->clock_offset_us = chance_below(1000 * US_PER_S);
-  /* At the slowest, Redis gains all of the 1% that the margin allows. */
-  process->clock_rate_ppm = MILLION + ONE_OF(0, -9990, -9990, 10000, 300);
+  process->machine = machine_choose();
   TRACE(process->label, "starts, with its clock %+" PRId64 " ppm off",
-        process->clock_rate_ppm - MILLION);
+        process->machine.clock_rate_ppm - MILLION);
   process->sender = identity_of(number, "sim", number);
   choose_policy(process);
   locks_setup setup = {.host = {process, read_clock, last_progress_us, callers_on_event,
@@ -121,18 +105,12 @@ void process_launch(unsigned slot) {
   locks_init(&process->locks, &setup);
 }
 
-void process_wake(sim_process *process) {
-  process->turn_us = min_i64(process->turn_us, true_now_us + chance_below(TURN_DELAY_US));
-}
-
 void process_turn(sim_process *process) {
   locks_run_due(&process->locks);
-  faults_run_as(NULL);
+  run_as(NULL);
   network_flush(process);
   check_after_turn(process);
-  int64_t due_us = process_true_us(process, locks_next_due_us(&process->locks));
-  process->turn_us =
-      due_us == NEVER_US ? NEVER_US : max_i64(due_us, true_now_us) + chance_below(TURN_DELAY_US);
+  process_sleep_until(process, locks_next_due_us(&process->locks));
   if (process->is_closing && locks_is_idle(&process->locks)) process_end(process);
 }
 
@@ -159,6 +137,6 @@ void process_end(sim_process *process) {
   seen.happenings[SEEN_HAND_OVER] += process->locks.stats.hand_overs;
   seen.happenings[SEEN_RENEWAL] += process->locks.stats.renewals_confirmed;
   locks_destroy(&process->locks);
-  process->is_dead = true;
+  process->machine.is_dead = true;
   if (!world.is_over) process_launch(process->slot);
 }

@@ -34,7 +34,7 @@ static void on_confirmation(void *subject) {
 static void on_subscribe_arrival(void *subject) {
   subscription *wanted = subject;
   sim_process *process = wanted->process;
-  if (!wanted->is_wanted || !process->link->is_up || process->is_dead) return;
+  if (!wanted->is_wanted || !process->link->is_up || process->machine.is_dead) return;
   wanted->is_in_redis = true;
   agenda_add(true_now_us + latency_us(), process, on_confirmation, wanted);
 }

@@ -172,7 +172,7 @@ void check_queries_in_time(const sim_process *process) {
     if (asked == NULL) continue;
     EXPECT(!process->is_closing, "G7", "%s outlasts the close", asked->label);
     int64_t due_us = process_true_us(process, asked->heard_us + asked->timeout_us);
-    due_us = max_i64(due_us, process->paused_until_us);
+    due_us = max_i64(due_us, process->machine.paused_until_us);
     /* A pause can put off the second notice, which then has a whole timeout of its own. */
     if (asked->targets != NULL) due_us += (SECOND_NOTICE_US + asked->timeout_us) * 102 / 100;
     /* An inspection that finds nothing sits out a gate that is settling, and then looks again. */

@@ -32,9 +32,9 @@ static uint64_t bit_of(const sim_process *process) {
 void recovery_wake_gate(sim_process *process) {
   if (!world.has_gates) return;
   sim_link *link = process->link;
-  faults_run_as(NULL);
+  run_as(NULL);
   link->gate = gate_find(&process->locks, ERA_KEY);
-  faults_run_as(process);
+  run_as(process);
   gate_wake(link->gate, &(gate_site){link, .address = "the simulation", .grace_ms = GRACE_AUTO});
 }
 

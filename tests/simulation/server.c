@@ -86,7 +86,7 @@ sim_call *server_prepare_check(sim_process *process, store_request *request) {
   command.words[0] = VIEW_OF("EVALSHA");
   command.words[1] = view_of_string(script_era.sha1);
   buffer_clear(&bytes);
-  faults_run_as(NULL);
+  run_as(NULL);
   append_command(&bytes, command.words, command.word_count);
   sim_call *call = run_allocate(sizeof *call + sizeof(sim_row));
   call->number = ++world.call_count;

@@ -60,7 +60,7 @@ void check_turns(const sim_call *call, const sim_row *ran, const store_result *r
   if (follows_dead_reader(ran->name) || is_for_heir(ran)) return;
   FOR_EACH_REQUEST(waiter) {
     if (!stands_in_line(waiter, ran->name) || waiter->process == process ||
-        !is_undisturbed(waiter) || waiter->process->is_dead ||
+        !is_undisturbed(waiter) || waiter->process->machine.is_dead ||
         keeps_earlier_place(process, ran, waiter)) {
       continue;
     }

@@ -62,30 +62,6 @@ static void set_scene(uint64_t seed) {
   queries_plan();
 }
 
-static int64_t next_turn_us(const sim_process *process) {
-  return max_i64(process->turn_us, process->paused_until_us);
-}
-
-static sim_process *first_to_turn(void) {
-  sim_process *first = world.processes[0];
-  for (unsigned i = 1; i < world.process_count; i++) {
-    if (next_turn_us(world.processes[i]) < next_turn_us(first)) first = world.processes[i];
-  }
-  return first;
-}
-
-static void run_step(agenda_step step) {
-  sim_process *process = step.process;
-  if (process != NULL && process->is_dead) return;
-  if (process != NULL && process->paused_until_us > true_now_us) {
-    agenda_postpone(step, process->paused_until_us);
-    return;
-  }
-  faults_run_as(process);
-  step.run(step.subject);
-  if (process != NULL) process_wake(process);
-}
-
 /* Gates go on checking for ever, so a run is over when nothing else is left. */
 static bool is_all_done(void) {
   if (agenda_next_us() != NEVER_US || world.is_recovering) return false;
@@ -101,18 +77,18 @@ static bool is_all_done(void) {
 
 /* False if there is none. */
 static bool take_step(void) {
-  sim_process *process = first_to_turn();
-  int64_t at_us = min_i64(agenda_next_us(), next_turn_us(process));
+  sim_process *process = first_to_turn(world.processes, world.process_count);
+  int64_t at_us = min_i64(agenda_next_us(), process_next_turn_us(process));
   if (at_us == NEVER_US || (world.has_gates && is_all_done())) return false;
   set_time(at_us);
   check_before_step();
-  if (at_us == next_turn_us(process)) {
-    faults_run_as(process);
+  if (at_us == process_next_turn_us(process)) {
+    run_as(process);
     process_turn(process);
   } else {
-    run_step(agenda_take());
+    run_next_step();
   }
-  faults_run_as(NULL);
+  run_as(NULL);
   check_after_step();
   seen.happenings[SEEN_STEP]++;
   return true;

@@ -1,17 +1,16 @@
 /* A few processes, each with the real lock logic, contend for a few names on one fake Redis. */
 #pragma once
 
-#include "agenda.h"
 #include "coverage.h"
+#include "machine.h"
 #include "redis/wire/rows.h"
 
 enum { MAX_PROCESSES = 4, MAX_NAMES = 3, MAX_REQUESTS = 40, MAX_CLAIMS = 96, LABEL_BYTES = 8 };
 
 enum { TRACKED_SERIALS = 256, LONGEST_LEASE_SCALES = 4 };
 
-/* Without faults, a message takes at most this long, and a process reacts within TURN_DELAY_US. */
+/* Without faults, a message takes at most this long. */
 #define MAX_LATENCY_US 600
-#define TURN_DELAY_US 100
 /* What a process that is further from Redis may add to that, each way. */
 #define MAX_DISTANCE_US 2000
 /* Ample time for a healthy process to ask Redis something and act on the answer. */
@@ -108,14 +107,15 @@ typedef struct sim_policy {
 } sim_policy;
 
 struct sim_process {
+  sim_machine machine;
   char label[LABEL_BYTES];
   locks locks;
   identity sender;
   sim_link *link;
   unsigned slot;
-  int64_t clock_offset_us, clock_rate_ppm, distance_us;
-  int64_t turn_us, paused_until_us, stalled_since_us, stalled_until_us;
-  bool is_closing, is_dead, was_told_shut;
+  int64_t distance_us;
+  int64_t stalled_since_us, stalled_until_us;
+  bool is_closing, was_told_shut;
   sim_query *queries[MAX_NAMES]; /* the open one on each name */
   bool spent_serials[MAX_NAMES][TRACKED_SERIALS];
 
@@ -241,14 +241,11 @@ extern const char world_arguments[];
 /* ---- process.c ---- */
 
 void process_launch(unsigned slot);
-int64_t process_clock_us(const sim_process *process);
-int64_t process_true_us(const sim_process *process, int64_t clock_us);
 
 /* The lease that the watchdog should give this name of the request. */
 int64_t process_lease_ms(const sim_request *request, const sim_name *name);
 void process_reload_policy(sim_process *process);
 void process_turn(sim_process *process);
-void process_wake(sim_process *process);
 void process_close(sim_process *process);
 
 /* Stops it where it is, and launches another in its place. */
@@ -315,6 +312,3 @@ void faults_follow_question(sim_process *process);
 
 /* Whether a fault of single calls strikes this one. */
 bool fault_strikes(fault kind);
-
-/* Lets the lock logic's allocations fail; NULL for code that is the simulation's own. */
-void faults_run_as(sim_process *process);

@@ -25,22 +25,14 @@ bool fault_strikes(fault kind, const sim_server *server) {
 
 /* ---- Faults of a process ---- */
 
-static sim_process *running;
-
-sim_process *faults_run_as(sim_process *process) {
-  sim_process *before = running;
-  running = process;
-  return before;
-}
-
 bool allocation_fails(void) {
-  return running != NULL && fault_strikes(FAULT_NO_MEMORY, world.servers);
+  return running_process != NULL && fault_strikes(FAULT_NO_MEMORY, world.servers);
 }
 
 static void pause_process(void *link) {
   sim_process *process = ((sim_link *)link)->process;
-  process->paused_until_us = true_now_us + long_while_us();
-  TRACE(process->label, "is paused until %.3f", trace_ms(process->paused_until_us));
+  process->machine.paused_until_us = true_now_us + long_while_us();
+  TRACE(process->label, "is paused until %.3f", trace_ms(process->machine.paused_until_us));
 }
 
 static void close_engine(void *link) { process_close(((sim_link *)link)->process); }

@@ -209,9 +209,9 @@ static void report_up(sim_link *link) {
   bytes_view run_id = {(const char *)&link->run_id, sizeof link->run_id};
   if (quorum_on_link_up(process->quorum, index_of(link), run_id))
     locks_on_link_up(&process->locks, (key_filter){0});
-  faults_run_as(NULL);
+  run_as(NULL);
   link->gate = quorum_find_gate(process->quorum, index_of(link), ERA_KEY);
-  faults_run_as(process);
+  run_as(process);
   gate_wake(link->gate, &(gate_site){link, .address = link->server->label, .grace_ms = GRACE_AUTO});
 }
 
@@ -429,14 +429,14 @@ static sim_call *new_call(store_request *const *requests, size_t count) {
 }
 
 static sim_call *make_check(sim_link *link, store_request *request) {
-  sim_process *runner = faults_run_as(NULL);
+  sim_process *runner = run_as(NULL);
   era_command command;
   era_write_check(&link->process->sender, request, false, &command);
   /* Compiling the source at each thorough check would take most of a run's time. */
   command.words[0] = VIEW_OF("EVALSHA");
   command.words[1] = view_of_string(script_era.sha1);
   append_command(&command_bytes, command.words, command.word_count);
-  faults_run_as(runner);
+  run_as(runner);
   TRACE(link->process->label, "makes call %u: a check of %s", world.call_count + 1,
         link->server->label);
   SEE(CHECK);
@@ -454,7 +454,7 @@ static void trace_row(const sim_link *link, const store_request *request) {
 
 static sim_call *make_call(const sim_link *link, store_request *const *requests, size_t count) {
   static call_encoder encoder;
-  sim_process *runner = faults_run_as(NULL);
+  sim_process *runner = run_as(NULL);
   encoder.sender = link->process->sender;
   for (size_t i = 0; i < count; i++) {
     requests[i]->sent_us = process_clock_us(link->process);
@@ -467,7 +467,7 @@ static sim_call *make_call(const sim_link *link, store_request *const *requests,
                         .lines.stem = VIEW_OF(COUNTER_KEY),
                         .guard = era_write_guard(guard, link->gate, requests[0]->operation, false)};
   call_encode(&encoder, &header, requests, count, &command_bytes);
-  faults_run_as(runner);
+  run_as(runner);
   SEE(CALL);
   return new_call(requests, count);
 }

@@ -5,24 +5,12 @@
 #include <math.h>
 #include <stdio.h>
 
-#define MILLION INT64_C(1000000)
 enum { MAX_STEPS_PER_RUN = 200000 };
 
 sim_world world;
 const char world_arguments[] = " TOPOLOGY=quorum";
 
 /* ---- A process ---- */
-
-int64_t process_clock_us(const sim_process *process) {
-  return process->clock_offset_us + true_now_us * process->clock_rate_ppm / MILLION;
-}
-
-/* The first moment at which its clock shows `clock_us`. */
-int64_t process_true_us(const sim_process *process, int64_t clock_us) {
-  if (clock_us >= NEVER_US / MILLION) return NEVER_US;
-  int64_t rate_ppm = process->clock_rate_ppm;
-  return (max_i64(clock_us - process->clock_offset_us, 0) * MILLION + rate_ppm - 1) / rate_ppm;
-}
 
 static int64_t read_clock(void *self) { return process_clock_us(self); }
 
@@ -45,8 +33,8 @@ static void choose_policy(sim_process *process) {
   policy[POLICY_COMMAND_TIMEOUT] = (double)timeout_ms;
   policy[POLICY_MAX_HOLD] = policy[POLICY_STALL_LIMIT] = INFINITY;
   TRACE(process->label, "starts; clock %+" PRId64 " ppm, lease %.0f, retry %.0f, timeout %.0f",
-        process->clock_rate_ppm - MILLION, policy[POLICY_LEASE], policy[POLICY_RETRY_INTERVAL],
-        policy[POLICY_COMMAND_TIMEOUT]);
+        process->machine.clock_rate_ppm - MILLION, policy[POLICY_LEASE],
+        policy[POLICY_RETRY_INTERVAL], policy[POLICY_COMMAND_TIMEOUT]);
 }
 
 static void on_notice(void *self, leasedog_notice_type type, const char *message) {
@@ -55,15 +43,12 @@ static void on_notice(void *self, leasedog_notice_type type, const char *message
 }
 
 static void launch(unsigned slot) {
-  faults_run_as(NULL);
+  run_as(NULL);
   sim_process *process = world.processes[slot] = run_allocate(sizeof *process);
   unsigned number = ++world.launch_count;
   snprintf(process->label, sizeof process->label, "P%u", number % 1000);
   process->slot = slot;
-  process->turn_us = NEVER_US;
-  process->clock_offset_us = chance_below(1000 * US_PER_S);
-  /* At the slowest, the servers gain all of the 1% that the margin allows. */
-  process->clock_rate_ppm = MILLION + ONE_OF(0, -9990, -9990, 10000, 300);
+  process->machine = machine_choose();
   process->sender = identity_of(number, "sim", number);
   choose_policy(process);
   quorum_server servers[MAX_SERVERS];
@@ -91,10 +76,8 @@ static void turn(sim_process *process) {
   do {
     FOR_EACH_LINK(link, process) network_flush(link);
   } while (quorum_flush(process->quorum));
-  int64_t due_us = process_true_us(
+  process_sleep_until(
       process, min_i64(locks_next_due_us(&process->locks), quorum_next_due_us(process->quorum)));
-  process->turn_us =
-      due_us == NEVER_US ? NEVER_US : max_i64(due_us, true_now_us) + chance_below(TURN_DELAY_US);
   if (process->is_closing && locks_is_idle(&process->locks)) process_end(process);
 }
 
@@ -124,7 +107,7 @@ void process_end(sim_process *process) {
   seen.on_quorum[ON_QUORUM_HAND_OVER] += process->locks.stats.hand_overs;
   seen.on_quorum[ON_QUORUM_RENEWAL] += process->locks.stats.renewals_confirmed;
   locks_destroy(&process->locks);
-  process->is_dead = true;
+  process->machine.is_dead = true;
   if (!world.is_over) launch(process->slot);
 }
 
@@ -152,29 +135,6 @@ static void set_scene(uint64_t seed) {
   faults_plan();
 }
 
-static int64_t next_turn_us(const sim_process *process) {
-  return max_i64(process->turn_us, process->paused_until_us);
-}
-
-static sim_process *first_to_turn(void) {
-  sim_process *first = world.processes[0];
-  for (unsigned i = 1; i < world.process_count; i++) {
-    if (next_turn_us(world.processes[i]) < next_turn_us(first)) first = world.processes[i];
-  }
-  return first;
-}
-
-static void run_step(agenda_step step) {
-  sim_process *process = step.process;
-  if (process != NULL && process->is_dead) return;
-  if (process != NULL && process->paused_until_us > true_now_us)
-    return agenda_postpone(step, process->paused_until_us);
-  faults_run_as(process);
-  step.run(step.subject);
-  if (process != NULL)
-    process->turn_us = min_i64(process->turn_us, true_now_us + chance_below(TURN_DELAY_US));
-}
-
 /* Gates go on checking for ever, so a run is over when every request is, and every server votes. */
 static bool is_all_done(void) {
   if (true_now_us < world.faults_end_us) return false;
@@ -188,18 +148,18 @@ static bool is_all_done(void) {
 }
 
 static void take_step(void) {
-  sim_process *process = first_to_turn();
-  true_now_us = min_i64(agenda_next_us(), next_turn_us(process));
+  sim_process *process = first_to_turn(world.processes, world.process_count);
+  true_now_us = min_i64(agenda_next_us(), process_next_turn_us(process));
   EXPECT(true_now_us < world.faults_end_us + 120 * US_PER_S, "G9",
          "the run does not end, though the faults have");
   check_before_step();
-  if (true_now_us == next_turn_us(process)) {
-    faults_run_as(process);
+  if (true_now_us == process_next_turn_us(process)) {
+    run_as(process);
     turn(process);
   } else {
-    run_step(agenda_take());
+    run_next_step();
   }
-  faults_run_as(NULL);
+  run_as(NULL);
   check_after_step();
   SEE(STEP);
 }

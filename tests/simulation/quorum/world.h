@@ -2,18 +2,17 @@
  * several fake servers, which run the real scripts. */
 #pragma once
 
-#include "../agenda.h"
 #include "../coverage.h"
 #include "../fake_redis/keyspace.h"
 #include "../fake_redis/scripting.h"
+#include "../machine.h"
 #include "quorum/quorum.h"
 #include "redis/wire/rows.h"
 
 enum { MAX_SERVERS = 5, MAX_PROCESSES = 3, MAX_NAMES = 2, MAX_REQUESTS = 32, LABEL_BYTES = 8 };
 
-/* Without faults, a message takes at most this long, and a process reacts within TURN_DELAY_US. */
+/* Without faults, a message takes at most this long. */
 #define MAX_LATENCY_US 600
-#define TURN_DELAY_US 100
 #define EPOCH_US (INT64_C(1800000000) * US_PER_S)
 #define COUNTER_KEY "leasedog:tokens"
 #define ERA_KEY COUNTER_KEY NAME_ERA_SUFFIX
@@ -53,16 +52,15 @@ struct sim_link {
 };
 
 struct sim_process {
+  sim_machine machine;
   char label[LABEL_BYTES];
   locks locks;
   quorum *quorum;
   identity sender;
   sim_link links[MAX_SERVERS];
   unsigned slot;
-  int64_t clock_offset_us, clock_rate_ppm;
-  int64_t turn_us, paused_until_us;
   double policy[POLICY_FIELD_COUNT];
-  bool is_closing, is_dead;
+  bool is_closing;
 };
 
 typedef struct sim_name {
@@ -142,8 +140,6 @@ static inline bool takes_name(const sim_request *request) {
 
 /* ---- world.c ---- */
 
-int64_t process_clock_us(const sim_process *process);
-int64_t process_true_us(const sim_process *process, int64_t clock_us);
 void process_close(sim_process *process);
 
 /* Stops it where it is, and launches another in its place. */
@@ -202,10 +198,6 @@ bool fault_strikes(fault kind, const sim_server *server);
 void faults_follow_call(sim_link *link);
 void faults_follow_acquire(sim_link *link);
 void faults_follow_grant(sim_request *request);
-
-/* Lets the lock logic's allocations fail; NULL for code that is the simulation's own. Returns the
- * one before. */
-sim_process *faults_run_as(sim_process *process);
 
 /* ---- checks.c ---- */
 

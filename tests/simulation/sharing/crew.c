@@ -23,7 +23,7 @@ bool fault_strikes(happening fault) {
   return strikes;
 }
 
-bool allocation_fails(void) { return crew.running != NULL && fault_strikes(SEEN_NO_MEMORY); }
+bool allocation_fails(void) { return running_process != NULL && fault_strikes(SEEN_NO_MEMORY); }
 
 /* ---- Time ---- */
 
@@ -32,34 +32,20 @@ static void set_time(int64_t now_us) {
   database.now_us = EPOCH_US + now_us;
 }
 
-static int64_t next_turn_us(const sim_process *process) {
-  return max_i64(process->turn_us, process->paused_until_us);
-}
-
-static void run_step(agenda_step step) {
-  sim_process *process = step.process;
-  if (process != NULL && process->is_dead) return;
-  if (process != NULL && process->paused_until_us > true_now_us)
-    return agenda_postpone(step, process->paused_until_us);
-  crew.running = process;
-  step.run(step.subject);
-  if (process != NULL) process->turn_us = true_now_us;
-}
-
 static void run_until(int64_t end_us) {
   for (;;) {
     EXPECT(++step_count < MAX_STEPS_PER_RUN, "pace", "the members are never at rest");
     sim_process *first = NULL;
     int64_t at_us = agenda_next_us();
     FOR_EACH_PROCESS(process) {
-      if (next_turn_us(process) < at_us) at_us = next_turn_us(first = process);
+      if (process_next_turn_us(process) < at_us) at_us = process_next_turn_us(first = process);
     }
     set_time(max_i64(min_i64(at_us, end_us), true_now_us));
     if (at_us > end_us) return;
-    crew.running = first;
+    run_as(first);
     if (first != NULL) member_turn(first);
-    if (first == NULL) run_step(agenda_take());
-    crew.running = NULL;
+    if (first == NULL) run_next_step();
+    run_as(NULL);
   }
 }
 
@@ -70,11 +56,11 @@ static void join(void *process) { member_join(process); }
 static void strike(sim_process *process, happening fault) {
   int64_t lasts_us = chance_duration_us(2 * lease_us());
   if (fault == SEEN_CUT) link_cut(process, lasts_us);
-  if (fault == SEEN_PAUSE) process->paused_until_us = true_now_us + lasts_us;
+  if (fault == SEEN_PAUSE) process->machine.paused_until_us = true_now_us + lasts_us;
   if (fault == SEEN_CRASH) member_end(process);
   if (fault == SEEN_CLOSE) member_close(process);
   if (fault == SEEN_STALL) {
-    process->stalled_since_us = member_clock_us(process);
+    process->stalled_since_us = process_clock_us(process);
     process->stalled_until_us = true_now_us + lasts_us;
   } else if (fault == SEEN_LEAVE) {
     member_leave(process);
@@ -82,7 +68,7 @@ static void strike(sim_process *process, happening fault) {
   } else if (fault == SEEN_DELETION && key_lookup(VIEW_OF(GROUP)) != NULL) {
     key_delete(key_lookup(VIEW_OF(GROUP)));
   }
-  process->turn_us = true_now_us;
+  process_wake(process);
 }
 
 static void on_fault(void *subject) {
@@ -94,7 +80,7 @@ static void on_fault(void *subject) {
   happening fault = (happening)chance_between(SEEN_CUT, SEEN_DELETION);
   sim_process *process = crew.processes[slot];
   if (process == NULL) return member_launch(slot);
-  if (!(crew.faults & (1U << fault)) || process->paused_until_us > true_now_us) return;
+  if (!(crew.faults & (1U << fault)) || process->machine.paused_until_us > true_now_us) return;
   TRACE(process->label, "%s", texts[fault]);
   seen[fault]++;
   strike(process, fault);
@@ -182,7 +168,7 @@ static void change_calmly(void) {
   if (change == SEEN_CALM_CRASH) member_end(process);
   if (change == SEEN_CALM_LEAVE) {
     member_leave(process);
-    process->turn_us = true_now_us;
+    process_wake(process);
   }
   run_until(true_now_us + SETTLING_US + (change == SEEN_CALM_CRASH ? lease_us() : 0));
   if (change == SEEN_CALM_LEAVE) member_end(process);

@@ -2,7 +2,7 @@
  * first. When the shares have settled after those, members come and go one at a time. */
 #pragma once
 
-#include "../agenda.h"
+#include "../machine.h"
 #include "lock/share.h"
 #include "redis/wire/call.h"
 
@@ -59,13 +59,13 @@ typedef struct sim_share {
 } sim_share;
 
 struct sim_process {
+  sim_machine machine;
   char label[8];
   unsigned slot;
   locks locks;
   identity sender;
-  int64_t clock_offset_us, clock_rate_ppm;
-  int64_t turn_us, paused_until_us, stalled_since_us, stalled_until_us;
-  bool has_pubsub, is_cut, is_closing, is_dead;
+  int64_t stalled_since_us, stalled_until_us;
+  bool has_pubsub, is_cut, is_closing;
   list queue, calls, subscriptions, handles;
 
   handle *share;
@@ -83,7 +83,6 @@ typedef struct sim_crew {
   bool all_have_pubsub;
   uint64_t tokens[MAX_PARTITIONS];
   unsigned assignment_count;
-  sim_process *running; /* whose allocations may fail */
 } sim_crew;
 
 extern sim_crew crew;
@@ -106,7 +105,6 @@ bool fault_strikes(happening fault);
 /* ---- member.c ---- */
 
 void member_launch(unsigned slot);
-int64_t member_clock_us(const sim_process *process);
 void member_turn(sim_process *process);
 void member_join(sim_process *process);
 void member_leave(sim_process *process);

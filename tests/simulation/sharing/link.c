@@ -158,7 +158,7 @@ static void send_call(sim_process *process, store_request *request) {
     buffer_printf(&bytes, "%s %s", row_script(request)->name, request->key);
     call->title = keep((bytes_view){bytes.bytes, bytes.len}).bytes;
   }
-  request->sent_us = member_clock_us(process);
+  request->sent_us = process_clock_us(process);
   list_append(&process->calls, &call->link);
   if (fault_strikes(SEEN_LOST_CALL)) return lose(call);
   agenda_add(true_now_us + one_way_us(), NULL, on_arrival, call);

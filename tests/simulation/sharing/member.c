@@ -6,14 +6,9 @@
 
 #include "crew.h"
 
-#define MILLION INT64_C(1000000)
-enum { TURN_DELAY_US = 100, LONGEST_CALM_SAVE_US = 20000 };
+enum { LONGEST_CALM_SAVE_US = 20000 };
 
-int64_t member_clock_us(const sim_process *process) {
-  return process->clock_offset_us + true_now_us * process->clock_rate_ppm / MILLION;
-}
-
-static int64_t read_clock(void *self) { return member_clock_us(self); }
+static int64_t read_clock(void *self) { return process_clock_us(self); }
 
 static int64_t last_progress_us(void *self) {
   const sim_process *process = self;
@@ -72,7 +67,7 @@ static void on_retired(void *self, hold *held) {
 
 bool member_holds(const sim_process *process, uint32_t at) {
   const handle *held = process->partitions[at];
-  return held != NULL && held->hold->deadline_us > member_clock_us(process);
+  return held != NULL && held->hold->deadline_us > process_clock_us(process);
 }
 
 static hold *create_partition(share *part, const hold_order *order) {
@@ -123,7 +118,7 @@ static void on_partition_event(sim_process *process, handle *subject, const hold
 static hold_order order_of(const sim_process *process) {
   return (hold_order){.name = VIEW_OF(GROUP),
                       .kind = KIND_WATCH_MEMBERS,
-                      .now_us = member_clock_us(process),
+                      .now_us = process_clock_us(process),
                       .wait_ms = is_calm() ? LEASEDOG_FOREVER
                                            : ONE_OF(0, crew.lease_ms / 8, LEASEDOG_FOREVER),
                       .lease_ms = LEASEDOG_WATCHDOG,
@@ -137,9 +132,9 @@ void member_join(sim_process *process) {
   stay->process = process;
   stay->part = (share){create_partition, crew.partition_count, stay->slots, .plan = stay->plan};
   hold_order order = order_of(process);
-  crew.running = NULL;
+  run_as(NULL);
   process->share = adopt(process, share_create(&stay->part, &order, sizeof(handle *)));
-  crew.running = process;
+  run_as(process);
   locks_acquire(&process->locks, process->share->hold);
 }
 
@@ -190,14 +185,12 @@ static void on_notice(void *self, leasedog_notice_type type, const char *message
 
 void member_launch(unsigned slot) {
   static const follower_type observing = {on_roll, on_failure, .reads_once = false};
-  crew.running = NULL;
+  run_as(NULL);
   sim_process *process = crew.processes[slot] = run_allocate(sizeof *process);
   unsigned number = ++crew.launch_count;
-  *process = (sim_process){.slot = slot,
+  *process = (sim_process){.machine = machine_choose(),
+                           .slot = slot,
                            .sender = identity_of(number, "sim", number),
-                           .clock_offset_us = chance_below(1000 * US_PER_S),
-                           .clock_rate_ppm = MILLION + ONE_OF(0, -9990, 10000, 300),
-                           .turn_us = true_now_us,
                            .has_pubsub = crew.all_have_pubsub || one_in(2),
                            .observer.type = &observing};
   snprintf(process->label, sizeof process->label, "P%u", number % 1000);
@@ -215,18 +208,17 @@ void member_launch(unsigned slot) {
   hold *watch = follower_create(&process->observer, &order, sizeof(handle *));
   locks_acquire(&process->locks, adopt(process, watch)->hold);
   member_join(process);
+  process_wake(process);
 }
 
 void member_turn(sim_process *process) {
   locks_run_due(&process->locks);
-  crew.running = NULL;
+  run_as(NULL);
   link_flush(process);
   const char *state = "";
   const char *invariant = locks_find_broken_invariant(&process->locks, &state);
   EXPECT(invariant == NULL, "an invariant", "in the state %s: %s", state, invariant);
-  int64_t due_us = min_i64(locks_next_due_us(&process->locks), NEVER_US / MILLION / 2);
-  int64_t true_due_us = (due_us - process->clock_offset_us) * MILLION / process->clock_rate_ppm;
-  process->turn_us = max_i64(true_due_us, true_now_us) + 1 + chance_below(TURN_DELAY_US);
+  process_sleep_until(process, locks_next_due_us(&process->locks));
   if (process->is_closing && locks_is_idle(&process->locks)) member_end(process);
 }
 
@@ -249,7 +241,7 @@ static handle *find_hosts_handle(const sim_process *process) {
 
 void member_end(sim_process *process) {
   TRACE(process->label, "ends");
-  crew.running = NULL;
+  run_as(NULL);
   process->is_closing = true;
   locks_abandon(&process->locks);
   link_close(process);
@@ -259,6 +251,6 @@ void member_end(sim_process *process) {
          "G7", "%s has left a hold or a subscription", process->label);
   locks_destroy(&process->locks);
   free(process->observed);
-  process->is_dead = true;
+  process->machine.is_dead = true;
   crew.processes[process->slot] = NULL;
 }
