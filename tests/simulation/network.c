@@ -290,6 +290,9 @@ static void send_call(sim_process *process, sim_call *call) {
   for (size_t i = 0; i < call->row_count; i++) {
     store_request *request = call->rows[i].request;
     request->sent_us = process_clock_us(process);
+    /* As the real client does, for a renewal may be allowed less than a round trip. */
+    if (request->priority == STORE_PRIORITY_RENEW)
+      request->timeout_us = max_i64(request->timeout_us, 4 * process->distance_us);
     int64_t overdue_us = process_true_us(process, request->sent_us + request->timeout_us);
     call->overdue_us = min_i64(call->overdue_us, overdue_us);
     call->all_overdue_us = max_i64(call->all_overdue_us, overdue_us);
