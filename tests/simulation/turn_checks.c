@@ -29,12 +29,12 @@ static bool stands_in_line(const sim_request *request, const sim_name *name) {
 }
 
 /* An asker stands in line beside its engine's first other waiter. The engine keeps the earlier
- * arrival, as its own clock reckons it, until both have been served. A try may use that place too.
- */
+ * arrival, as its own clock reckons it, until both have been served. A try may use that place too,
+ * and so may a group, which tries for all its names but one. */
 static bool keeps_earlier_place(const sim_process *process, const sim_row *ran,
                                 const sim_request *waiter) {
   int64_t arrived_us = waiter->in_line_us + (true_now_us - waiter->in_line_us) / 50;
-  bool is_try = ran->caller != NULL && ran->caller->order.wait_ms == 0;
+  bool is_try = ran->caller != NULL && (ran->caller->order.wait_ms == 0 || ran->caller->is_group);
   FOR_EACH_REQUEST(other) {
     bool is_beside = is_try || other->order.asks != (ran->ask_id != 0);
     bool may_be_in_line = other->is_group
