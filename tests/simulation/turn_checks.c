@@ -28,15 +28,19 @@ static bool stands_in_line(const sim_request *request, const sim_name *name) {
          request->in_line_us != 0 && request->in_line_us != NEVER_US;
 }
 
+/* A group tries for all its names but one. */
+static bool is_try(const sim_row *ran) {
+  return ran->caller != NULL && (ran->caller->order.wait_ms == 0 || ran->caller->is_group);
+}
+
 /* An asker stands in line beside its engine's first other waiter. The engine keeps the earlier
- * arrival, as its own clock reckons it, until both have been served. A try may use that place too,
- * and so may a group, which tries for all its names but one. */
+ * arrival, as its own clock reckons it, until both have been served. A try may use that place too.
+ */
 static bool keeps_earlier_place(const sim_process *process, const sim_row *ran,
                                 const sim_request *waiter) {
   int64_t arrived_us = waiter->in_line_us + (true_now_us - waiter->in_line_us) / 50;
-  bool is_try = ran->caller != NULL && (ran->caller->order.wait_ms == 0 || ran->caller->is_group);
   FOR_EACH_REQUEST(other) {
-    bool is_beside = is_try || other->order.asks != (ran->ask_id != 0);
+    bool is_beside = is_try(ran) || other->order.asks != (ran->ask_id != 0);
     bool may_be_in_line = other->is_group
                               ? other->stage == STAGE_WAITING && part_on(other, ran->name) != NULL
                               : stands_in_line(other, ran->name);
@@ -59,6 +63,9 @@ void check_turns(const sim_call *call, const sim_row *ran, const store_result *r
   if (asker != NULL) asker->in_line_us = NEVER_US;
   if (follows_dead_reader(ran->name) || is_for_heir(ran)) return;
   FOR_EACH_REQUEST(waiter) {
+    /* Its engine has had a turn, and the release of that may call the next. */
+    if (waiter->process == process && stands_in_line(waiter, ran->name) && is_try(ran))
+      memset(waiter->turns_seen, 0, sizeof waiter->turns_seen);
     if (!stands_in_line(waiter, ran->name) || waiter->process == process ||
         !is_undisturbed(waiter) || waiter->process->machine.is_dead ||
         keeps_earlier_place(process, ran, waiter)) {
