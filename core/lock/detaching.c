@@ -123,8 +123,8 @@ void detaching_describe(const lock_request *request, store_terms *terms) {
   terms->lacking = lock->lacking;
   terms->detach.token = lock->token;
   terms->detach.top_token = lock->is_token_uneven ? ANY_TOKEN : lock->token;
-  terms->detach.may_shorten =
-      hold_has_owner(lock) || lock->held_until_us - lock->since_us > request->lease_ms * US_PER_MS;
+  terms->detach.may_shorten = hold_has_owner(lock) || lock->has_lengthened ||
+                              lock->held_until_us - lock->since_us > request->lease_ms * US_PER_MS;
   terms->detach.attempt = request->attempt;
 }
 

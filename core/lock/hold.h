@@ -168,6 +168,7 @@ struct hold {
   bool is_in_line : 1;       /* its acquires and its release go through the name's line */
   bool is_looping : 1;       /* it was asked for right after a release of the name */
   bool is_wanted : 1;        /* its latest renewal found a line */
+  bool has_lengthened : 1;   /* it has sent a longer lease, perhaps one that is unconfirmed */
   bool is_in_history : 1;    /* its grant has been recorded, and its end is to be */
   bool is_yielding : 1, has_yielded : 1; /* its next release is to pass it on; one has been sent */
 

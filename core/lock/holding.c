@@ -421,6 +421,7 @@ static int64_t renew(locks *all, hold *lock, int64_t cap_us) {
   }
   bool only_checks = !is_renewed(lock) || reason != LEASEDOG_REASON_NONE;
   uint32_t lease_ms = only_checks ? 0 : lease_to_ask_ms(lock, &given);
+  lock->has_lengthened |= lease_ms > lock->lease_ms;
   int64_t timeout_us = min_i64(advised_us(&given, POLICY_COMMAND_TIMEOUT), cap_us);
   return send(all, lock, OP_RENEW, lease_ms, timeout_us);
 }

@@ -249,6 +249,26 @@ describe("a ticket over a bad link", function()
     assert.same({ 2, { "t" .. adopted:token() } }, { proxy:hits(), redis:call("HVALS", "door") })
   end)
 
+  it("wakes the waiters if it cuts short a longer lease that was not yet confirmed", function()
+    assert(engine:load_policy_source 'return { lease = "20s", command_timeout = "5s" }')
+    local lock, ticket = engines.hold(engine, "door"), nil
+    local listener = redis:subscribe(engines.channel_of "door")
+    proxy:black_hole "replies"
+    assert(engine:set_policy("lease", "10m"))
+    engines.await(engine, function()
+      return redis:call("PTTL", "door") > 20000
+    end, "the longer lease")
+    assert(lock:detach(function(text)
+      ticket = text
+    end))
+    proxy:heal()
+    engines.await(engine, function()
+      return ticket
+    end, "the ticket")
+    assert.is_true(redis:call("PTTL", "door") <= 20000)
+    assert.equal("0", listener:receive()[3])
+  end)
+
   it("is not spent by an adoption that its caller never got", function()
     local ticket = assert(engines.hold(direct, "door"):detach())
     proxy:on_request { match = "door", cut = "replies" }
