@@ -33,6 +33,8 @@ typedef struct doctor {
   uint64_t probe_serial;
   bool is_listening, is_subscribed, is_probing, is_probed, is_wait_over;
   int64_t wake_up_us; /* how long the message took; negative until it has come */
+  char fleet_channel[INQUIRY_CHANNEL_BYTES]; /* a new one, so that today's rights are tested */
+  bool hears_fleet;
 
   size_t primary_count, tried_name_count, passed_count;
   int64_t granted_us;
@@ -55,8 +57,10 @@ static void ask_primary(doctor *self, store_operation operation, const buffer *k
 }
 
 static void conclude_if_ready(doctor *self) {
-  if (!self->is_probed || (self->wake_up_us < 0 && !self->is_wait_over)) return;
+  bool has_heard_all = self->wake_up_us >= 0 && self->hears_fleet;
+  if (!self->is_probed || (!has_heard_all && !self->is_wait_over)) return;
   judge_wake_up(&self->found, self->is_subscribed, self->wake_up_us);
+  judge_fleet(&self->found, self->hears_fleet, engine_of(&self->asking)->prefix);
   query_succeed(&self->asking);
 }
 
@@ -103,8 +107,13 @@ static void on_alarm(query *asking) {
 
 static bool on_channel(query *asking, bytes_view channel, bool is_message) {
   doctor *self = doctor_of(asking);
-  if (!self->is_listening || channel.len != self->channel.len) return false;
-  if (memcmp(channel.bytes, self->channel.bytes, channel.len) != 0) return false;
+  if (!self->is_listening) return false;
+  if (views_are_equal(channel, view_of_string(self->fleet_channel))) {
+    self->hears_fleet = true;
+    conclude_if_ready(self);
+    return true;
+  }
+  if (!views_are_equal(channel, (bytes_view){self->channel.bytes, self->channel.len})) return false;
   if (is_message && self->wake_up_us < 0) self->wake_up_us = leasedog_now_us() - self->sent_us;
   self->is_subscribed = true;
   probe(self);
@@ -118,7 +127,9 @@ static void set_listening(doctor *self, bool is_listening) {
   const store *redis = &self->asking.locks->store;
   store_channel channel = {{self->channel.bytes, self->channel.len},
                            {self->key.bytes, self->key.len}};
+  store_channel fleet = {.name = view_of_string(self->fleet_channel)};
   (is_listening ? redis->subscribe : redis->unsubscribe)(redis->self, &channel);
+  (is_listening ? redis->subscribe : redis->unsubscribe)(redis->self, &fleet);
 }
 
 static void on_finish(query *asking) { set_listening(doctor_of(asking), false); }
@@ -151,6 +162,9 @@ static void test_wake_up(doctor *self) {
   store_topic topic = {TOPIC_PROBE, .key = {self->key.bytes, self->key.len},
                        .serial = self->probe_serial};
   asking->locks->store.name_channel(asking->locks->store.self, &topic, &self->channel);
+  engine_core *core = self->engine->core;
+  inquirer_channel(self->fleet_channel, &core->inquiries,
+                   &(inquirer){core->id, ++core->inquiries.serial});
   if (self->channel.failed) query_fail_out_of_memory(asking);
   wait_for_channel(self);
   if (!asking->is_finished) set_listening(self, true);

@@ -379,6 +379,18 @@ void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us) {
        is_subscribed ? "a test message did not arrive" : "subscribing failed");
 }
 
+void judge_fleet(findings *out, bool is_subscribed, bytes_view prefix) {
+  if (is_subscribed) {
+    note(out, CHECK_FLEET, SEVERITY_OK, "", "this user's engines can hear `fleet` and pushes");
+    return;
+  }
+  note(out, CHECK_FLEET, SEVERITY_WARNING,
+       "Locks do not need this. To have it, allow that right, and restart the engines.",
+       "this user's engines do not answer `fleet`, `why` or `metrics`, and hear of no push: "
+       "that needs +subscribe &%sleasedog:fleet:*",
+       PRINTABLE(prefix.bytes, prefix.len));
+}
+
 size_t findings_show(const findings *all, leasedog_finding *shown) {
 #define DOCTOR_CHECK_NAME(constant, name) name,
   static const char *const names[] = {DOCTOR_CHECKS(DOCTOR_CHECK_NAME)};

@@ -16,6 +16,7 @@
   X(RIGHTS, "rights")                                                                              \
   X(LOCKING, "locking")                                                                            \
   X(WAKE_UPS, "wake_ups")                                                                          \
+  X(FLEET, "fleet")                                                                                \
   X(CLOCK, "clock")
 
 typedef enum doctor_check {
@@ -56,6 +57,7 @@ void judge_failed_trial(findings *out, const char *step, leasedog_outcome outcom
 void judge_trials(findings *out, size_t passed_count, size_t primary_count);
 /* `delay_us` is negative if no message came. */
 void judge_wake_up(findings *out, bool is_subscribed, int64_t delay_us);
+void judge_fleet(findings *out, bool is_subscribed, bytes_view prefix);
 
 /* Fills `shown`, which points into `all`, and returns how many there are. */
 size_t findings_show(const findings *all, leasedog_finding *shown);

@@ -79,6 +79,13 @@ static void append_rows(buffer *out, const inquiry *fleet, size_t widths[COLUMN_
     append_row(out, &fleet->respondents[i], widths);
 }
 
+static bool has_silent(const inquiry *fleet) {
+  for (size_t i = 0; i < fleet->respondent_count; i++) {
+    if (fleet->respondents[i].state == RESPONDENT_SILENT) return true;
+  }
+  return false;
+}
+
 void fleet_write_table(buffer *out, const inquiry *fleet) {
   if (fleet->respondent_count > 0) {
     size_t widths[COLUMN_COUNT] = {0};
@@ -87,7 +94,12 @@ void fleet_write_table(buffer *out, const inquiry *fleet) {
     out->len = start;
     append_rows(out, fleet, widths);
   } else {
-    buffer_append_string(out, "no engine answered; check the key prefix and the database\n");
+    buffer_append_string(out, "no engine answered; check the key prefix and the database, and run "
+                              "`leasedog doctor` as the engines' user\n");
+  }
+  if (has_silent(fleet)) {
+    buffer_append_string(out, "if a silent engine is running, `leasedog doctor` as its user shows "
+                              "whether it may listen\n");
   }
   if (fleet->unnamed_count == 0) return;
   buffer_printf(out, "%zu more listened but did not answer, and had no locks on record\n",

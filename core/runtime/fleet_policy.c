@@ -27,7 +27,7 @@ struct fleet_policy {
   char problem[PROBLEM_BYTES];    /* why that is not the one that it should be; or empty */
   char obstacle[PROBLEM_BYTES];   /* what requests are told while they wait for the first */
   shelf_call reading;
-  bool wants_whole, is_look_due;
+  bool wants_whole, is_look_due, has_warned_deaf;
   timer_watcher timer;
   uint64_t grants_at_look;
   inquirer askers[MAX_ASKERS];
@@ -149,10 +149,24 @@ static void on_read(shelf_call *read) {
   set_timer(self, self->is_look_due ? RETRY_PAUSE_US : LOOK_INTERVAL_US);
 }
 
+/* Other engines keep quiet about this, since no lock needs the channel. */
+static void warn_if_deaf(fleet_policy *self) {
+  if (self->core->inquiries.was_subscribed || self->has_warned_deaf) return;
+  self->has_warned_deaf = true;
+  char message[ERROR_MESSAGE_BYTES];
+  snprintf(message, sizeof message,
+           "this engine takes pushes to fleet:%s late, and no push or `leasedog fleet` counts it: "
+           "it needs +subscribe &%sleasedog:fleet:*",
+           self->name, PRINTABLE(self->prefix, strlen(self->prefix)));
+  listeners_on_notice(self->core, LEASEDOG_NOTICE_WARNING, message);
+}
+
 static void on_timer(timer_watcher *timer) {
   fleet_policy *self = CONTAINER_OF(timer, fleet_policy, timer);
   const locks *all = &self->core->locks;
   if (shelf_is_busy(&self->reading)) return;
+  /* Redis answered the last look, so it has had time to confirm a subscription. */
+  if (!self->wants_whole && !self->is_look_due) warn_if_deaf(self);
   bool is_in_use = all->schedule.count > 0 || all->stats.grants != self->grants_at_look;
   if (is_in_use || self->wants_whole || self->is_look_due) return start_reading(self);
   set_timer(self, LOOK_INTERVAL_US);

@@ -105,7 +105,7 @@ enum { REMEMBERED_QUESTION_COUNT = 32 };
 
 typedef struct inquiries {
   char *fleet_channel;
-  bool is_listening;
+  bool is_listening, was_subscribed;
   timer_watcher listen_timer;
   inquirer latest[REMEMBERED_QUESTION_COUNT]; /* each server of a quorum brings the same question */
   size_t question_count;

@@ -114,8 +114,10 @@ static locks *locks_of(void *self) { return &((engine_core *)self)->locks; }
 
 static void on_subscribed(void *self, bytes_view channel) {
   engine_core *core = self;
-  if (views_are_equal(channel, view_of_string(core->inquiries.fleet_channel)))
+  if (views_are_equal(channel, view_of_string(core->inquiries.fleet_channel))) {
+    core->inquiries.was_subscribed = true;
     fleet_policy_look(core);
+  }
   if (!inquiries_on_subscribed(self, channel)) locks_on_subscribed(locks_of(self), channel);
 }
 

@@ -120,7 +120,9 @@ void write_plan(buffer *out, policy_change *change) {
                 plural((int64_t)totals.follower_count), totals.ending_count,
                 plural(totals.ending_count));
   if (totals.follower_count == 0 && tried->silent_count == 0) {
-    buffer_printf(out, "No engine follows it yet. Start them with the policy fleet:%s.\n",
+    buffer_printf(out,
+                  "No engine follows it yet. Start them with the policy fleet:%s.\n"
+                  "If some do, they cannot hear this: run `leasedog doctor` as their user.\n",
                   change->remote.name);
   }
   if (tried->silent_count > 0)

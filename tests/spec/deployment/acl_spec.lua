@@ -190,6 +190,51 @@ describe("the documented ACL", function()
     assert.is_not_nil(redis:call("ACL", "LOG")[1])
   end)
 
+  it("of 0.1.0 has the doctor name the fleet's channels, and `fleet` point to it", function()
+    allow(redis, "~app:* &redisson_* &leasedog* +@all")
+    local engine = connect(redis)
+    local function check_fleet()
+      for _, finding in ipairs(assert(engine:diagnose())) do
+        if finding.check == "fleet" then
+          return finding
+        end
+      end
+      error "the doctor has no such check"
+    end
+    local admin = { support.paths.leasedog, "fleet", "--url", redis.url, "--prefix", "app:" }
+    assert.matches("^no engine answered.*leasedog doctor", support.run(admin).stdout)
+    assert(engine:acquire "door")
+    local finding = check_fleet()
+    assert.equal("warning", finding.severity)
+    assert.matches("&app:leasedog:fleet:*", finding.summary, 1, true)
+    assert.matches("silent\n.*leasedog doctor", support.run(admin).stdout)
+    redis:call("ACL", "SETUSER", "ann", "&app:leasedog:fleet:*")
+    assert.equal("ok", check_fleet().severity)
+  end)
+
+  it("of 0.1.0 brings a warning if the engine follows a pushed policy", function()
+    allow(redis, "~app:* ~pushed_policy:app:* &redisson_* &leasedog* +@all")
+    local function follow(username)
+      local warnings = {}
+      local function log(notice, message)
+        warnings[#warnings + 1] = notice == "warning" and message or nil
+      end
+      local options = { username = username, password = username, prefix = "app:", log = log }
+      options.policy = "fleet"
+      local engine = engines.connect(redis, nil, options)
+      return engine, warnings, assert(engine:acquire(username or "other", { wait = "20s" }))
+    end
+    local allowed, no_warnings = follow()
+    local denied, warnings, lock = follow "ann"
+    engines.await(denied, function()
+      return warnings[1]
+    end, "a warning", 20000)
+    assert.matches("&app:leasedog:fleet:*", warnings[1], 1, true)
+    assert(lock:release { wait = true })
+    allowed:dispatch(math.huge)
+    assert.same({}, no_warnings)
+  end)
+
   it("in full is refused nothing", function()
     allow(redis, "smallest", "recommended", "everything")
     pass_a_lock(redis, engines.NO_POLLING)

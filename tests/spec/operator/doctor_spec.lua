@@ -28,6 +28,7 @@ describe("doctor", function()
       rights = "ok",
       locking = "ok",
       wake_ups = "ok",
+      fleet = "ok",
       clock = "ok",
     }, severities)
     local left = redis:call("KEYS", "*")
