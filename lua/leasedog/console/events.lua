@@ -73,14 +73,15 @@ end
 
 ---@return leasedog.ConnectOptions options that bring an engine's events here
 function Events:listeners()
-  -- A script's output may be JSON, and on a cluster each first use of a primary is news.
+  -- A script's output may be JSON, and notices come at no fixed place in it.
   local is_script = not host.is_terminal(0)
   return {
     log = function(notice, message)
       self.connection = notice == "connected" and message or self.connection
       if self.is_on or notice ~= "connected" and notice ~= "disconnected" then
         local is_about_link = notice == "connected" or notice == "disconnected"
-        local descriptor = is_script and (is_about_link or notice == "warning") and 2 or nil
+        local confirms_command = notice == "policy_loaded" and not message:find("^fleet:")
+        local descriptor = is_script and not confirms_command and 2 or nil
         local what = is_about_link and "link" or notice
         screen.event(STYLES[notice] or "yellow", what, message, descriptor)
       end

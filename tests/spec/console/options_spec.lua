@@ -49,6 +49,13 @@ describe("the console, like the shell,", function()
     assert.matches("goes on without one of its servers", result.stderr)
   end)
 
+  it("keeps news of its policy out of a script's JSON", function()
+    assert.equal(0, operator.run(redis, "policy", "push", "game").status)
+    local result = operator.script(redis, "fleet --json\nfleet --json", "--policy", "fleet")
+    assert.is_nil(result.stdout:find "policy_loaded", result.stdout)
+    assert.matches("policy_loaded fleet:default#1", result.stderr)
+  end)
+
   it("checks several policies, and goes on after a broken one", function()
     local broken = support.write_file(support.temp_dir() .. "/broken.lua", "return {")
     local result = operator.script(redis, ("policy check --json game %s batch"):format(broken))

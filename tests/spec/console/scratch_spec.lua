@@ -37,7 +37,8 @@ describe("console --scratch", function()
   it("shows a lock being restored after an empty restart", function()
     local console = holding_door "30s"
     console:write "restart\n"
-    console:expect "at_risk door.*recovered door %(restored%).*gate_open"
+    console:expect "at_risk door.*recovered door %(restored%)"
+    console:expect("gate_shut.*gate_open", "stderr")
   end)
 
   it("starts with its gate open, and not off", function()
