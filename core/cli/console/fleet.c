@@ -1,7 +1,8 @@
-/* The commands for pushed policies and for jobs, on the console's engine. */
+/* The shell's commands for policies and for jobs, in the console. */
 #include "../../../lua/binding/binding.h"
 #include "cli/console/host.h"
 #include "cli/policy/pushing.h"
+#include "cli/policy/simulating.h"
 #include "inspect/jobs.h"
 
 static leasedog_outcome lend_engine(void *context, leasedog_engine **engine) {
@@ -37,6 +38,18 @@ static int run_on_fleet(lua_State *state) {
   return push_result(state, command(&order, lend_engine, opened->engine));
 }
 
+/* (file, as_json, an option's name, its value, ...) */
+static int simulate_policy(lua_State *state) {
+  const char *file = luaL_checkstring(state, 1);
+  scenario plan = usual_scenario();
+  leasedog_outcome outcome = LEASEDOG_OK;
+  for (int at = 3; at < lua_gettop(state) && outcome == LEASEDOG_OK; at += 2)
+    outcome =
+        set_scenario_option(&plan, luaL_checkstring(state, at), luaL_checkstring(state, at + 1));
+  if (outcome == LEASEDOG_OK) outcome = policy_simulate(file, plan, lua_toboolean(state, 2));
+  return push_result(state, outcome);
+}
+
 /* (handle, name) */
 static int retire_job(lua_State *state) {
   const handle *opened = luaL_checkudata(state, 1, HANDLE_TYPE);
@@ -52,4 +65,6 @@ void add_fleet_functions(lua_State *state) {
   lua_setfield(state, -2, "retire_job");
   lua_pushcfunction(state, run_on_fleet);
   lua_setfield(state, -2, "run_on_fleet");
+  lua_pushcfunction(state, simulate_policy);
+  lua_setfield(state, -2, "simulate_policy");
 }

@@ -28,6 +28,7 @@
 ---@field find_enclosing_runs fun(prefix: string?, name: string): integer[], string pids, and host
 ---@field run_on_fleet fun(handle: any, action: string, ...): string, string outcome and detail
 ---@field retire_job fun(handle: any, name: string): string, string outcome and detail
+---@field simulate_policy fun(file: string, as_json?: boolean, ...: string): string, string as above
 local host = {}
 
 return host

@@ -1,9 +1,12 @@
 -- The console's commands for tuning: the policy, and the metrics that show its effect.
+local core = require "leasedog.core"
 local host = require "leasedog.console.host"
 local leasedog = require "leasedog"
 local screen = require "leasedog.console.screen"
 
 local tuning = {}
+
+local NEEDS_FILE = "the console reads standard input itself; name a file"
 
 ---@param report? string
 ---@param outcome? string
@@ -52,12 +55,31 @@ function tuning.policy_check(_, files, options)
   return not failure or nil, failure, last_detail
 end
 
+---@type leasedog.console.Run
+function tuning.policy_simulate(_, files, options)
+  if files[1] == "-" then
+    return nil, "invalid", NEEDS_FILE
+  end
+  local words = {}
+  for name, given in core.entries(options) do
+    for _, value in ipairs(name == "json" and {} or name == "outage" and given or { given }) do
+      table.insert(words, name)
+      table.insert(words, value)
+    end
+  end
+  local outcome, detail = host.simulate_policy(expand_home(files[1]), options.json, unpack(words))
+  if outcome ~= "ok" then
+    return nil, outcome, detail
+  end
+  return true
+end
+
 ---@param action "push"|"versions"|"rollback"
 ---@return leasedog.console.Run
 function tuning.on_fleet(action)
   return function(session, operands, options)
     if operands[1] == "-" then
-      return nil, "invalid", "the console reads standard input itself; name a file"
+      return nil, "invalid", NEEDS_FILE
     end
     local outcome, detail = host.run_on_fleet(
       session.engine._loop.handle,

@@ -81,13 +81,26 @@ local function spell_out(typed, accepted, letters)
   return "--" .. name .. (rest ~= "" and "=" .. rest or "")
 end
 
+---@param options table<string, string|string[]|true>
+---@param name string
+---@param value string
+---@param value_name string|true
+local function set_option(options, name, value, value_name)
+  if tostring(value_name):sub(-3) == "..." then
+    options[name] = options[name] or {}
+    table.insert(options[name] --[[@as string[] ]], value)
+  else
+    options[name] = value
+  end
+end
+
 ---Options are `--wait 5s`, `--wait=5s` or `wait=5s`. A name that looks like one needs quotes, or
----`--` before it.
+---`--` before it. One whose value is described with `...` may be repeated, and gives a list.
 ---@param list leasedog.console.Word[]
 ---@param accepted table<string, string|true> each option's value, or true for a flag
 ---@param letters table<string, string> the option that each stands for
 ---@return string[]? operands
----@return table<string, string|true>|string options or what is wrong
+---@return table<string, string|string[]|true>|string options or what is wrong
 function words.sort_out(list, accepted, letters)
   local operands, options, index, are_options_over = {}, {}, 1, false
   while list[index] do
@@ -110,10 +123,10 @@ function words.sort_out(list, accepted, letters)
       end
       options[name] = true
     elseif equals ~= "" then
-      options[name] = value
+      set_option(options, name, value, accepted[name])
     elseif list[index + 1] and not list[index + 1].is_open then
       index = index + 1
-      options[name] = list[index].value
+      set_option(options, name, list[index].value, accepted[name])
     else
       return nil, ("--%s needs a value: %s"):format(name, accepted[name])
     end

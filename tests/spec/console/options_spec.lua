@@ -56,6 +56,23 @@ describe("the console, like the shell,", function()
     assert.matches("policy_loaded fleet:default#1", result.stderr)
   end)
 
+  it("simulates a policy, with all the options", function()
+    local words = "policy simulate game --outage 2s+1s --outage 6s+3s --rtt 5ms --hold 20s "
+      .. "--wanted 4s --at 02:30 --label x --host h --name door"
+    for _, line in ipairs { words, words .. " --json" } do
+      local argv = {}
+      for word in line:gmatch "%S+" do
+        table.insert(argv, word)
+      end
+      local result = operator.script(redis, line)
+      assert.same({ 0, cli.call(unpack(argv)).stdout }, { result.status, result.stdout })
+    end
+    local result = operator.script(redis, "policy simulate game --rtt 5\npolicy simulate -\nfleet")
+    assert.equal(64, result.status)
+    assert.matches('%-%-rtt: "5" needs a unit.*name a file', result.stderr)
+    assert.is_not.equal("", result.stdout)
+  end)
+
   it("checks several policies, and goes on after a broken one", function()
     local broken = support.write_file(support.temp_dir() .. "/broken.lua", "return {")
     local result = operator.script(redis, ("policy check --json game %s batch"):format(broken))
