@@ -35,6 +35,26 @@ static int compare_jobs(const void *left, const void *right) {
   return (a->ended_ms < b->ended_ms) - (a->ended_ms > b->ended_ms);
 }
 
+static bool has_succeeded(const job_success *entry) { return entry->duration_ms != JOB_NO_SUCCESS; }
+static bool is_retired(const job_success *entry) {
+  return !has_succeeded(entry) && entry->period_ms <= 0;
+}
+
+static int64_t last_success_ms(const job_success *entry) {
+  return has_succeeded(entry) ? entry->ended_ms : -1;
+}
+static int64_t first_start_ms(const job_success *entry) {
+  return has_succeeded(entry) ? -1 : entry->ended_ms;
+}
+
+/* Of one job's entries on a quorum's servers, the latest counts. But a server that has missed a
+ * start or a success takes the next start for the first. */
+static const job_success *choose_entry(const job_success *entry, const job_success *end) {
+  while (entry + 1 < end && !has_succeeded(entry) && !is_retired(entry) && !is_retired(entry + 1))
+    entry++;
+  return entry;
+}
+
 static bool read_jobs(gathered *self, bytes_view successes) {
   size_t count = 0;
   job_success next;
@@ -43,12 +63,10 @@ static bool read_jobs(gathered *self, bytes_view successes) {
   if (self->jobs == NULL) return false;
   for (size_t i = 0; i < count; i++) job_success_read(&successes, &self->jobs[i]);
   qsort(self->jobs, count, sizeof *self->jobs, compare_jobs);
-  bytes_view previous = VIEW_OF("");
-  for (size_t i = 0; i < count; i++) {
-    bool is_latest = !views_are_equal(self->jobs[i].name, previous);
-    previous = self->jobs[i].name;
-    if (is_latest && self->jobs[i].duration_ms != JOB_RETIRED)
-      self->jobs[self->job_count++] = self->jobs[i];
+  for (size_t first = 0, end = 0; first < count; first = end) {
+    while (end < count && views_are_equal(self->jobs[end].name, self->jobs[first].name)) end++;
+    const job_success *chosen = choose_entry(self->jobs + first, self->jobs + end);
+    if (!is_retired(chosen)) self->jobs[self->job_count++] = *chosen;
   }
   return true;
 }
@@ -125,12 +143,14 @@ static void write_jobs(buffer *out, const gathered *self) {
   metric families[] = {
       {"job_last_success_timestamp", METRIC_DURATION, .help = "When a run last ended well."},
       {"job_last_duration", METRIC_DURATION, .help = "How long that run took."},
-      {"job_period", METRIC_DURATION, .help = "Its --every, if it had one."}};
+      {"job_period", METRIC_DURATION, .help = "Its --every, if it had one."},
+      {"job_first_start_timestamp", METRIC_DURATION,
+       .help = "When a job that has yet to succeed first started."}};
   for (size_t family = 0; family < sizeof families / sizeof *families; family++) {
     metrics_write_heading(out, &families[family]);
     for (const job_success *each = self->jobs; each < self->jobs + self->job_count; each++) {
-      int64_t times_ms[] = {each->ended_ms, each->duration_ms,
-                            each->period_ms > 0 ? each->period_ms : -1};
+      int64_t times_ms[] = {last_success_ms(each), each->duration_ms,
+                            each->period_ms > 0 ? each->period_ms : -1, first_start_ms(each)};
       if (times_ms[family] < 0 || times_ms[family] > INT64_MAX / US_PER_MS) continue;
       families[family].value = times_ms[family] * US_PER_MS;
       buffer labels = {0};
@@ -165,9 +185,10 @@ static void write_json(buffer *out, const gathered *self) {
   for (const job_success *each = self->jobs; each < self->jobs + self->job_count; each++) {
     json_open(out, NULL, "\n{");
     json_put_text(out, "name", each->name);
-    json_put_number(out, "last_success_ms", each->ended_ms);
+    json_put_number(out, "last_success_ms", last_success_ms(each));
     json_put_number(out, "last_duration_ms", each->duration_ms);
     json_put_number(out, "period_ms", each->period_ms > 0 ? each->period_ms : -1);
+    json_put_number(out, "first_start_ms", first_start_ms(each));
     buffer_append_string(out, "}");
   }
   buffer_append_string(out, "]}\n");

@@ -143,7 +143,7 @@ leasedog_outcome jobs_retire(leasedog_engine *engine, bytes_view name) {
   job_query *self = NULL;
   leasedog_outcome outcome = post(engine,
                                   &(job_query){.base.type = &type,
-                                               .terms = {JOB_NOTE, name, .time_ms = JOB_RETIRED},
+                                               .terms = {JOB_NOTE, name, .time_ms = JOB_NO_SUCCESS},
                                                .data = &done},
                                   &self);
   while (self != NULL && sem_wait(&done) != 0) continue;

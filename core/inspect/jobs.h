@@ -14,16 +14,18 @@ typedef void job_answer_fn(leasedog_outcome outcome, const char *detail, int64_t
 leasedog_outcome jobs_post(leasedog_engine *engine, const job_terms *terms, job_answer_fn *done,
                            void *data);
 
-/* Takes a job out of the metrics until it next succeeds, and says so in the history. It blocks, and
- * needs an engine on a thread of its own. NOT_HELD if the metrics have no such job. */
+/* Takes a job out of the metrics until it next succeeds or starts with a period, and says so in the
+ * history. It blocks, and needs an engine on a thread of its own. NOT_HELD if the metrics have no
+ * such job. */
 leasedog_outcome jobs_retire(leasedog_engine *engine, bytes_view name);
 
-/* In place of a duration, in a JOB_NOTE and in a success. */
-enum { JOB_RETIRED = -1 };
+/* In place of a duration, in a JOB_NOTE and in a job_success. With a period, the job has started
+ * and is expected to succeed. Without one, it is retired. */
+enum { JOB_NO_SUCCESS = -1 };
 
 typedef struct job_success {
   bytes_view name;
-  int64_t ended_ms;  /* on Redis's clock */
+  int64_t ended_ms;  /* on Redis's clock; without a success, when it was first started or retired */
   int64_t period_ms; /* 0 if it has none */
   int64_t duration_ms;
 } job_success;

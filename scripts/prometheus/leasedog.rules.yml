@@ -35,7 +35,9 @@ groups:
         labels: { severity: warning }
         annotations: { summary: An engine does not answer. Run `leasedog fleet`. }
       - alert: LeasedogJobOverdue
-        expr: time() - leasedog_job_last_success_timestamp_seconds > 2 * leasedog_job_period_seconds
+        expr: >-
+          time() - (leasedog_job_last_success_timestamp_seconds or leasedog_job_first_start_timestamp_seconds)
+          > 2 * leasedog_job_period_seconds
         labels: { severity: warning }
         annotations:
           summary: A job has not succeeded for two of its periods.

@@ -3,8 +3,8 @@
 -- Arguments: the action, the job's name, its period or 0, and a time. With the key of one job's
 -- period, "check" answers with when its last successful run started, or 0, and the time now; "mark"
 -- takes such a start. With the hash of all jobs, "note" takes the duration of a run that has just
--- succeeded, "retire" answers with when the job last succeeded, or 0, and "list" with each name,
--- end, period and duration.
+-- succeeded, "expect" tells of one that starts, "retire" answers with the time of the job's entry,
+-- or 0, and "list" with each name, time, period and duration.
 -- Commands: GET HDEL HGETALL HLEN HMGET HRANDFIELD HSET PEXPIRE SET
 local batch = require("lib.batch")
 local clock = require("lib.clock")
@@ -12,7 +12,9 @@ local counted = require("lib.counted")
 local rows = require("lib.rows")
 
 local MOST_JOBS, SAMPLE_SIZE, KEPT_MS = 1000, 32, "7776000000"
-local SUCCESS = "^(%d+):(%d+):(%d*)$" -- a retired job has no duration
+-- A job without a success has no duration, and its time is that of its first start. A retired one
+-- has no period either.
+local ENTRY = "^(%d+):(%d+):(%d*)$"
 
 local actions = {}
 
@@ -36,8 +38,8 @@ local function drop_one(key, kept_name)
   local sample = redis.call("HRANDFIELD", key, SAMPLE_SIZE, "WITHVALUES")
   local lowest, lowest_rank = nil, math.huge
   for at = 1, #sample, 2 do
-    local ended_ms, period_ms = string.match(sample[at + 1], SUCCESS)
-    local rank = ended_ms and ended_ms * (period_ms == "0" and 1 or 2) or 0
+    local time_ms, period_ms = string.match(sample[at + 1], ENTRY)
+    local rank = time_ms and time_ms * (period_ms == "0" and 1 or 2) or 0
     if rank < lowest_rank and sample[at] ~= kept_name then
       lowest, lowest_rank = sample[at], rank
     end
@@ -45,14 +47,18 @@ local function drop_one(key, kept_name)
   redis.call("HDEL", key, lowest)
 end
 
-local function read_success(key, name)
-  return string.match(redis.call("HMGET", key, name)[1] or "", SUCCESS)
+local function read_entry(key, name)
+  return string.match(redis.call("HMGET", key, name)[1] or "", ENTRY)
 end
 
-local function write_success(key, name, period_ms, duration_ms)
+local function is_retired(period_ms, duration_ms)
+  return period_ms == "0" and duration_ms == ""
+end
+
+local function write_entry(key, name, period_ms, duration_ms, time_ms)
   local is_full = redis.call("HLEN", key) >= MOST_JOBS
-  local success = string.format("%.0f:%s:%s", clock.now_ms(), period_ms, duration_ms)
-  if redis.call("HSET", key, name, success) == 1 and is_full then
+  local entry = string.format("%.0f:%s:%s", time_ms or clock.now_ms(), period_ms, duration_ms)
+  if redis.call("HSET", key, name, entry) == 1 and is_full then
     drop_one(key, name)
   end
   redis.call("PEXPIRE", key, KEPT_MS)
@@ -60,22 +66,32 @@ end
 
 -- A run by hand must not silence the alert on a job whose schedule is broken.
 function actions.note(_, key, name, period_ms, duration_ms)
-  local _, known_period_ms = read_success(key, name)
-  write_success(key, name, period_ms == "0" and known_period_ms or period_ms, duration_ms)
+  local _, known_period_ms = read_entry(key, name)
+  write_entry(key, name, period_ms == "0" and known_period_ms or period_ms, duration_ms)
+end
+
+-- An alert needs the period even if no run with it ever succeeds.
+function actions.expect(_, key, name, period_ms)
+  local time_ms, known_period_ms, duration_ms = read_entry(key, name)
+  if is_retired(known_period_ms, duration_ms) then
+    time_ms = nil
+  end
+  write_entry(key, name, period_ms, duration_ms or "", time_ms and tonumber(time_ms))
 end
 
 -- It leaves an entry, which outranks the success on a quorum's server that misses this.
 function actions.retire(row, key, name)
-  local ended_ms, _, duration_ms = read_success(key, name)
-  write_success(key, name, "0", "")
-  batch.answer(row, batch.OK, duration_ms ~= "" and tonumber(ended_ms or 0) or 0, clock.now_ms())
+  local time_ms, period_ms, duration_ms = read_entry(key, name)
+  local is_listed = time_ms and not is_retired(period_ms, duration_ms)
+  write_entry(key, name, "0", "")
+  batch.answer(row, batch.OK, is_listed and tonumber(time_ms) or 0, clock.now_ms())
 end
 
 function actions.list(row, key)
   local fields, parts = redis.call("HGETALL", key), {}
   for at = 1, #fields, 2 do
-    local ended_ms, period_ms, duration_ms = string.match(fields[at + 1], SUCCESS)
-    for _, value in ipairs(ended_ms and { fields[at], ended_ms, period_ms, duration_ms } or {}) do
+    local time_ms, period_ms, duration_ms = string.match(fields[at + 1], ENTRY)
+    for _, value in ipairs(time_ms and { fields[at], time_ms, period_ms, duration_ms } or {}) do
       counted.append(parts, value)
     end
   end

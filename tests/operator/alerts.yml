@@ -105,3 +105,16 @@ tests:
           - exp_labels: { name: retired, severity: warning }
             exp_annotations: *overdue
       - { alertname: LeasedogJobOverdue, eval_time: 21m }
+  - interval: 1m
+    input_series:
+      - { series: 'leasedog_job_first_start_timestamp_seconds{name="new"}', values: 0x19 stale }
+      - { series: 'leasedog_job_last_success_timestamp_seconds{name="new"}', values: _x20 1200+60x40 }
+      - { series: 'leasedog_job_period_seconds{name="new"}', values: 300x60 }
+    alert_rule_test:
+      - { alertname: LeasedogJobOverdue, eval_time: 8m }
+      - alertname: LeasedogJobOverdue
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { name: new, severity: warning }
+            exp_annotations: *overdue
+      - { alertname: LeasedogJobOverdue, eval_time: 21m }

@@ -19,6 +19,7 @@ local function check_rules()
   local engine = operator.connect(quorum)
   assert(engine:acquire "door")
   assert(operator.run(quorum, "run", "--every", "1h", 'a"\nb', "--", "true").status == 0)
+  assert(operator.run(quorum, "run", "--every", "1h", "failing", "--", "false").status == 1)
   local text = support.wait_until(function()
     local found = assert(engine:fleet_metrics())
     return found:find "\nleasedog_held" and found

@@ -180,7 +180,7 @@ int retire_command(int argc, char **argv) {
   static const command_syntax syntax = {
       .usage = "retire NAME",
       .description = "Takes a job of `run` out of the metrics, so that it is no longer overdue.\n"
-                     "If it succeeds again, it is back.",
+                     "If it succeeds again, or starts with --every, it is back.",
       .notes = "The exit status is 1 if the metrics have no such job.",
       .required_operands = {"NAME"},
       .prints_data = true};

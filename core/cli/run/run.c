@@ -280,6 +280,28 @@ static leasedog_outcome await_job_answer(wrapper *run, leasedog_outcome start, i
   return run->has_outcome ? run->outcome : LEASEDOG_TIMEOUT;
 }
 
+static void on_start_noted(leasedog_outcome outcome, const char *detail, int64_t last_start_ms,
+                           int64_t now_ms, void *data) {
+  (void)outcome, (void)detail, (void)last_start_ms, (void)now_ms;
+  ((wrapper *)data)->is_noting_start = false;
+}
+
+/* So that a job which never succeeds can be overdue. The job does not wait for the answer. */
+static void note_start(wrapper *run) {
+  if (run->settings.period_ms == 0) return;
+  job_terms terms = {JOB_NOTE, view_of_string(run->settings.name), run->settings.period_ms,
+                     JOB_NO_SUCCESS};
+  run->is_noting_start = jobs_post(run->engine, &terms, on_start_noted, run) == LEASEDOG_OK;
+}
+
+static void await_start_note(wrapper *run) {
+  int64_t until_us = leasedog_now_us() + NOTE_PATIENCE_US;
+  while (run->is_noting_start && leasedog_now_us() < until_us) {
+    await_news(run, until_us);
+    take_signal(run);
+  }
+}
+
 /* Before the release, so that the next holder finds it. */
 static void mark_period_done(wrapper *run) {
   if (run->settings.period_ms == 0) return;
@@ -428,7 +450,10 @@ static void record_and_release(wrapper *run) {
                               : "");
   record_job_end(run->engine, &(job_end){run->settings.name, run->settings.lock.label, detail,
                                          run->token, status});
-  if (status != EXIT_SUCCESS) return release(run);
+  if (status != EXIT_SUCCESS) {
+    release(run);
+    return await_start_note(run);
+  }
   mark_period_done(run);
   leasedog_outcome start = ask_about_job(run, JOB_NOTE, duration_ms);
   release(run);
@@ -441,6 +466,7 @@ static int run_job(wrapper *run) {
              run->token);
   }
   record_lock(run->engine, run->lock, !run->settings.is_verbose);
+  note_start(run);
   supervise_job(run);
   record_and_release(run);
   close_all(run);

@@ -42,7 +42,7 @@ typedef struct wrapper {
   leasedog_lock *minimum_hold, *overtime_hold;
   int64_t started_at_us;
   int64_t period_checked_ms; /* on Redis's clock, with the lock held */
-  bool is_period_done, is_overdue;
+  bool is_period_done, is_overdue, is_noting_start;
   struct {
     int64_t last_start_ms, now_ms;
   } answer; /* of the latest question about the period */

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "redis/wire/text.h"
 
 void line_keys_write(const line_site *lines, bytes_view key, buffer *out) {
@@ -533,14 +534,19 @@ static void write_history(const writer *to) {
   ADD_ARGUMENT(to, VIEW_OF(""));
 }
 
-static void write_job(const writer *to) {
+/* A note without a duration tells of no success: the job is due if it has a period, else gone. */
+static const char *job_action_name(const job_terms *terms) {
   static const char *const actions[] = {
       [JOB_CHECK] = "check", [JOB_MARK] = "mark", [JOB_NOTE] = "note", [JOB_LIST] = "list"};
-  bool retires = to->terms.job.action == JOB_NOTE && to->terms.job.time_ms < 0;
-  ADD_ARGUMENT(to, view_of_string(retires ? "retire" : actions[to->terms.job.action]));
+  if (terms->action != JOB_NOTE || terms->time_ms >= 0) return actions[terms->action];
+  return terms->period_ms > 0 ? "expect" : "retire";
+}
+
+static void write_job(const writer *to) {
+  ADD_ARGUMENT(to, view_of_string(job_action_name(&to->terms.job)));
   ADD_ARGUMENT(to, to->terms.job.name);
   add_number(to, (uint64_t)to->terms.job.period_ms);
-  add_number(to, (uint64_t)to->terms.job.time_ms);
+  add_number(to, (uint64_t)max_i64(to->terms.job.time_ms, 0));
 }
 
 /* ---- Which script serves what ---- */

@@ -1,5 +1,6 @@
 local cli = require "support.cli"
 local deployments = require "support.deployments"
+local null = require("cjson").null
 local operator = require "support.operator"
 local quorum = require "support.quorum"
 local support = require "support"
@@ -46,8 +47,48 @@ describe("leasedog run --every", function()
     assert.equal("retired", operator.json(redis, "history", "-n", "1")[1].event)
     assert.equal(1, operator.run(redis, "retire", "job").status)
     cli.run(redis, { "job" }, "true")
-    assert.equal(require("cjson").null, operator.json(redis, "metrics").jobs[1].period_ms)
+    assert.equal(null, operator.json(redis, "metrics").jobs[1].period_ms)
     assert.matches("^retired job", operator.script(redis, "retire job").stdout)
+  end)
+
+  it("is in the metrics from its first start, though it never succeeds", function()
+    local redis = support.start_redis()
+    cli.run(redis, EVERY, "false")
+    local job = operator.json(redis, "metrics").jobs[1]
+    assert.same({ 2592000000, null }, { job.period_ms, job.last_success_ms })
+    assert.near(os.time(), job.first_start_ms / 1000, 60)
+    cli.run(redis, EVERY, "false")
+    assert.same({ job }, operator.json(redis, "metrics").jobs)
+    local text = operator.run(redis, "metrics").stdout
+    assert.matches('\nleasedog_job_first_start_timestamp_seconds{name="job"} %d', text)
+    assert.is_nil(text:find "\nleasedog_job_last")
+    assert.equal(0, operator.run(redis, "retire", "job").status)
+    assert.same({}, operator.json(redis, "metrics").jobs)
+    cli.run(redis, EVERY, "true")
+    assert.equal(null, operator.json(redis, "metrics").jobs[1].first_start_ms)
+  end)
+
+  it("has a period from its first start, if it has succeeded only by hand", function()
+    local redis = support.start_redis()
+    cli.run(redis, { "job" }, "true")
+    local job = operator.json(redis, "metrics").jobs[1]
+    cli.hold(redis, EVERY)
+    support.wait_until(function()
+      return redis:call("HGET", JOBS_KEY, "job"):find ":2592000000:"
+    end, "the period")
+    job.period_ms = 2592000000
+    assert.same({ job }, operator.json(redis, "metrics").jobs)
+  end)
+
+  it("keeps its success on a quorum of which one server knows only a later start", function()
+    local servers = quorum.start(3)
+    operator.connect(servers)
+    servers:await_votes()
+    servers.servers[3]:stop()
+    servers.servers[1]:call("HSET", JOBS_KEY, "job", "9000:60000:", "new", "9000:60000:")
+    servers.servers[2]:call("HSET", JOBS_KEY, "job", "5000:60000:7", "new", "5000:60000:")
+    local jobs = operator.json(servers, "metrics").jobs
+    assert.same({ 2, 5000, 5000 }, { #jobs, jobs[1].last_success_ms, jobs[2].first_start_ms })
   end)
 
   it("stays retired on a quorum of which one server has missed that", function()
@@ -119,7 +160,8 @@ describe("leasedog run", function()
     cli.await_death(shell, grandchild)
     local records = operator.json(redis, "history")
     assert.same({ 124, "released" }, { records[2].exit_status, records[3].event })
-    assert.equal(0, redis:call("EXISTS", PERIOD_KEY, JOBS_KEY, "job"))
+    assert.equal(0, redis:call("EXISTS", PERIOD_KEY, "job"))
+    assert.equal(null, operator.json(redis, "metrics").jobs[1].last_success_ms)
     assert.equal(5, cli.run(redis, { "--max-hold", "1h", "job" }, "exit 5").status)
   end)
 
