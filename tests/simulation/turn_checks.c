@@ -41,9 +41,7 @@ static bool keeps_earlier_place(const sim_process *process, const sim_row *ran,
   int64_t arrived_us = waiter->in_line_us + (true_now_us - waiter->in_line_us) / 50;
   FOR_EACH_REQUEST(other) {
     bool is_beside = is_try(ran) || other->order.asks != (ran->ask_id != 0);
-    bool may_be_in_line = other->is_group
-                              ? other->stage == STAGE_WAITING && part_on(other, ran->name) != NULL
-                              : stands_in_line(other, ran->name);
+    bool may_be_in_line = other->stage == STAGE_WAITING && part_on(other, ran->name) != NULL;
     if (other->process == process && may_be_in_line && is_beside && other->started_us <= arrived_us)
       return true;
   }
