@@ -108,26 +108,21 @@ lock_name *names_leave(locks *all, hold *lock) {
   return NULL;
 }
 
-/* NULL if all of them ask. */
-static list_node *first_without_ask(const list *queued) {
-  if (list_is_empty(queued) || CONTAINER_OF(queued->first->previous, hold, link)->asks) return NULL;
-  list_node *node = queued->first;
-  while (CONTAINER_OF(node, hold, link)->asks) node = node->next;
-  return node;
-}
-
 /* Only the first is ever admitted, so behind one that does not ask, an ask would not be made. */
 void names_enqueue(hold *lock) {
-  list *queued = &lock->name->queued;
-  list_remove(&lock->name->active, &lock->link);
-  list_insert_before(queued, lock->asks ? first_without_ask(queued) : NULL, &lock->link);
-  lock->name->queued_count++;
+  lock_name *name = lock->name;
+  list_remove(&name->active, &lock->link);
+  list_insert_before(&name->queued, lock->asks ? name->first_plain : NULL, &lock->link);
+  if (!lock->asks && name->first_plain == NULL) name->first_plain = &lock->link;
+  name->queued_count++;
 }
 
 void names_dequeue(hold *lock) {
-  list_remove(&lock->name->queued, &lock->link);
-  list_append(&lock->name->active, &lock->link);
-  lock->name->queued_count--;
+  lock_name *name = lock->name;
+  if (name->first_plain == &lock->link) name->first_plain = list_next(&name->queued, &lock->link);
+  list_remove(&name->queued, &lock->link);
+  list_append(&name->active, &lock->link);
+  name->queued_count--;
 }
 
 bool names_takes_turns(const hold *lock) {

@@ -16,11 +16,12 @@ typedef enum name_role {
  * and do without. */
 typedef struct lock_name {
   table_node node;
-  list queued;           /* in order of arrival, those that ask first */
-  list active;           /* all the others */
-  list placed;           /* waiters that have places in Redis, their scout first */
-  int64_t roused_us;     /* when the scout last had them all ask */
-  int64_t next_token_us; /* no token is stored for it before then */
+  list queued;            /* in order of arrival, those that ask first */
+  list_node *first_plain; /* of those, the first that does not ask; or NULL */
+  list active;            /* all the others */
+  list placed;            /* waiters that have places in Redis, their scout first */
+  int64_t roused_us;      /* when the scout last had them all ask */
+  int64_t next_token_us;  /* no token is stored for it before then */
   uint32_t queued_count;
   uint32_t role_counts[ROLE_COUNT - 1];
   uint16_t free_count;  /* how many more Redis would let in, at its last word */
