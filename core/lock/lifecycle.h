@@ -327,6 +327,9 @@ bool scouts_note_refusal(locks *all, const lock_request *request, int64_t joined
 /* If the request is a scout's, has the others ask too, for its answer concerns them all. */
 void scouts_rouse(locks *all, const lock_request *request);
 
+/* After BUSY, while has_failed still tells of the attempt before. */
+void scouts_note_answer(locks *all, const lock_request *request);
+
 /* It no longer waits under its present field. */
 void scouts_leave(locks *all, hold *lock);
 

@@ -21,6 +21,7 @@ typedef struct lock_name {
   list active;            /* all the others */
   list placed;            /* waiters that have places in Redis, their scout first */
   int64_t roused_us;      /* when the scout last had them all ask */
+  int64_t scouted_us;     /* when the scout's latest refused attempt was made */
   int64_t next_token_us;  /* no token is stored for it before then */
   uint32_t queued_count;
   uint32_t role_counts[ROLE_COUNT - 1];

@@ -49,6 +49,16 @@ void scouts_rouse(locks *all, const lock_request *request) {
   }
 }
 
+/* Over a long silence every place may have lapsed, and the scout have got a new one by an attempt
+ * whose answer it missed. */
+void scouts_note_answer(locks *all, const lock_request *request) {
+  const hold *lock = request->hold;
+  if (scouts_find(lock) != lock) return;
+  int64_t lapse_us = lock->name->scouted_us + place_lease_ms(request->lease_ms) * US_PER_MS;
+  lock->name->scouted_us = request->submitted_us;
+  if (lock->has_failed && all->now_us >= lapse_us) scouts_rouse(all, request);
+}
+
 static void unlist(locks *all, hold *lock) {
   list *placed = &lock->name->placed;
   bool was_scout = scouts_find(lock) == lock;

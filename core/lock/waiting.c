@@ -98,6 +98,7 @@ static void on_busy(locks *all, const lock_request *request, const store_result 
     return;
   }
   obstacle_note(lock, result);
+  scouts_note_answer(all, request);
   lock->has_failed = false;
   if (lock->attempt < UINT16_MAX && !line_is_entering(lock)) lock->attempt++;
   line_advice line = line_after_refusal(all, request, result);
