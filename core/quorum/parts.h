@@ -71,7 +71,7 @@ struct quorum {
   /* Each link takes locks at its own pace. One that ran far ahead of the majority would collect
    * votes that grow old, and that have to be given back if the others never follow. */
   list unsent; /* attempts that a majority has yet to be sent */
-  size_t unsent_count;
+  size_t unsent_count, most_unsent_count;
   list paced; /* requests for locks that wait for those */
 
   list refused;   /* requests that the next flush fails */

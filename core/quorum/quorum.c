@@ -10,8 +10,6 @@ enum { SWAMPED_LATE_VOTES = 2048, RELIEVED_LATE_VOTES = 128 };
 /* Besides its renewals, a lock needs repairs, and a restore whenever any server restarts. */
 enum { UPKEEP_FACTOR = 2 };
 
-enum { MOST_UNSENT_ATTEMPTS = 2048 };
-
 /* ---- The servers ---- */
 
 static void tell_holders(quorum *self) {
@@ -209,7 +207,7 @@ static void start(quorum *self, store_request *request) {
 }
 
 static bool may_start_attempt(const quorum *self) {
-  return self->unsent_count < MOST_UNSENT_ATTEMPTS || self->is_closed;
+  return self->unsent_count < self->most_unsent_count || self->is_closed;
 }
 
 static void submit(void *context, store_request *request) {
@@ -366,7 +364,8 @@ bool quorum_flush(quorum *self) {
   return is_stirred;
 }
 
-quorum *quorum_create(locks *all, const quorum_server *servers, size_t count) {
+quorum *quorum_create(locks *all, const quorum_server *servers, size_t count,
+                      size_t most_unsent_count) {
   quorum *self = allocate_zeroed(sizeof *self + count * sizeof(voter));
   if (self == NULL || !table_init(&self->strays, (uintptr_t)self)) {
     free(self);
@@ -374,6 +373,7 @@ quorum *quorum_create(locks *all, const quorum_server *servers, size_t count) {
   }
   self->locks = all;
   self->count = (unsigned)count;
+  self->most_unsent_count = most_unsent_count;
   self->majority = (unsigned)quorum_majority(count);
   self->everyone = (server_set)((1U << count) - 1);
   self->impatient_us = self->farewell_us = NEVER_US;

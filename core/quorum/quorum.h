@@ -20,9 +20,13 @@ typedef struct quorum_server {
   const char *name; /* its address, as every engine spells it; kept until quorum_destroy() */
 } quorum_server;
 
+/* How many requests for locks one link may be ahead of the majority. */
+enum { QUORUM_MOST_UNSENT_ATTEMPTS = 2048 };
+
 /* Every engine must give the servers in the same order. `all` need not be set up yet, and is NULL
  * if no request will be submitted. Returns NULL if memory ran out. */
-quorum *quorum_create(locks *all, const quorum_server *servers, size_t count);
+quorum *quorum_create(locks *all, const quorum_server *servers, size_t count,
+                      size_t most_unsent_count);
 
 /* From now on nothing is sent. Close the servers' stores next, and then destroy it. */
 void quorum_close(quorum *self);

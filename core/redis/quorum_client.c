@@ -160,7 +160,8 @@ static leasedog_outcome open_seats(quorum_client *self, const leasedog_config *c
     servers[index_of(server)] =
         (quorum_server){redis_client_store(server->client), server->name.text};
   }
-  self->votes = quorum_create(self->listener.locks, servers, self->count);
+  self->votes =
+      quorum_create(self->listener.locks, servers, self->count, QUORUM_MOST_UNSENT_ATTEMPTS);
   return self->votes != NULL ? LEASEDOG_OK : fail_out_of_memory();
 }
 

@@ -57,7 +57,9 @@ static void launch(unsigned slot) {
     *link = (sim_link){.process = process, .server = server};
     servers[server_index(server)] = (quorum_server){network_open(link), server->label};
   }
-  process->quorum = quorum_create(&process->locks, servers, world.server_count);
+  /* These few requests would never reach the real limit. */
+  size_t most_unsent_count = ONE_OF(1, 2, QUORUM_MOST_UNSENT_ATTEMPTS, QUORUM_MOST_UNSENT_ATTEMPTS);
+  process->quorum = quorum_create(&process->locks, servers, world.server_count, most_unsent_count);
   locks_setup setup = {.host = {.self = process,
                                 .now_us = read_clock,
                                 .last_progress_us = read_clock,
