@@ -253,6 +253,9 @@ hold *reentry_find_sibling(const locks *all, const hold *lock);
 /* Releases a waiter's field, which too few servers have granted, and gives it a new one. */
 void votes_give_back(locks *all, hold *lock);
 
+/* Before a waiter asks again, after a grant that it cannot use. */
+void votes_discard_grant(locks *all, hold *lock);
+
 /* After BUSY. True if the votes were split, so that it asks again after a pause. */
 bool votes_retry_refusal(locks *all, hold *lock, const store_result *refusal);
 

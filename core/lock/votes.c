@@ -47,10 +47,19 @@ bool votes_retry_refusal(locks *all, hold *lock, const store_result *refusal) {
 
 void votes_on_stray_of(locks *all, hold *waiter) {
   waiter->may_be_in_redis = true;
-  /* An attempt that is under way will find the vote, and count it. */
-  if (waiter->request != NULL || is_reentering(waiter) || all->is_closing) return;
+  /* An attempt that is under way knows of the vote. One that is still kept back may not. */
+  bool is_kept_back = waiter->request != NULL && waiter->request->base.sent_us == 0;
+  if ((waiter->request != NULL && !is_kept_back) || is_reentering(waiter) || all->is_closing)
+    return;
+  requests_abandon(all, waiter);
   votes_give_back(all, waiter);
-  if (waiter->state == HOLD_SLEEPING) pause_after_split(all, waiter, false);
+  if (is_kept_back || waiter->state == HOLD_SLEEPING) pause_after_split(all, waiter, false);
+}
+
+/* Its last votes may still be out, and the next attempt would not know of them. */
+void votes_discard_grant(locks *all, hold *lock) {
+  if (all->store.quorum_size != 0 && kind_of(lock)->form != FORM_NONE && !is_reentering(lock))
+    votes_give_back(all, lock);
 }
 
 static bool stands_behind_field(const hold *lock) {

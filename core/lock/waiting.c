@@ -142,8 +142,9 @@ static void on_granted(locks *all, const lock_request *request, const store_resu
                  .lease_start_us = request->base.sent_us};
   if (given.deadline_us <= all->now_us) {
     requests_note_failure(all, "Redis's answer took longer than the lease");
-    if (request->was_current) on_failure(all, lock);
-    return;
+    if (!request->was_current) return;
+    votes_discard_grant(all, lock);
+    return on_failure(all, lock);
   }
   if (result->grant.permits != 0 && hold_need_terms(lock) != NULL)
     lock->terms->permits = result->grant.permits;
@@ -274,7 +275,9 @@ static void on_result(locks *all, const lock_request *request, const store_resul
   if (all->is_closing) {
     waiting_refuse(all, lock, LEASEDOG_CLOSED, NULL);
   } else if (result->code == STORE_OK && is_from_before_forgetting(all, request)) {
-    if (request->was_current) waiting_ask(all, lock);
+    if (!request->was_current) return;
+    votes_discard_grant(all, lock);
+    waiting_ask(all, lock);
   } else if (result->code == STORE_OK && kind_of(lock)->form == FORM_NONE) {
     end_watch(all, lock, result->grant.token);
   } else if (result->code == STORE_OK && is_reentering(lock) &&
