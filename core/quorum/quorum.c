@@ -70,6 +70,7 @@ static const char *keep_text(quorum *self, buffer *text) {
 }
 
 store_result quorum_blame(quorum *self, store_code code, server_set blamed) {
+  if (blamed == 0) return failure_with(code, "the quorum did not answer in time");
   buffer text = name_missing(self, blamed);
   FOR_EACH_SERVER(i, blamed) {
     if (self->voters[i].cause[0] != '\0') buffer_printf(&text, "; %s", self->voters[i].cause);

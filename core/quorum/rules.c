@@ -42,6 +42,11 @@ static verdict fall_short(ballot *self, server_set helping, store_result *out) {
   for (store_code final = STORE_UNSUPPORTED; final <= STORE_INVALID; final++) {
     if (is_veto(owner, self->with_code[final])) code = final;
   }
+  FOR_EACH_SERVER(i, self->with_code[STORE_OK] & ~hopeful) {
+    voter *server = &owner->voters[i];
+    snprintf(server->cause, sizeof server->cause, "%s answered, but its vote was out of date",
+             server->name);
+  }
   *out = quorum_blame(owner, code, owner->everyone & ~hopeful);
   if (code == STORE_SHUT) out->is_briefly_shut = is_majority(owner, hopeful | settling);
   return VERDICT_FINAL;
