@@ -81,6 +81,28 @@ describe("the idle waiters of one engine", function()
     assert.same(owners, redis:call("LRANGE", QUEUE, 0, -1))
   end)
 
+  it("all join again after an outage, though the first misses the news of its own", function()
+    local proxy = support.start_proxy(redis)
+    theirs = engines.connect(proxy, "lease = 1000, retry_interval = 200, backoff = 50")
+    assert(mine:acquire("door", as "fair"))
+    join("fair", HEARTBEATS, 5)
+    await_rest(HEARTBEATS)
+    local owners = redis:call("LRANGE", QUEUE, 0, -1)
+    proxy:on_request { match = HEARTBEATS, cut = "requests", times = 1000 }
+    support.wait_until(function()
+      return redis:call("ZCOUNT", HEARTBEATS, ("%.0f"):format(fixture.server_ms(redis)), "+inf") == 0
+    end, "every place to lapse")
+    redis:call("DEL", QUEUE, DEADLINES, HEARTBEATS)
+    -- What an attempt would leave whose answer was lost.
+    local later_ms = ("%.0f"):format(fixture.server_ms(redis) + 60000)
+    redis:call("RPUSH", QUEUE, owners[1])
+    redis:call("ZADD", DEADLINES, later_ms, owners[1])
+    redis:call("ZADD", HEARTBEATS, later_ms, owners[1])
+    proxy:heal()
+    fixture.await_reply(redis, 5, "LLEN", QUEUE)
+    assert.same(owners, redis:call("LRANGE", QUEUE, 0, -1))
+  end)
+
   it("all read before the next writer, though the first has left", function()
     local holder = assert(mine:acquire("door", as "write"))
     local readers = join("read", INVITED, COUNT)
