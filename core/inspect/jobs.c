@@ -141,11 +141,11 @@ leasedog_outcome jobs_retire(leasedog_engine *engine, bytes_view name) {
   sem_t done;
   sem_init(&done, 0, 0);
   job_query *self = NULL;
-  leasedog_outcome outcome = post(engine,
-                                  &(job_query){.base.type = &type,
-                                               .terms = {JOB_NOTE, name, .time_ms = JOB_NO_SUCCESS},
-                                               .data = &done},
-                                  &self);
+  leasedog_outcome outcome =
+      post(engine,
+           &(job_query){
+               .base.type = &type, .terms = {.action = JOB_RETIRE, .name = name}, .data = &done},
+           &self);
   while (self != NULL && sem_wait(&done) != 0) continue;
   sem_destroy(&done);
   if (self == NULL) return outcome;

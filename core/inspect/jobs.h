@@ -19,8 +19,8 @@ leasedog_outcome jobs_post(leasedog_engine *engine, const job_terms *terms, job_
  * such job. */
 leasedog_outcome jobs_retire(leasedog_engine *engine, bytes_view name);
 
-/* In place of a duration, in a JOB_NOTE and in a job_success. With a period, the job has started
- * and is expected to succeed. Without one, it is retired. */
+/* In place of a job_success's duration. With a period, the job has started and is expected to
+ * succeed. Without one, it is retired. */
 enum { JOB_NO_SUCCESS = -1 };
 
 typedef struct job_success {

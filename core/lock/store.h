@@ -255,10 +255,12 @@ typedef struct stream_id {
 } stream_id;
 
 typedef enum job_action {
-  JOB_CHECK, /* when did its last successful run start? */
-  JOB_MARK,  /* the run that started at `time_ms` has succeeded, so its period is done */
-  JOB_NOTE,  /* a run that took `time_ms` has just succeeded */
-  JOB_LIST,  /* what has been noted of all jobs */
+  JOB_CHECK,  /* when did its last successful run start? */
+  JOB_MARK,   /* the run that started at `time_ms` has succeeded, so its period is done */
+  JOB_NOTE,   /* a run that took `time_ms` has just succeeded */
+  JOB_EXPECT, /* it has started, so a success is due within its period */
+  JOB_RETIRE, /* it is no longer expected */
+  JOB_LIST,   /* what has been noted of all jobs */
 } job_action;
 
 typedef struct job_terms {

@@ -289,8 +289,8 @@ static void on_start_noted(leasedog_outcome outcome, const char *detail, int64_t
 /* So that a job which never succeeds can be overdue. The job does not wait for the answer. */
 static void note_start(wrapper *run) {
   if (run->settings.period_ms == 0) return;
-  job_terms terms = {JOB_NOTE, view_of_string(run->settings.name), run->settings.period_ms,
-                     JOB_NO_SUCCESS};
+  job_terms terms = {JOB_EXPECT, view_of_string(run->settings.name),
+                     .period_ms = run->settings.period_ms};
   run->is_noting_start = jobs_post(run->engine, &terms, on_start_noted, run) == LEASEDOG_OK;
 }
 

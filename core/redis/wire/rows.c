@@ -534,19 +534,14 @@ static void write_history(const writer *to) {
   ADD_ARGUMENT(to, VIEW_OF(""));
 }
 
-/* A note without a duration tells of no success: the job is due if it has a period, else gone. */
-static const char *job_action_name(const job_terms *terms) {
-  static const char *const actions[] = {
-      [JOB_CHECK] = "check", [JOB_MARK] = "mark", [JOB_NOTE] = "note", [JOB_LIST] = "list"};
-  if (terms->action != JOB_NOTE || terms->time_ms >= 0) return actions[terms->action];
-  return terms->period_ms > 0 ? "expect" : "retire";
-}
-
 static void write_job(const writer *to) {
-  ADD_ARGUMENT(to, view_of_string(job_action_name(&to->terms.job)));
+  static const char *const actions[] = {
+      [JOB_CHECK] = "check",   [JOB_MARK] = "mark",     [JOB_NOTE] = "note",
+      [JOB_EXPECT] = "expect", [JOB_RETIRE] = "retire", [JOB_LIST] = "list"};
+  ADD_ARGUMENT(to, view_of_string(actions[to->terms.job.action]));
   ADD_ARGUMENT(to, to->terms.job.name);
   add_number(to, (uint64_t)to->terms.job.period_ms);
-  add_number(to, (uint64_t)max_i64(to->terms.job.time_ms, 0));
+  add_number(to, (uint64_t)to->terms.job.time_ms);
 }
 
 /* ---- Which script serves what ---- */
