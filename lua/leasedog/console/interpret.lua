@@ -22,11 +22,16 @@ end
 ---@return string
 local function from_shell(line)
   line = line:match("^%s*leasedog%s+(%a.*)$") or line
-  local before, after = line:match("^%s*unlock%f[%s](.-)%s%-%-force%f[%s%z](.*)$")
-  if not before then
-    before, after = line:match("^%s*unlock%f[%s](.-)%s%-f%f[%s%z](.*)$")
+  local rest = line:match("^%s*unlock(%s.*)$")
+  for _, word in ipairs(words.split(rest or "")) do
+    local flag = not word.is_quoted and word.value
+    if flag == "--" then
+      break
+    elseif flag == "--force" or flag == "-f" then
+      return "force" .. rest:sub(1, word.start - 1) .. rest:sub(word.start + #flag)
+    end
   end
-  return before and "force" .. before .. after or line
+  return line
 end
 
 ---`list = {}` and `status.name` are Lua; `list [ab]*` is a command.
