@@ -22,6 +22,8 @@ typedef struct doctor {
   leasedog_findings_fn *done;
   void *data;
   findings found;
+  unsigned server_count; /* 0 unless it is a quorum */
+  unsigned restart_count;
 
   size_t primary, ping_count;
   int64_t sent_us, round_trips_us[PING_COUNT], slowest_us;
@@ -89,10 +91,12 @@ static void on_probed(query *asking, const store_result *result, void *context) 
   conclude_if_ready(self);
 }
 
-static void probe(doctor *self) {
-  if (self->is_probing) return;
+/* Each server of a quorum confirms the subscription, and the one that is probed need not be the
+ * first. So it is probed again at each, and the message is timed from the first probe. */
+static void probe(doctor *self, bool may_repeat) {
+  if (self->is_probing && !may_repeat) return;
+  if (!self->is_probing) self->sent_us = leasedog_now_us();
   self->is_probing = true;
-  self->sent_us = leasedog_now_us();
   store_terms terms = {self->probe_serial, .primary = (size_t)__builtin_ctz(~self->unreachable)};
   query_ask(&self->asking, OP_PROBE, (bytes_view){self->key.bytes, self->key.len}, &terms,
             on_probed, NULL);
@@ -101,7 +105,7 @@ static void probe(doctor *self) {
 static void on_alarm(query *asking) {
   doctor *self = doctor_of(asking);
   self->is_wait_over = self->is_probed;
-  probe(self);
+  probe(self, false);
   conclude_if_ready(self);
 }
 
@@ -116,7 +120,7 @@ static bool on_channel(query *asking, bytes_view channel, bool is_message) {
   if (!views_are_equal(channel, (bytes_view){self->channel.bytes, self->channel.len})) return false;
   if (is_message && self->wake_up_us < 0) self->wake_up_us = leasedog_now_us() - self->sent_us;
   self->is_subscribed = true;
-  probe(self);
+  probe(self, self->found.is_quorum && self->wake_up_us < 0);
   conclude_if_ready(self);
   return true;
 }
@@ -371,11 +375,30 @@ static void start_next_trial(doctor *self) {
   if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
 }
 
+static void look_at_gates(doctor *self);
+
+/* The gates then show which server has gone, and whether a majority is left. */
+static void start_over(doctor *self) {
+  buffer_destroy(&self->channel);
+  *self = (doctor){.engine = self->engine,
+                   .done = self->done,
+                   .data = self->data,
+                   .found.is_quorum = true,
+                   .server_count = self->server_count,
+                   .restart_count = self->restart_count + 1,
+                   .key = self->key,
+                   .wake_up_us = -1};
+  look_at_gates(self);
+}
+
 static void start_trials(query *asking) {
   doctor *self = doctor_of(asking);
   self->primary = 0;
   if (asking->outcome == LEASEDOG_OK) {
     start_next_trial(self);
+  } else if (asking->outcome == LEASEDOG_UNAVAILABLE &&
+             self->restart_count < self->server_count / 2) {
+    start_over(self);
   } else {
     report(self, asking->outcome, asking->detail);
   }
@@ -398,15 +421,21 @@ static void on_gates(leasedog_outcome outcome, const char *detail, const leasedo
 }
 
 static void look_at_store(query *asking) {
-  doctor_of(asking)->found.is_quorum = quorum_size_of(asking) != 0;
+  doctor *self = doctor_of(asking);
+  self->server_count = quorum_size_of(asking);
+  self->found.is_quorum = self->server_count != 0;
   query_succeed(asking);
+}
+
+static void look_at_gates(doctor *self) {
+  leasedog_outcome outcome = leasedog_inspect_gates(self->engine, NULL, 0, on_gates, self);
+  if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
 }
 
 static void ask_for_gates(query *asking) {
   doctor *self = doctor_of(asking);
   if (asking->outcome != LEASEDOG_OK) return report(self, asking->outcome, asking->detail);
-  leasedog_outcome outcome = leasedog_inspect_gates(self->engine, NULL, 0, on_gates, self);
-  if (outcome != LEASEDOG_OK) report(self, outcome, leasedog_last_error());
+  look_at_gates(self);
 }
 
 leasedog_outcome leasedog_diagnose(leasedog_engine *engine, leasedog_findings_fn *done,

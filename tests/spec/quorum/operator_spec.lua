@@ -236,6 +236,37 @@ describe("operating a quorum", function()
     end
   end)
 
+  it("has doctor's test message arrive, though one server is slow to subscribe", function()
+    start()
+    local target, proxies = quorum:behind_proxies()
+    proxies[1]:on_request { match = "SUBSCRIBE", delay = "requests", ms = 300, times = 100 }
+    assert.equal("ok", finding_of(assert(connect(target):diagnose()), "wake_ups").severity)
+    assert.is_true(proxies[1]:hits() > 0)
+  end)
+
+  for _, fault in ipairs { "stop", "pause" } do
+    it("has doctor go on after a " .. fault .. " of the server that it is examining", function()
+      start()
+      local target, proxies = quorum:behind_proxies()
+      local hasty, answer = connect(target, "command_timeout = '1s'"), nil
+      proxies[2]:on_request { match = "appendfsync", drop = "requests", times = 100 }
+      hasty:diagnose(function(...)
+        answer = { ... }
+      end)
+      engines.await(hasty, function()
+        return proxies[2]:hits() > 0
+      end, "the examination")
+      second[fault](second)
+      engines.await(hasty, function()
+        return answer
+      end, "the findings")
+      local findings = assert(answer[1], answer[3])
+      local summary = finding_of(findings, "quorum").summary
+      assert.matches("^2 of 3 .*" .. address_of(second) .. " is unreachable", summary)
+      assert.equal("ok", finding_of(findings, "locking").severity)
+    end)
+  end
+
   it("gives a restarted server its vote by force, while another is dead", function()
     start()
     hold_everywhere "door"
