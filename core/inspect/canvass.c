@@ -20,6 +20,13 @@ void name_servers(const query *asking, server_set servers, buffer *out) {
   }
 }
 
+bool refuse_unfit_quorum(query *asking) {
+  if (quorum_size_of(asking) == 0) return false;
+  store_result trouble = quorum_find_trouble(asking->locks->store.self);
+  if (trouble.code == STORE_INVALID) query_fail(asking, &trouble);
+  return trouble.code == STORE_INVALID;
+}
+
 const char *canvass_cause_of_silence(const canvass *self, unsigned server) {
   quorum_standing standing = standing_in(self->asking, server);
   if (has_server(self->failed, server)) return "it refused the question";

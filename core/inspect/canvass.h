@@ -71,6 +71,10 @@ static inline bool is_majority_in(const query *asking, unsigned servers) {
 /* Those that have a vote on new grants, and so know of every lock that relies on them. */
 server_set voters_in(const query *asking);
 
+/* Ends the query as INVALID if the servers are not fit to be a quorum, and says whether it did.
+ * Their gates would pass for recovering or unreachable, and the operator would be told to wait. */
+bool refuse_unfit_quorum(query *asking);
+
 /* Why a server was not heard. The text lasts until the next turn. */
 const char *canvass_cause_of_silence(const canvass *self, unsigned server);
 

@@ -106,13 +106,11 @@ static leasedog_gate show_server(const gate_query *self, unsigned server, gate_t
                          .advice = "Bring it back, or replace it.",
                          .missing = "",
                          .eviction = "unchecked"};
-  if (is_reached) shown = show(standing.gate, self->asked_us, texts);
-  if (!is_reached) {
+  if (is_reached) {
+    shown = show(standing.gate, self->asked_us, texts);
+  } else {
     snprintf(texts->detail, sizeof texts->detail, "%s",
              canvass_cause_of_silence(&self->round, server));
-  } else if (!standing.has_vote && standing.gate->state >= GATE_OPEN) { /* it is unfit */
-    shown.state = "unknown";
-    snprintf(texts->detail, sizeof texts->detail, "%s", standing.cause);
   }
   snprintf(texts->address, sizeof texts->address, "%s", standing.name);
   return shown;
@@ -166,7 +164,7 @@ static void await_opening(gate_query *self) {
 
 static void look(query *base) {
   gate_query *self = gate_query_of(base);
-  if (canvass_take_alarm(&self->round)) return;
+  if (canvass_take_alarm(&self->round) || refuse_unfit_quorum(base)) return;
   if (self->has_forced) return await_opening(self);
   bool sits_out = !self->forces && !is_majority_in(base, voters_in(base) & self->round.heard);
   LIST_FOR_EACH(entry, &base->locks->gates.all) {

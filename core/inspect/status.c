@@ -253,6 +253,7 @@ static bool narrow_to_token(reading *found, uint64_t token) {
 static void force(reader *reads, reading *found) {
   query *asking = &reads->asking;
   inspection *self = inspection_of(asking);
+  if (found->stored_count == 0 && refuse_unfit_quorum(asking)) return;
   const char *name = PRINTABLE(found->status.name, found->status.name_len);
   bool is_data = reading_has_state(found, "data") || reading_has_state(found, "foreign");
   bool may_end_cooldown = self->order.token == 0 && !self->has_missed;
@@ -306,6 +307,7 @@ static bool is_gate_awaited(const inspection *self) {
 static void report(reader *reads, reading *found) {
   inspection *self = inspection_of(&reads->asking);
   bool is_absent = reading_has_state(found, "free") || reading_has_state(found, "recovering");
+  if (is_absent && refuse_unfit_quorum(&reads->asking)) return;
   if ((is_absent || reading_has_state(found, "disputed")) && is_gate_awaited(self))
     return query_set_alarm(&reads->asking, GATE_POLL_US);
   if (may_be_forgotten(self)) found->status.state = "recovering";

@@ -267,6 +267,30 @@ describe("operating a quorum", function()
     end)
   end
 
+  it("does not call a quorum recovering when the engine names the wrong servers", function()
+    start()
+    local url = quorums.url_of { first, second, support.start_redis() }
+    local stranger = operator.connect({ url = url }, { wait = false, log = false })
+    for _, call in ipairs { "inspect_gates", "inspect", "force_release" } do
+      local _, result, detail = stranger[call](stranger, "door")
+      assert.matches("^invalid the engines disagree", ("%s %s"):format(result, detail))
+    end
+    local _, result, detail = stranger:diagnose()
+    assert.matches("^invalid the engines disagree", ("%s %s"):format(result, detail))
+  end)
+
+  it("does not call a server unreachable when it has become a replica", function()
+    start()
+    third:call("REPLICAOF", "127.0.0.1", first.port)
+    third:call("CLIENT", "KILL", "TYPE", "normal")
+    support.wait_until(function()
+      local _, result, detail = engine:diagnose()
+      return result == "invalid" and detail:find "it is a replica", detail
+    end, "doctor to give the reason")
+    assert.equal("invalid", outcome(engine:inspect "door"))
+    assert.equal("invalid", outcome(engine:force_release "door"))
+  end)
+
   it("gives a restarted server its vote by force, while another is dead", function()
     start()
     hold_everywhere "door"
