@@ -86,11 +86,17 @@ static _Thread_local bool is_gate_shut;
 
 bool was_logged(const char *cause) { return *cause && strcmp(cause, last_notice) == 0; }
 
+/* Such a cause names the servers to bring back, and a plain URL of one of them would be unsafe. */
+static bool blames_quorum(void) {
+  static const char words[] = "a quorum needs ";
+  return strstr(leasedog_last_error(), words) != NULL || strstr(last_notice, words) != NULL;
+}
+
 int report_failure(leasedog_outcome outcome) {
   if (!was_logged(leasedog_last_error())) complain("%s", leasedog_last_error());
   if (outcome == LEASEDOG_UNAVAILABLE && is_gate_shut) {
     complain("`leasedog gate` shows why Redis grants nothing, and what can be done");
-  } else if (outcome == LEASEDOG_UNAVAILABLE) {
+  } else if (outcome == LEASEDOG_UNAVAILABLE && !blames_quorum()) {
     complain("start Redis, or name a server with --url redis://HOST:PORT or LEASEDOG_URL");
   }
   return exit_status_of(outcome);

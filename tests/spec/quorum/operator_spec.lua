@@ -291,6 +291,16 @@ describe("operating a quorum", function()
     assert.equal("invalid", outcome(engine:force_release "door"))
   end)
 
+  it("does not send the user of run to one server, when a majority is missing", function()
+    start()
+    first:stop()
+    second:stop()
+    local result = operator.run(quorum, "run", "-n", "door", "--", "true")
+    assert.equal(69, result.status)
+    assert.matches("missing: " .. address_of(first), result.stderr)
+    assert.not_matches("--url redis://", result.stderr, 1, true)
+  end)
+
   it("gives a restarted server its vote by force, while another is dead", function()
     start()
     hold_everywhere "door"
