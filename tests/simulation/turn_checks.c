@@ -62,7 +62,7 @@ void check_turns(const sim_call *call, const sim_row *ran, const store_result *r
   if (follows_dead_reader(ran->name) || is_for_heir(ran)) return;
   FOR_EACH_REQUEST(waiter) {
     /* Its engine has had a turn, and the release of that may call the next. */
-    if (waiter->process == process && stands_in_line(waiter, ran->name) && is_try(ran))
+    if (waiter->process == process && stands_in_line(waiter, ran->name))
       memset(waiter->turns_seen, 0, sizeof waiter->turns_seen);
     if (!stands_in_line(waiter, ran->name) || waiter->process == process ||
         !is_undisturbed(waiter) || waiter->process->machine.is_dead ||
