@@ -200,9 +200,12 @@ static void consider(ballot *self, const store_result *latest) {
   read_clock(self->quorum->locks);
   int64_t now_us = self->quorum->locks->now_us;
   self->lingering_since_us = now_us;
-  int64_t patience_us =
-      max_i64(now_us - self->began_us, max_i64(LEAST_LINGERING_US, self->rule->least_lingering_us));
-  set_due_by(self, now_us + (self->raising != 0 ? RAISE_PATIENCE_FACTOR : 1) * patience_us);
+  /* It goes by the first answers, or a late one from a faulty server would buy that one more. */
+  if (self->patience_us == 0) {
+    self->patience_us = max_i64(now_us - self->began_us,
+                                max_i64(LEAST_LINGERING_US, self->rule->least_lingering_us));
+  }
+  set_due_by(self, now_us + (self->raising != 0 ? RAISE_PATIENCE_FACTOR : 1) * self->patience_us);
 }
 
 /* The server may have the field, but that does not count. */

@@ -170,7 +170,7 @@ struct ballot {
   list_node link; /* among the impatient */
   list_node unsent;
   table_node stray;
-  int64_t began_us, due_us, lingering_since_us;
+  int64_t began_us, due_us, lingering_since_us, patience_us;
   uint8_t operation, kind;
   server_set open, sent;
   server_set with_code[STORE_SHUT + 1]; /* a server that was passed over is UNAVAILABLE */
