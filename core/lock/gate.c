@@ -216,6 +216,7 @@ static gate_state describe_recovery(gate *door, const era_report *report) {
              "Redis at %s may have forgotten locks, and has no vote until %s is back",
              door->site.address, report->unheard_server);
   }
+  if (report->misfit != NULL) snprintf(door->cause, sizeof door->cause, "%s", report->misfit);
   return report->is_brief ? GATE_SETTLING : GATE_SHUT;
 }
 

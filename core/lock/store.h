@@ -161,6 +161,7 @@ typedef struct era_report {
   int64_t evicted_count;
   int64_t quiet_in_ms; /* until every holder has had time to hear of the latest eviction */
   voter_report voter;
+  const char *misfit;         /* why it has no part in this engine's quorum; or NULL */
   const char *unheard_server; /* of its quorum, whose word it needs before it can vote; or NULL */
 } era_report;
 

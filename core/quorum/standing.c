@@ -219,6 +219,7 @@ static void note_report(const voter_check *check, era_report *report) {
   voter *server = check->voter;
   if (report->voter.other_servers.len > 0) {
     note_other_servers(server, report->voter.other_servers);
+    report->misfit = server->misfit;
     report->opens_in_ms = max_i64(report->opens_in_ms, LEAST_SHUT_MS);
     return standing_forget(server);
   }

@@ -38,7 +38,8 @@ local function connect(settings, options)
     return engine
   end
   screen.complain("leasedog", detail --[[@as string]])
-  if outcome == "unavailable" then
+  -- A quorum's failure names the servers to bring back, and a plain URL of one would be unsafe.
+  if outcome == "unavailable" and not tostring(detail):find("a quorum needs ", 1, true) then
     screen.complain(
       "leasedog",
       "start Redis, or name a server with --url redis://HOST:PORT or LEASEDOG_URL"

@@ -291,14 +291,26 @@ describe("operating a quorum", function()
     assert.equal("invalid", outcome(engine:force_release "door"))
   end)
 
-  it("does not send the user of run to one server, when a majority is missing", function()
+  it("does not send the user to one server, when a majority is missing", function()
     start()
     first:stop()
     second:stop()
-    local result = operator.run(quorum, "run", "-n", "door", "--", "true")
-    assert.equal(69, result.status)
-    assert.matches("missing: " .. address_of(first), result.stderr)
-    assert.not_matches("--url redis://", result.stderr, 1, true)
+    for _, words in ipairs { { "run", "-n", "door", "--", "true" }, { "status", "door" } } do
+      local result = operator.run(quorum, unpack(words))
+      assert.equal(69, result.status)
+      assert.matches("missing: " .. address_of(first), result.stderr)
+      assert.not_matches("--url redis://", result.stderr, 1, true)
+    end
+  end)
+
+  it("logs no recovery for a run that names the wrong servers", function()
+    start()
+    local wrong = { url = quorums.url_of { first, second, support.start_redis() } }
+    for _ = 1, 3 do
+      local result = operator.run(wrong, "run", "-n", "door", "--", "true")
+      assert.matches("the engines disagree", result.stderr)
+      assert.not_matches(address_of(first) .. " may have forgotten", result.stderr, 1, true)
+    end
   end)
 
   it("gives a restarted server its vote by force, while another is dead", function()
