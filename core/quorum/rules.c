@@ -460,10 +460,13 @@ static const ballot_rule relabelling = {.judge = judge_renewal, .texts_of = {lab
 
 /* ---- Watching ---- */
 
-/* Where the servers differ, too few may announce the change. */
-static verdict judge_watch_refusals(ballot *self, server_set agreeing, store_result *out) {
-  verdict found = judge_refusals(self, agreeing, out);
-  if (out->code == STORE_BUSY && !is_majority(self->quorum, self->with_code[STORE_BUSY]))
+/* Where the servers differ, too few may announce the change: one that has changed has spoken
+ * already. A leader may also choose the token of such a server, and that is not announced. */
+static verdict judge_watch_refusals(ballot *self, server_set changed, store_result *out) {
+  bool is_refused = is_majority(self->quorum, self->with_code[STORE_BUSY]);
+  if (is_refused && may_linger(self)) return VERDICT_LINGERING;
+  verdict found = judge_refusals(self, changed, out);
+  if (out->code == STORE_BUSY && (changed != 0 || !is_refused))
     out->refusal.left_ms = LOOK_AGAIN_MS;
   return found;
 }
@@ -481,12 +484,7 @@ static verdict judge_holder_watch(ballot *self, store_result *out) {
     out->grant.token = self->votes[__builtin_ctz(same)].result.grant.token;
     return confirm(self, same);
   }
-  /* A leader may yet choose the token of a server that differs, and that is not announced. */
-  if (may_linger(self) && is_majority(self->quorum, self->with_code[STORE_BUSY]))
-    return VERDICT_LINGERING;
-  verdict found = judge_watch_refusals(self, changed, out);
-  if (out->code == STORE_BUSY && changed != 0) out->refusal.left_ms = LOOK_AGAIN_MS;
-  return found;
+  return judge_watch_refusals(self, changed, out);
 }
 
 static verdict judge_members_watch(ballot *self, store_result *out) {

@@ -158,6 +158,29 @@ describe("a quorum", function()
     engines.await_event(engine, events, "lost")
   end)
 
+  it("sees a release that one server has missed, and another had seen already", function()
+    local quorum = quorums.start()
+    local stuck, last = quorum.servers[1], quorum.servers[2]
+    local engine, is_free = connect(quorum, PATIENT), nil
+    quorum:await_votes()
+    for _, server in ipairs { stuck, last } do
+      server:call("HSET", "door", "holder:1", 1)
+      server:call("PEXPIRE", "door", 3600000)
+    end
+    assert(engine:wait_for_release("door", nil, function(result)
+      is_free = result
+    end))
+    for _, server in ipairs(quorum.servers) do
+      engines.await_subscribers(server, "door", 1)
+    end
+    engines.await_calls(last, "info", 2) -- The looks that follow a subscription are over.
+    last:call("DEL", "door")
+    last:call("PUBLISH", engines.channel_of "door", "0")
+    engines.await(engine, function()
+      return is_free
+    end, "the release to be seen")
+  end)
+
   it("takes no news from an engine that tells of a run which is long over", function()
     local quorum = quorums.start()
     local gone, forgetful, witness = unpack(quorum.servers)
