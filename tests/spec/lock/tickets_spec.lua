@@ -261,6 +261,9 @@ describe("a ticket over a bad link", function()
     assert(lock:detach(function(text)
       ticket = text
     end))
+    support.wait_until(function()
+      return redis:call("HEXISTS", "door", "ld:detached") == 1
+    end, "the reservation")
     proxy:heal()
     engines.await(engine, function()
       return ticket
