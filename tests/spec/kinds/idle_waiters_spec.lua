@@ -90,7 +90,8 @@ describe("the idle waiters of one engine", function()
     local owners = redis:call("LRANGE", QUEUE, 0, -1)
     proxy:on_request { match = HEARTBEATS, cut = "requests", times = 1000 }
     support.wait_until(function()
-      return redis:call("ZCOUNT", HEARTBEATS, ("%.0f"):format(fixture.server_ms(redis)), "+inf") == 0
+      local now_ms = ("%.0f"):format(fixture.server_ms(redis))
+      return redis:call("ZCOUNT", HEARTBEATS, now_ms, "+inf") == 0
     end, "every place to lapse")
     redis:call("DEL", QUEUE, DEADLINES, HEARTBEATS)
     -- What an attempt would leave whose answer was lost.
