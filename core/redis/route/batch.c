@@ -19,6 +19,8 @@ enum { LIGHT_BYTES = 2 * LEAST_WINDOW_BYTES };
 
 enum { MOST_KEY_BYTES_AT_ONCE = 128 << 10, MOST_REFUSALS_PER_FLUSH = 1024 };
 
+enum { RELEASE_SHARE_DIVISOR = 4 };
+
 /* Written as soon as it is encoded. Redis answers what it reads together at once, so with one
  * write for everything, it and the engine would work in turns and never side by side. */
 enum { HEAD_START_BYTES = 16 << 10 };
@@ -358,13 +360,22 @@ static bool can_keep(const node *server, const store_request *request) {
   return windows_can_keep_more(&server->windows, *request->upkeep / max_i64(primary_count, 1));
 }
 
+/* A long queue of renewals shrinks the other window, but only releases can shorten that queue. So
+ * they may also take a share of it. */
+static size_t bytes_against_window(const traffic *sent, store_priority priority) {
+  size_t others_bytes = sent->bytes - sent->renewal_bytes;
+  size_t share_bytes =
+      priority == STORE_PRIORITY_RELEASE ? sent->renewal_bytes / RELEASE_SHARE_DIVISOR : 0;
+  return others_bytes > share_bytes ? others_bytes - share_bytes : 0;
+}
+
 /* Returns whether locks may still be taken. */
 static bool send_others(node *server, connection *conn, store_priority priority,
                         bool may_take_locks) {
   window *room = &server->windows.others;
   const traffic *sent = traffic_of(conn);
   for (lane *next; (next = backlog_next_lane(&server->requests, priority, may_take_locks));) {
-    if (!has_room(room, sent->bytes - sent->renewal_bytes) || !has_memory(sent)) break;
+    if (!has_room(room, bytes_against_window(sent, priority)) || !has_memory(sent)) break;
     if (!can_keep(server, lane_first(next))) {
       may_take_locks = false;
       continue;
