@@ -86,10 +86,9 @@ describe("resty.leasedog", function()
     redis:call("PEXPIRE", "test:door", 60000)
     local patient = nginx.start(config "policy_source = 'return { retry_interval = 60000 }'")
     patient:request "/lock?key=door"
-    wait_for_waiter "test:door"
     support.wait_until(function()
-      return redis:calls "PTTL" >= 3
-    end, "the waiter to try, ask, and ask again once it listens")
+      return redis:calls "PTTL" >= 4
+    end, "the waiter to try, ask, enter the line, and ask again once it listens")
     redis:call("DEL", "test:door") -- Nobody is told, so the waiter sleeps on.
     assert.equal("timeout", patient:get "/lock?key=door&timeout=0.05")
   end)
