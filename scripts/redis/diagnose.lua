@@ -1,4 +1,4 @@
--- What only a script can find out for the doctor. Its one row has the token counter as its key.
+-- What only a script can find out for the doctor. Each row has the token counter as its key.
 --
 -- Arguments: a channel, on which it sends a wake-up.
 -- Answer: the server's time in microseconds, or 0 if that is denied; the token counter; and three
@@ -9,13 +9,13 @@
 local batch = require("lib.batch")
 local clock = require("lib.clock")
 local rights = require("lib.rights")
+local rows = require("lib.rows")
 local wake = require("lib.wake")
 
-local unchecked = {}
-
 ---@param calls string[]
+---@param unchecked string[] gains the commands that the ACL could not be asked about
 ---@return string rules as ACL SETUSER takes them
-local function missing(calls)
+local function missing(calls, unchecked)
   local denied, unknown = rights.denied(calls, KEYS[1])
   for _, command in ipairs(unknown) do
     unchecked[#unchecked + 1] = command
@@ -23,11 +23,12 @@ local function missing(calls)
   return (table.concat(denied, " "):lower():gsub("%S+", "+%0"))
 end
 
-return batch.each_run(1, function(row, _, argument)
+return rows.each({ "counter" }, 1, function(row, keys, channel)
   local now_us, is_servers = clock.now_us()
-  local counter = redis.pcall("GET", KEYS[1])
-  wake(ARGV[argument], "0")
-  local rules = missing(rights.NEEDED) .. "\n" .. missing(rights.USEFUL)
+  local counter = redis.pcall("GET", keys.counter)
+  wake(channel, "0")
+  local unchecked = {}
+  local rules = missing(rights.NEEDED, unchecked) .. "\n" .. missing(rights.USEFUL, unchecked)
   rules = rules .. "\n" .. table.concat(unchecked, " ")
   batch.answer(row, batch.OK, is_servers and now_us or 0, tonumber(counter or 0) or 0, rules)
 end)

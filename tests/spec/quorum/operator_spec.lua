@@ -244,6 +244,20 @@ describe("operating a quorum", function()
     assert.is_true(proxies[1]:hits() > 0)
   end)
 
+  it("has doctor read the clock with each of several probes that share a call", function()
+    start()
+    local clocks = {}
+    for _ = 1, 4 do
+      engine:diagnose(function(findings)
+        table.insert(clocks, finding_of(findings, "clock").severity)
+      end)
+    end
+    engines.await(engine, function()
+      return #clocks == 4
+    end, "the findings")
+    assert.same({ "ok", "ok", "ok", "ok" }, clocks)
+  end)
+
   for _, fault in ipairs { "stop", "pause" } do
     it("has doctor go on after a " .. fault .. " of the server that it is examining", function()
       start()
