@@ -273,7 +273,7 @@ static void release_trial(query *asking) {
 
 static void check_renewal(query *asking) {
   doctor *self = doctor_of(asking);
-  const hold *held = hold_of(self->trial);
+  hold *held = hold_of(self->trial);
   if (held->reason == LEASEDOG_REASON_UNREACHABLE) {
     query_finish(asking, LEASEDOG_UNAVAILABLE, "%s", asking->locks->last_failure);
   } else if (held->reason != LEASEDOG_REASON_NONE) {
@@ -281,15 +281,14 @@ static void check_renewal(query *asking) {
   } else if (held->confirmed_us > self->granted_us) {
     query_succeed(asking);
   } else {
+    locks_renew_now(asking->locks, held); /* at each look, since a restore may take its place */
     query_set_alarm(asking, RENEWAL_POLL_US);
   }
 }
 
 static void hasten_renewal(query *asking) {
   doctor *self = doctor_of(asking);
-  hold *held = hold_of(self->trial);
-  self->granted_us = held->confirmed_us;
-  locks_renew_now(asking->locks, held);
+  self->granted_us = hold_of(self->trial)->confirmed_us;
   check_renewal(asking);
 }
 

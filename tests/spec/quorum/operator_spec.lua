@@ -258,6 +258,33 @@ describe("operating a quorum", function()
     assert.same({ "ok", "ok", "ok", "ok" }, clocks)
   end)
 
+  it("has doctor renew its test lock at once, though a server forgets meanwhile", function()
+    start()
+    local target, proxies = quorum:behind_proxies()
+    local examiner, findings = connect(target), nil
+    examiner:diagnose(function(found)
+      findings = found
+    end)
+    -- It stops short of the event that starts the renewal.
+    local handle = examiner._loop.handle
+    while assert(handle:await_events(10000)) and examiner:stats().grants_total == 0 do
+      examiner:dispatch(1)
+    end
+    proxies[2]:black_hole "replies"
+    proxies[3]:black_hole "replies"
+    examiner:dispatch(1)
+    first:call("FLUSHALL")
+    engines.await(examiner, function()
+      return examiner:stats().recoveries_total > 0
+    end, "the news of the flush")
+    proxies[2]:heal()
+    proxies[3]:heal()
+    engines.await(examiner, function()
+      return findings
+    end, "the findings")
+    assert.equal("ok", finding_of(findings, "locking").severity)
+  end)
+
   for _, fault in ipairs { "stop", "pause" } do
     it("has doctor go on after a " .. fault .. " of the server that it is examining", function()
       start()
