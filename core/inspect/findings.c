@@ -184,7 +184,7 @@ static void judge_persistence(findings *out, const store_result *info, const dis
          "the latest write to disk failed, so Redis may refuse to grant or renew locks");
   } else if (out->is_quorum && !out->is_unprotected) {
     note(out, CHECK_PERSISTENCE, SEVERITY_OK, "",
-         "not needed: while a minority restarts, the others keep every lock");
+         "locks need none: while a minority restarts, the others keep them");
   } else if (is_unknown(out, CHECK_PERSISTENCE, info, "aof_enabled")) {
     return;
   } else if (INFO_NUMBER(info, "aof_enabled") == 0) {

@@ -17,6 +17,7 @@ typedef struct job_query {
   canvass round;
   job_terms terms;
   int64_t last_start_ms;
+  bool is_disputed;                       /* the servers have different records */
   int64_t clocks_ms[QUORUM_MOST_SERVERS]; /* in rising order */
   size_t clock_count;
   job_answer_fn *done;
@@ -63,6 +64,7 @@ static void on_answer(query *base, const store_result *result, void *seat) {
   job_query *self = job_query_of(base);
   if (result->code != STORE_OK)
     return seat != NULL ? canvass_note_failure(seat, result) : query_fail(base, result);
+  self->is_disputed |= self->clock_count > 0 && self->last_start_ms != result->period.last_start_ms;
   self->last_start_ms = max_i64(self->last_start_ms, result->period.last_start_ms);
   size_t at = self->clock_count++;
   for (; at > 0 && self->clocks_ms[at - 1] > result->period.clock_ms; at--)
@@ -71,9 +73,28 @@ static void on_answer(query *base, const store_result *result, void *seat) {
   seat != NULL ? canvass_note_done(seat) : query_succeed(base);
 }
 
+static void ask_every_server(job_query *self, query_result_fn *on_each, canvass_end_fn *on_end) {
+  query *base = &self->base;
+  canvass_add_task(&self->round, on_end);
+  store_terms terms = {.job = self->terms};
+  for (; terms.primary < quorum_size_of(base) && !base->is_finished; terms.primary++)
+    ask(base, engine_of(base)->prefix, &terms, on_each, &self->round.seats[terms.primary]);
+}
+
+/* A refusal changes nothing about what the check has found. */
+static void on_copied(query *base, const store_result *result, void *seat) {
+  (void)base, (void)result;
+  canvass_note_done(seat);
+}
+
+/* No holder puts a period's record back on a server that has restarted, so a check does. */
 static void on_heard(query *base, server_set heard) {
   (void)heard;
-  query_succeed(base);
+  job_query *self = job_query_of(base);
+  if (self->terms.action != JOB_CHECK || !self->is_disputed) return query_succeed(base);
+  self->terms.action = JOB_MARK;
+  self->terms.time_ms = self->last_start_ms;
+  ask_every_server(self, on_copied, on_heard);
 }
 
 static void start(query *base) {
@@ -81,13 +102,9 @@ static void start(query *base) {
   name_luggage *luggage = malloc(sizeof *luggage + self->terms.name.len);
   if (luggage == NULL) return query_fail_out_of_memory(base);
   query_take_luggage(base, &luggage->base);
-  store_terms terms = {.job = self->terms};
-  terms.job.name.bytes = memcpy(luggage->name, self->name, self->terms.name.len);
-  bytes_view prefix = engine_of(base)->prefix;
-  if (quorum_size_of(base) == 0) return ask(base, prefix, &terms, on_answer, NULL);
-  canvass_add_task(&self->round, on_heard);
-  for (; terms.primary < quorum_size_of(base) && !base->is_finished; terms.primary++)
-    ask(base, prefix, &terms, on_answer, &self->round.seats[terms.primary]);
+  self->terms.name.bytes = memcpy(luggage->name, self->name, self->terms.name.len);
+  if (quorum_size_of(base) != 0) return ask_every_server(self, on_answer, on_heard);
+  ask(base, engine_of(base)->prefix, &(store_terms){.job = self->terms}, on_answer, NULL);
 }
 
 static void on_alarm(query *base) { canvass_take_alarm(&job_query_of(base)->round); }

@@ -119,6 +119,21 @@ describe("leasedog run --every", function()
     assert.same({ 0, "" }, outcome_of(cli.run(servers, EVERY, "echo again")))
   end)
 
+  it("stays done on a quorum whose servers lose the record one after another", function()
+    local servers = quorum.start(3)
+    operator.connect(servers)
+    servers:await_votes()
+    check_once_a_period(servers)
+    for _, server in ipairs(servers.servers) do
+      support.wait_until(function() -- a run waits only briefly for a slow server
+        assert.same({ 0, "" }, outcome_of(cli.run(servers, EVERY, "echo again")))
+        return servers:count_with(PERIOD_KEY) == 3
+      end, "every server to have the record")
+      server:call("DEL", PERIOD_KEY)
+    end
+    assert.same({ 0, "" }, outcome_of(cli.run(servers, EVERY, "echo again")))
+  end)
+
   it("leaves the period open after a crash", function()
     local redis = support.start_redis()
     local crashing = cli.hold(redis, { "--watchdog", "1s", unpack(EVERY) })
