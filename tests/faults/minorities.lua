@@ -33,6 +33,7 @@ function minorities.start_quorum(options, seed)
   return {
     quorum = quorum,
     routes = routes,
+    revived_until_ms = 0,
     title = "a quorum of " .. #quorum.servers,
     primaries = function()
       return quorum.servers
@@ -57,6 +58,17 @@ local function freeze(deployment, index)
   end
 end
 
+-- A snapshot brings back holders and waiters that have left since. Until they lapse, the server has
+-- still failed for their name, so the next fault would take a majority.
+local function note_revived_keys(deployment, server)
+  for _, key in ipairs(server:call("KEYS", "*:paced:*")) do
+    if not key:find "^leasedog" or key:find "^leasedog_rwlock" then
+      local until_ms = server:call("PTTL", key) + support.now_ms()
+      deployment.revived_until_ms = math.max(deployment.revived_until_ms, until_ms)
+    end
+  end
+end
+
 local function kill(keeps_snapshot)
   return function(deployment, index)
     local server = deployment.quorum.servers[index]
@@ -69,6 +81,9 @@ local function kill(keeps_snapshot)
     server:stop()
     return function()
       server:restart()
+      if keeps_snapshot then
+        note_revived_keys(deployment, server)
+      end
       support.wait_until(function()
         return (server:try("HGET", RECORD_KEY, "run") or run) ~= run
       end, "a restarted server's new run")
@@ -128,6 +143,9 @@ local function fault(name, inject)
   local function settle(world)
     world.deployment.await_health()
     world:await_every_vote()
+    support.wait_until(function()
+      return support.now_ms() > world.deployment.revived_until_ms
+    end, "what a snapshot brought back to lapse")
   end
   return { name = name, start = start, settle = settle }
 end
