@@ -186,6 +186,7 @@ static flight describe_flight(const node *server, const traffic *ahead,
   bool do_renewals_keep_up = !link->are_renewals_behind && !link->renewals.is_full;
   return (flight){.lease_us = first->lease_us,
                   .due_us = first->due_us,
+                  .answered_weight = link->answered_weight,
                   .is_renewal = first->priority == STORE_PRIORITY_RENEW,
                   .is_alone =
                       others_bytes + ahead->renewal_bytes + link->renewals.elsewhere_bytes == 0,

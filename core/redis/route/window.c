@@ -15,6 +15,9 @@ enum { MOST_WINDOW_BYTES = 32 << 20, RENEWAL_TRIPS_PER_LEASE = 8, MEASURED_WINDO
  */
 #define MOST_LEASE_SHARE 0.25
 
+/* Well under 1, since the known cost of a call lags behind a link that slows down. */
+#define QUEUED_TRIP_SHARE 0.4
+
 /* A route can also get longer, and only a call with little beside it can tell that from a queue. */
 static void follow(int64_t *least_us, int64_t sample_us, bool is_alone, int64_t light_us) {
   if (is_alone || sample_us <= *least_us) {
@@ -25,8 +28,16 @@ static void follow(int64_t *least_us, int64_t sample_us, bool is_alone, int64_t 
   }
 }
 
+/* Renewals can keep up and still stand in a queue. If that passed for a longer route, the window
+ * would grow with it, until every lease ran out on the way. */
+static bool has_queued(const windows *link, const flight *call, int64_t now_us) {
+  double ahead_us = (double)(link->answered_weight - call->answered_weight) * link->us_per_weight;
+  return ahead_us > QUEUED_TRIP_SHARE * (double)(now_us - call->sent_us);
+}
+
 static void update_base(windows *link, const flight *call, int64_t now_us) {
-  int64_t light_us = call->is_light ? now_us - link->sampled_us : 0;
+  bool is_light = call->is_light && !has_queued(link, call, now_us);
+  int64_t light_us = is_light ? now_us - link->sampled_us : 0;
   int64_t reply_us = link->base_us - link->base_wait_us;
   follow(&reply_us, call->replied_us - call->sent_us, call->is_alone, light_us);
   follow(&link->base_wait_us, now_us - call->replied_us, call->is_alone && !call->shares_wait,
@@ -88,6 +99,7 @@ void windows_note_trip(windows *link, const flight *call, int64_t now_us) {
   int64_t sent_us = call->sent_us;
   int64_t trip_us = max_i64(now_us - sent_us, 1);
   if (!call->skips_replicas) update_base(link, call, now_us);
+  link->answered_weight += call->weight;
   update_shortest_lease(link, call, now_us);
   int64_t queue_us = allowed_queue_us(link);
   int64_t grow_below_us = link->base_us + queue_us;

@@ -21,6 +21,7 @@ typedef struct windows {
   int64_t sampled_us;
   int64_t shortest_lease_us, shortest_lease_ends_us; /* of those that are running */
   int64_t coming_upkeep;                             /* of the calls that are out */
+  int64_t answered_weight;                           /* of all calls so far */
   bool are_renewals_late;                            /* the latest one was */
   bool are_renewals_behind;    /* that, or some are waiting for their window */
   int64_t overloaded_since_us; /* 0 unless renewals are keeping new locks back */
@@ -37,6 +38,7 @@ typedef struct flight {
   int64_t lease_us; /* the shortest of its rows; 0 if none has one */
   int64_t due_us;   /* for renewals: when the first should have gone */
   int64_t sent_us, replied_us;
+  int64_t answered_weight; /* the link's, when this was sent */
   bool is_renewal;
   bool skips_replicas; /* unlike other calls to this server, so its trip is no measure */
   bool shares_wait; /* with so much else that the time for replicas says little about the route */

@@ -64,6 +64,25 @@ describe("an engine that is asked for many locks", function()
     outlast(engine, tally, 2000)
   end)
 
+  -- A queue that grows slowly looks like a longer route, and leases run while they stand in it.
+  it("keeps them when the link narrows until renewing them takes most of a lease", function()
+    local count, stem = 800, ("long name "):rep(20)
+    local function renew_all_in(ms)
+      proxy:throttle(count * (#stem + 30) * 1000 / ms)
+    end
+    renew_all_in(400)
+    local engine = connect "lease = 3000"
+    local tally = ask(engine, stem, count, {})
+    await(engine, tally, "every grant", function()
+      return #tally.locks == count
+    end)
+    for ms = 900, 1900, 50 do
+      renew_all_in(ms)
+      outlast(engine, tally, 500)
+    end
+    outlast(engine, tally, 3000)
+  end)
+
   it("takes no more than a replica at the end of a narrow link can confirm", function()
     local primary = deployments.start_primary { args = { "--repl-ping-replica-period", 1 } }
     proxy:retarget(primary)
