@@ -264,6 +264,9 @@ bool votes_retry_refusal(locks *all, hold *lock, const store_result *refusal);
 void votes_on_stray_of(locks *all, hold *waiter);
 bool votes_on_stray(locks *all, bytes_view key, uint64_t serial);
 
+/* Whether some hold has yet to release this field, and with it any place among the waiters. */
+bool votes_is_release_to_come(locks *all, bytes_view key, uint64_t serial);
+
 /* Whether this server's message on that channel is the one that wakes its listeners. */
 bool votes_completes_wake(locks *all, bytes_view name, server_set server);
 

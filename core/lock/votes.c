@@ -68,6 +68,10 @@ static bool stands_behind_field(const hold *lock) {
          (lock->request != NULL && lock->request->base.operation != OP_RELEASE);
 }
 
+bool votes_is_release_to_come(locks *all, bytes_view key, uint64_t serial) {
+  return names_find(all, key, serial, stands_behind_field) != NULL;
+}
+
 bool votes_on_stray(locks *all, bytes_view key, uint64_t serial) {
   hold *lock = names_find(all, key, serial, stands_behind_field);
   read_clock(all);

@@ -77,11 +77,15 @@ static verdict report_missing(const ballot *self, store_result *out) {
   return VERDICT_FINAL;
 }
 
+static bool is_before_missed_release(const ballot *self, unsigned index) {
+  return self->number < self->quorum->voters[index].missed_number;
+}
+
 /* A request that makes the field may have run after the release that was to remove it, if its
  * connection failed or it had to be sent again. */
 static bool may_outlast_release(const ballot *self, unsigned index, const store_result *result) {
   if (result->code != STORE_OK) return !is_answer(result) && result->may_have_run;
-  return self->number < self->quorum->voters[index].missed_number;
+  return is_before_missed_release(self, index);
 }
 
 static void undo_if_unwanted(const ballot *self, unsigned index) {
@@ -278,8 +282,16 @@ static void amend_acquire(ballot *self, unsigned index, store_terms *terms) {
   }
 }
 
+/* A refused reader or writer takes a place, and that keeps the other side out of this server. */
+static bool has_left_place(const ballot *self, unsigned index) {
+  return lock_kinds[self->kind].leaves_trace && self->terms.acquire.place_ms != 0 &&
+         is_before_missed_release(self, index) &&
+         !votes_is_release_to_come(self->quorum->locks, self->key, self->terms.serial);
+}
+
 static void on_late_grant(ballot *self, unsigned index, const store_result *result) {
   if (self->raising & bit_of(index)) return;
+  if (result->code == STORE_BUSY && has_left_place(self, index)) ballot_undo(self, index);
   note_late_confirmation(self, index, result->code == STORE_OK);
   bool is_release_coming = self->is_confirmed || self->is_partial;
   if (may_outlast_release(self, index, result) || (result->code == STORE_OK && !is_release_coming))

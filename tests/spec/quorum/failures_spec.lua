@@ -83,6 +83,38 @@ describe("a quorum", function()
     end, "the server to catch up")
   end)
 
+  for kind, rival_kind in pairs { write = "read", read = "write" } do
+    it(("leaves no place where a %s is refused after its release"):format(kind), function()
+      local quorum = quorums.start()
+      local slow = quorum.servers[1]
+      local target, proxies = quorum:behind_proxies()
+      local engine, rival = connect(target, PATIENT), connect(quorum, PATIENT)
+      quorum:await_votes()
+      assert(engines.hold(engine, "warm-up", { kind = kind }):release { wait = true })
+      quorum:await_count_with("warm-up", 0)
+      engines.hold(rival, "door", { kind = rival_kind })
+      quorum:await_count_with("door", 3)
+      quorum.servers[2]:call("DEL", "door")
+      quorum.servers[3]:call("DEL", "door")
+      -- The attempt is sent again with its script, and so arrives after the release.
+      slow:call("SCRIPT", "FLUSH")
+      proxies[1]:black_hole "requests"
+      assert(engines.hold(engine, "door", { kind = kind }):release { wait = true })
+      local read, commands = slow:monitor(), {}
+      proxies[1]:heal()
+      support.wait_until(function()
+        for _, command in ipairs(read()) do
+          if (command[2] or ""):find "door" then
+            table.insert(commands, command[1])
+          end
+        end
+        local trace = table.concat(commands, " ")
+        return trace:find "HDEL.*ZADD.*ZREM", trace
+      end, "the place to be taken late, and given up")
+      assert.same({}, slow:call("KEYS", "leasedog_rwlock_*"))
+    end)
+  end
+
   it("gives a higher token than a rival had while its votes were coming", function()
     local quorum = quorums.start()
     local first, second = unpack(quorum.servers)
