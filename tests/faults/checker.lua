@@ -342,14 +342,24 @@ local function check_first_come_first_served(round, holds)
   end
 end
 
--- Only a machine that stood still for a whole period of renewal explains a loss.
+local function longest_stall_ms(stalls, from_ms, to_ms)
+  local longest_ms = 0
+  for _, stall in ipairs(stalls) do
+    local stalled_ms = math.min(to_ms, stall.resumed_ms) - math.max(from_ms, stall.stalled_ms)
+    longest_ms = math.max(longest_ms, stalled_ms)
+  end
+  return longest_ms
+end
+
+-- Only one stall of a whole period of renewal explains a loss. On a busy machine, short ones add up
+-- to that all the time.
 local function check_none_lost(round, holds)
   local harmless = round.harmless
   for _, hold in ipairs(holds) do
     local lost_ms = not hold.is_fixed and hold.lost_ms or 0
     if lost_ms > harmless.started_ms and lost_ms < harmless.ended_ms then
-      local left_ms = unstalled_ms(harmless.load, lost_ms - round.lease_ms, lost_ms)
-      if left_ms > round.lease_ms - round.lease_ms / RENEWALS_PER_LEASE then
+      local stalled_ms = longest_stall_ms(harmless.load, lost_ms - round.lease_ms, lost_ms)
+      if stalled_ms < round.lease_ms / RENEWALS_PER_LEASE then
         violate(round, "a lock was lost, though only a minority had failed", hold)
       else
         count(round, "losses that the machine's load explains")
